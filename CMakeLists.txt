@@ -1,0 +1,64 @@
+cmake_minimum_required(VERSION 3.20)
+project(brazen VERSION 0.1.0 LANGUAGES C)
+
+option(BRAZEN_WERROR "Treat warnings as errors" OFF)
+option(BRAZEN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(BRAZEN_TESTS "Build the C tests and the GPU stand-in" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# Integers in models wrap, and nothing reads errno after arithmetic.
+add_compile_options(-fwrapv -fno-math-errno -Wall -Wextra -Wpedantic -Wshadow -Wvla
+                    -Wno-missing-field-initializers $<$<BOOL:${BRAZEN_WERROR}>:-Werror>)
+if(BRAZEN_SANITIZE)
+  add_compile_options(-g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# Adds to `target` the table `symbol` of the files that follow; see src/base/embedded.h.
+function(brazen_embed target symbol)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} -DSYMBOL=${symbol} "-DFILES=${ARGN}" -P
+            ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${ARGN} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    VERBATIM)
+  target_sources(${target} PRIVATE ${output})
+endfunction()
+
+find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+set(sources "")
+foreach(folder base model graph ops passes cpu cuda engine)
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS src/${folder}/*.c)
+  list(APPEND sources ${found})
+endforeach()
+file(GLOB kernels CONFIGURE_DEPENDS src/cuda/kernels/*)
+
+add_library(brazen_objects OBJECT ${sources})
+brazen_embed(brazen_objects cuda_kernel_files ${kernels} ${PROJECT_SOURCE_DIR}/src/base/minifloat.h)
+target_include_directories(brazen_objects PUBLIC include src PRIVATE ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(brazen_objects PRIVATE BRAZEN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(brazen_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+
+add_library(brazen_static STATIC)
+add_library(brazen_shared SHARED)
+target_link_libraries(brazen_static PUBLIC brazen_objects)
+target_link_libraries(brazen_shared PUBLIC brazen_objects)
+set_target_properties(brazen_static brazen_shared PROPERTIES OUTPUT_NAME brazen)
+
+add_subdirectory(cli)
+if(BRAZEN_TESTS)
+  add_subdirectory(tests)
+endif()

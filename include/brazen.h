@@ -1,0 +1,200 @@
+// brazen runs ONNX models on NVIDIA GPUs and on CPUs.
+//
+// An engine holds a model and its weights, and may be shared between threads. A context runs it,
+// and belongs to one thread at a time. The library never aborts, prints or exits.
+#ifndef BRAZEN_H
+#define BRAZEN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define BRAZEN_API __attribute__((visibility("default")))
+#else
+#define BRAZEN_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// As "major.minor.patch".
+BRAZEN_API const char *brazen_version(void);
+
+// --- Statuses ---------------------------------------------------------------------------------
+
+// A null status is success. Any other gives a cause and a remedy, and the caller destroys it.
+typedef struct brazen_status brazen_status;
+
+typedef enum brazen_code {
+    BRAZEN_OK = 0,
+    BRAZEN_INVALID_ARGUMENT = 1,
+    BRAZEN_INVALID_MODEL = 2,
+    BRAZEN_UNSUPPORTED = 3,
+    BRAZEN_OUT_OF_MEMORY = 4,
+    BRAZEN_FILE_ERROR = 5,
+    BRAZEN_DEVICE_ERROR = 6,
+    BRAZEN_INTERNAL_ERROR = 7,
+} brazen_code;
+
+BRAZEN_API brazen_code brazen_status_code(const brazen_status *status);
+BRAZEN_API const char *brazen_status_message(const brazen_status *status);
+BRAZEN_API void brazen_status_destroy(brazen_status *status);
+
+// --- Tensors ----------------------------------------------------------------------------------
+
+// Numbered as in ONNX. Types of under 8 bits are packed, first element in the lowest bits.
+// A string element is a `const char *` to UTF-8, and lives in host memory.
+typedef enum brazen_type {
+    BRAZEN_UNDEFINED = 0,
+    BRAZEN_FLOAT32 = 1,
+    BRAZEN_UINT8 = 2,
+    BRAZEN_INT8 = 3,
+    BRAZEN_UINT16 = 4,
+    BRAZEN_INT16 = 5,
+    BRAZEN_INT32 = 6,
+    BRAZEN_INT64 = 7,
+    BRAZEN_STRING = 8,
+    BRAZEN_BOOL = 9,
+    BRAZEN_FLOAT16 = 10,
+    BRAZEN_FLOAT64 = 11,
+    BRAZEN_UINT32 = 12,
+    BRAZEN_UINT64 = 13,
+    BRAZEN_BFLOAT16 = 16,
+    BRAZEN_FLOAT8_E4M3FN = 17,
+    BRAZEN_FLOAT8_E4M3FNUZ = 18,
+    BRAZEN_FLOAT8_E5M2 = 19,
+    BRAZEN_FLOAT8_E5M2FNUZ = 20,
+    BRAZEN_UINT4 = 21,
+    BRAZEN_INT4 = 22,
+    BRAZEN_FLOAT4_E2M1 = 23,
+    BRAZEN_FLOAT8_E8M0 = 24,
+    BRAZEN_UINT2 = 25,
+    BRAZEN_INT2 = 26,
+} brazen_type;
+
+// Numbered as DLPack's device types.
+typedef enum brazen_memory { BRAZEN_HOST = 1, BRAZEN_CUDA = 2 } brazen_memory;
+
+// A dense, row-major array. It owns neither its data nor its shape.
+typedef struct brazen_tensor {
+    void *data;
+    brazen_memory memory;
+    brazen_type type;
+    int32_t rank;
+    const int64_t *shape;
+} brazen_tensor;
+
+// --- Options ----------------------------------------------------------------------------------
+
+// Acts as `realloc` does, and frees `memory` when `size` is 0. It is called from several threads.
+typedef struct brazen_allocator {
+    void *(*resize)(void *self, void *memory, size_t size);
+    void *self;
+} brazen_allocator;
+
+typedef enum brazen_severity { BRAZEN_DETAIL, BRAZEN_NOTICE, BRAZEN_WARNING } brazen_severity;
+
+typedef struct brazen_logger {
+    void (*write)(void *self, brazen_severity severity, const char *message);
+    void *self;
+} brazen_logger;
+
+typedef struct brazen_options brazen_options;
+
+// Engines opened with these options take their host memory from `allocator`; null means `malloc`.
+BRAZEN_API brazen_status *brazen_options_create(const brazen_allocator *allocator,
+                                                brazen_options **options);
+BRAZEN_API void brazen_options_destroy(brazen_options *options);
+
+// An unknown key or value is an error. The first value of each key is its default.
+//   device       auto | cpu | cuda | cuda:N    the variable BRAZEN_DEVICE changes the default
+//   precision    model | fp32 | fp16 | bf16    `model` keeps the model's types; `fp32` is strict
+//   io_type      model | fp32 | fp16           the type of all floating-point inputs and outputs
+//   threads      0 | N                         CPU threads; 0 is one for each core
+//   kernels      best | rtx | general          the best family of GPU kernels that may be used
+//   fusion       on | off                      `off` gives each step a kernel, to find faults
+//   cache_dir    DIR                           compiled kernels; see also BRAZEN_CACHE_DIR
+//   data_dir     DIR                           external data of a model that is opened from memory
+BRAZEN_API brazen_status *brazen_options_set(brazen_options *options, const char *key,
+                                             const char *value);
+BRAZEN_API void brazen_options_set_logger(brazen_options *options, brazen_logger logger);
+
+// Stands in for the external-data file `name`. The bytes are not copied: they must stay unchanged
+// until every engine opened with these options is destroyed.
+BRAZEN_API brazen_status *brazen_options_lend_file(brazen_options *options, const char *name,
+                                                   const void *bytes, size_t size);
+
+// --- Engines ----------------------------------------------------------------------------------
+
+typedef struct brazen_engine brazen_engine;
+
+// `options` may be null, and may be destroyed afterwards. The model's files are mapped, and `bytes`
+// are not copied: both must stay unchanged until the engine is destroyed.
+BRAZEN_API brazen_status *brazen_engine_open(const char *path, const brazen_options *options,
+                                             brazen_engine **engine);
+BRAZEN_API brazen_status *brazen_engine_open_memory(const void *bytes, size_t size,
+                                                    const brazen_options *options,
+                                                    brazen_engine **engine);
+// Destroy its contexts first.
+BRAZEN_API void brazen_engine_destroy(brazen_engine *engine);
+
+enum { BRAZEN_PORT_SEQUENCE = 1, BRAZEN_PORT_OPTIONAL = 2, BRAZEN_PORT_HAS_DEFAULT = 4 };
+
+// An input or output as the model declares it. Later releases may add fields at the end.
+typedef struct brazen_port {
+    const char *name;
+    brazen_type type;
+    int32_t flags;                 // BRAZEN_PORT_*
+    int32_t rank;                  // -1 if undeclared
+    const int64_t *shape;          // -1 for a free extent
+    const char *const *dimensions; // the names of the extents; "" for those that have none
+} brazen_port;
+
+// These return null past the last port. Inputs that have a default come after the others.
+BRAZEN_API const brazen_port *brazen_engine_input(const brazen_engine *engine, size_t index);
+BRAZEN_API const brazen_port *brazen_engine_output(const brazen_engine *engine, size_t index);
+
+// Returns key number `index` of the model's metadata, and its value; null past the last.
+BRAZEN_API const char *brazen_engine_metadata(const brazen_engine *engine, size_t index,
+                                              const char **value);
+
+// Returns "cpu" or "cuda:N", or null for an unknown key, for the key `device`. Other keys:
+// `device_name`, and the model's `producer`, `graph_name`, `domain`, `description` and `version`.
+BRAZEN_API const char *brazen_engine_property(const brazen_engine *engine, const char *key);
+
+// --- Contexts ---------------------------------------------------------------------------------
+
+typedef struct brazen_context brazen_context;
+
+// The context works on `stream`, a CUstream, or on a stream of its own if that is null.
+BRAZEN_API brazen_status *brazen_context_create(brazen_engine *engine, void *stream,
+                                                brazen_context **context);
+BRAZEN_API void brazen_context_destroy(brazen_context *context);
+
+// Binds an input until it is bound again: one tensor, or the `count` tensors of a sequence. Null
+// `tensors` unbind it, which leaves an optional input out. Shapes are copied; data are read by
+// each run, in place if they are in the device's memory.
+BRAZEN_API brazen_status *brazen_context_bind_input(brazen_context *context, const char *name,
+                                                    const brazen_tensor *tensors, size_t count);
+
+// Has runs write an output to the caller's tensor, which must have the result's type and shape.
+// A null `tensor` leaves the output with the context again.
+BRAZEN_API brazen_status *brazen_context_bind_output(brazen_context *context, const char *name,
+                                                     const brazen_tensor *tensor);
+
+// A run is `enqueue`, then `wait`. Bound memory must stay valid between the two.
+BRAZEN_API brazen_status *brazen_context_run(brazen_context *context);
+BRAZEN_API brazen_status *brazen_context_enqueue(brazen_context *context);
+BRAZEN_API brazen_status *brazen_context_wait(brazen_context *context);
+
+// Gives an output of the last run in `memory`, valid until the next run. `count` may be null for a
+// plain tensor; it receives the length of a sequence. An absent optional gives null `tensors`.
+BRAZEN_API brazen_status *brazen_context_output(brazen_context *context, const char *name,
+                                                brazen_memory memory, const brazen_tensor **tensors,
+                                                size_t *count);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,19 @@
+// Small things that every module uses.
+#pragma once
+
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "brazen.h"
+
+#define ARRAY_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+
+static inline int64_t divide_up(int64_t value, int64_t step) { return (value + step - 1) / step; }
+static inline int64_t round_up(int64_t value, int64_t step) {
+    return divide_up(value, step) * step;
+}

@@ -1,0 +1,19 @@
+// A growing string. It keeps its first failure, so that appends need no checks.
+#pragma once
+
+#include "base/memory.h"
+
+// Ready for use as `{.arena = arena}`.
+typedef struct text {
+    arena *arena;
+    char *characters;
+    size_t length, capacity;
+    bool failed;
+} text;
+
+void text_append(text *text, const char *characters);
+void text_append_bytes(text *text, const void *bytes, size_t size);
+PRINTF_LIKE(2) void text_print(text *text, const char *format, ...);
+
+// The string so far, or null if memory ran out.
+const char *text_string(const text *text);

@@ -1,0 +1,111 @@
+// The instructions that CUDA C++ has no words for, up to sm_89. Shared memory is named by 32-bit
+// addresses. All inline PTX is here or in ptx_hopper.cuh.
+#pragma once
+
+// The block's dynamic shared memory, aligned to 1024 bytes.
+__device__ __forceinline__ char *dynamic_shared_memory() {
+    extern __shared__ __align__(1024) char dynamic_shared[];
+    return dynamic_shared;
+}
+
+__device__ __forceinline__ unsigned shared_address(const void *pointer) {
+    return unsigned(__cvta_generic_to_shared(pointer));
+}
+
+// --- 16-bit floats. A pair has its first element in the low half. ---
+
+__device__ __forceinline__ float float_from_half(unsigned short bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+__device__ __forceinline__ unsigned short half_from_float(float value) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
+__device__ __forceinline__ unsigned half_pair(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+    unsigned pair;
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+    return pair;
+#else
+    return half_from_float(first) | unsigned(half_from_float(second)) << 16;
+#endif
+}
+
+// --- Approximations, good to about 22 bits ---
+
+__device__ __forceinline__ float approximate_exp2(float value) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+__device__ __forceinline__ float approximate_reciprocal(float value) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+// --- Overlap with the neighbouring kernels; nothing before sm_90 ---
+
+__device__ __forceinline__ void let_later_kernels_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ __forceinline__ void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+#if __CUDA_ARCH__ >= 800
+
+// --- Copies to shared memory that finish later ---
+
+// Copies 16 bytes, or writes zeros and reads nothing unless `present`.
+__device__ __forceinline__ void copy_async(unsigned target, const void *source, bool present) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+                 "r"(present ? 16 : 0)
+                 : "memory");
+}
+
+__device__ __forceinline__ void commit_copies() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all of this thread's committed groups of copies but the newest PENDING.
+template <int PENDING> __device__ __forceinline__ void wait_for_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// --- A warp's tensor-core instructions ---
+
+// Four 8x8 matrices of 16-bit elements; lane i gives the address of row i % 8 of matrix i / 8.
+__device__ __forceinline__ void load_matrices(unsigned (&fragment)[4], unsigned row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                 : "r"(row)
+                 : "memory");
+}
+
+// sums[0..3] += a (16x16) times b (16x8), in float16 or bfloat16.
+template <bool BFLOAT>
+__device__ __forceinline__ void multiply_16x8x16(float *sums, const unsigned (&a)[4], unsigned b0,
+                                                 unsigned b1) {
+#define PTX_MMA(type)                                                                              \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+    if constexpr (BFLOAT)
+        PTX_MMA("bf16");
+    else
+        PTX_MMA("f16");
+#undef PTX_MMA
+}
+
+#endif

@@ -1,0 +1,79 @@
+// A launch is what a tactic makes of a kernel: its source, its grid and its arguments.
+//
+// The source is the defines, `#include "prelude.cuh"`, a struct `Arguments` with the fields added
+// here, the generated code, and `#include` of the template. The template defines
+//     extern "C" __global__ void ENTRY(const __grid_constant__ Arguments arguments)
+// where ENTRY is its file's name without ".cu". Nothing from the model's text enters the source.
+#pragma once
+
+#include "backend/backend.h"
+#include "base/text.h"
+
+// The GPU as tactics may use it: a forced family lowers these.
+typedef struct cuda_limits {
+    int architecture; // 75, 86, 90, 120...
+    int multiprocessors;
+    int shared_bytes; // of one block
+    bool has_mma;     // m16n8k16 and cp.async
+    bool has_wgmma;   // and the tensor copy engine
+} cuda_limits;
+
+enum { CUDA_MAX_ARGUMENT_BYTES = 4096, CUDA_TENSOR_MAP_RANK = 5 };
+
+// A tiled tensor map over 16-bit elements, innermost axis first; zeros lie outside it.
+typedef struct cuda_tensor_map {
+    uint64_t extents[CUDA_TENSOR_MAP_RANK];
+    uint64_t strides[CUDA_TENSOR_MAP_RANK - 1]; // in bytes, of all axes but the innermost
+    uint32_t box[CUDA_TENSOR_MAP_RANK];
+    int swizzle_bytes; // 32, 64 or 128
+} cuda_tensor_map;
+
+// A field of the arguments that is filled in when the addresses are known.
+typedef struct cuda_binding {
+    size_t offset;
+    const buffer *buffer;       // null for the stream's fault word
+    const cuda_tensor_map *map; // null for a plain pointer
+} cuda_binding;
+
+// It keeps its first failure, so its calls need no checks.
+typedef struct cuda_launch {
+    arena *arena;
+    const cuda_limits *limits;
+    backend_weights weights;
+    brazen_status *status;
+
+    const char *entry;
+    text defines, fields, generated;
+    uint32_t blocks, threads, shared_bytes;
+    // The template calls `wait_for_earlier_kernels()` before it touches any memory but weights,
+    // so it may start while they finish.
+    bool starts_early;
+
+    unsigned char *arguments; // the bytes of `Arguments`
+    size_t argument_bytes, argument_alignment;
+    cuda_binding *bindings;
+    size_t binding_count;
+} cuda_launch;
+
+void cuda_launch_init(cuda_launch *launch, arena *arena, const cuda_limits *limits,
+                      backend_weights weights);
+brazen_status *cuda_launch_source(cuda_launch *launch, const char **source);
+
+void cuda_define(cuda_launch *launch, const char *name, int64_t value);
+void cuda_define_text(cuda_launch *launch, const char *name, const char *value);
+
+// Each adds a field to `Arguments`.
+void cuda_add_field(cuda_launch *launch, const char *type, const char *name, const void *bytes,
+                    size_t size);
+void cuda_add_int(cuda_launch *launch, const char *name, int64_t value);
+void cuda_add_long(cuda_launch *launch, const char *name, int64_t value);
+// A pointer to the buffer's elements, in their storage type.
+void cuda_add_buffer(cuda_launch *launch, const char *name, const buffer *buffer);
+void cuda_add_weights(cuda_launch *launch, const char *name, graph_value *value);
+// An array of `TensorMap`.
+void cuda_add_tensor_maps(cuda_launch *launch, const char *name, const buffer *const *buffers,
+                          const cuda_tensor_map *maps, int count);
+void cuda_add_fault_word(cuda_launch *launch, const char *name);
+
+// A type's name in kernel source.
+const char *cuda_type_name(brazen_type type);

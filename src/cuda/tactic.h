@@ -1,0 +1,24 @@
+// A tactic is one way to run a kind of kernel. A row is compiled and tested by being in a table.
+#pragma once
+
+#include "cuda/launch.h"
+
+typedef struct cuda_tactic {
+    const char *name;
+    kernel_kind kind;
+    bool tuned; // it must not spill registers
+    // The cycles that it is expected to take, or a negative number if it cannot run the kernel.
+    double (*estimate)(const struct cuda_tactic *tactic, const kernel *kernel,
+                       const cuda_limits *limits);
+    void (*build)(const struct cuda_tactic *tactic, const kernel *kernel, cuda_launch *launch);
+    const void *settings;
+} cuda_tactic;
+
+// Row number `index` of all the tables, or null past the last.
+const cuda_tactic *cuda_tactic_at(size_t index);
+
+// The row with the lowest estimate. Each kind has a general one, which runs any kernel.
+const cuda_tactic *cuda_choose_tactic(const kernel *kernel, const cuda_limits *limits);
+
+// For `schedule_target.reads_planes`.
+bool cuda_conv_reads_planes(const cuda_limits *limits, const graph_value *conv, brazen_type type);

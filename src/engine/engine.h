@@ -1,0 +1,29 @@
+// What our own front ends may do with engines and contexts, beyond the public API.
+#pragma once
+
+#include "backend/backend.h"
+#include "model/model.h"
+
+// Reads a model as `brazen_engine_open` would, so that it can be looked at or rewritten.
+brazen_status *engine_read_model(const char *path, const brazen_options *options, model **model);
+
+// Takes the model over, even if it fails. `label` starts the messages about it, and may be null.
+brazen_status *engine_create(model *model, const char *label, const brazen_options *options,
+                             brazen_engine **engine);
+
+backend *engine_backend(const brazen_engine *engine);
+backend_stream *context_stream(const brazen_context *context);
+
+typedef struct context_kernel_report {
+    const kernel *kernel;
+    backend_kernel_report report;
+} context_kernel_report;
+
+typedef struct context_report {
+    context_kernel_report *kernels;
+    size_t kernel_count;
+    size_t scratch_bytes, weight_bytes;
+} context_report;
+
+// Runs the bound inputs once, kernel by kernel. The report is valid until the next run.
+brazen_status *context_profile(brazen_context *context, arena *arena, context_report *report);

@@ -1,0 +1,116 @@
+// An ONNX model as plain data. Names are never null, and "" stands for an omitted one. Tensors
+// point into mapped files or the caller's memory; all else lives in the model's arena.
+#pragma once
+
+#include "base/os.h"
+
+enum { MODEL_MAX_RANK = 12 };
+
+typedef struct model_tensor {
+    const char *name;
+    brazen_type type;
+    int rank;
+    const int64_t *extents;
+    int64_t count;
+    const void *data; // as the public API lays tensors out, but perhaps not aligned
+} model_tensor;
+
+// Numbered as in ONNX. A sparse tensor is read as a dense one.
+typedef enum model_attribute_kind {
+    MODEL_FLOAT = 1,
+    MODEL_INTEGER = 2,
+    MODEL_STRING = 3,
+    MODEL_TENSOR = 4,
+    MODEL_GRAPH = 5,
+    MODEL_FLOATS = 6,
+    MODEL_INTEGERS = 7,
+    MODEL_STRINGS = 8,
+    MODEL_TYPE = 13,
+} model_attribute_kind;
+
+// A single value is a list of one.
+typedef struct model_attribute {
+    const char *name;
+    const char *reference; // in a function, the caller's attribute that gives the value; or null
+    model_attribute_kind kind;
+    size_t count;
+    union {
+        const float *floats;
+        const int64_t *integers;
+        const char *const *strings;
+        const model_tensor *tensor;
+        const struct model_graph *graph;
+        const brazen_port *type;
+    };
+} model_attribute;
+
+typedef struct model_node {
+    const char *name, *type;
+    const char *domain; // "" for ONNX's own, however the file spells it
+    const char *overload;
+    const char **inputs, **outputs;
+    model_attribute *attributes;
+    size_t input_count, output_count, attribute_count;
+} model_node;
+
+typedef struct model_graph {
+    const char *name;
+    model_node *nodes; // each after those that it or its subgraphs read from
+    model_tensor *weights;
+    brazen_port *inputs, *outputs; // in the file's order; BRAZEN_PORT_HAS_DEFAULT marks a weight
+    size_t node_count, weight_count, input_count, output_count;
+} model_graph;
+
+typedef struct model_opset {
+    const char *domain;
+    int version;
+} model_opset;
+
+typedef struct model_function {
+    const char *name, *domain, *overload;
+    model_graph body; // its ports have names only
+    model_attribute *defaults;
+    model_opset *opsets;
+    size_t default_count, opset_count;
+} model_function;
+
+typedef struct model_property {
+    const char *key, *value;
+} model_property;
+
+typedef struct model {
+    arena arena;
+    model_graph graph;
+    model_opset *opsets;
+    model_function *functions;
+    model_property *metadata;
+    os_mapping *mappings;
+    size_t opset_count, function_count, metadata_count, mapping_count;
+    const char *producer, *domain, *description;
+    int64_t version;
+} model;
+
+// A buffer that stands in for an external-data file.
+typedef struct model_lent_file {
+    const char *name;
+    const void *bytes;
+    size_t size;
+} model_lent_file;
+
+typedef struct model_options {
+    brazen_allocator allocator;
+    const char *data_folder; // of external data; null means the model's own folder
+    const model_lent_file *lent_files;
+    size_t lent_file_count;
+} model_options;
+
+brazen_status *model_read_file(const char *path, const model_options *options, model **model);
+
+// The bytes must outlive the model.
+brazen_status *model_read_bytes(const void *bytes, size_t size, const model_options *options,
+                                model **model);
+void model_destroy(model *model);
+
+// Reads a lone TensorProto, as in ONNX's test data. The tensor may point into the bytes.
+brazen_status *model_read_tensor(const void *bytes, size_t size, arena *arena,
+                                 model_tensor *tensor);

@@ -1,0 +1,75 @@
+// A schedule is a graph after the passes: fused kernels in the order that they run, and the
+// buffers between them.
+#pragma once
+
+#include "graph/builder.h"
+#include "passes/program.h"
+
+enum { KERNEL_MAX_SOURCES = 8, KERNEL_PLANE_STEP = 16, SCHEDULE_ALIGNMENT = 256 };
+
+typedef enum kernel_kind {
+    // `body` at every point of its space, in any order. The last axis is the contiguous one.
+    KERNEL_MAP,
+    // The same, but the body has reductions.
+    KERNEL_ROWS,
+    // The anchor along the last axis of `sources[0]`, into `result`. Both are row-major.
+    KERNEL_SCAN,
+    KERNEL_SORT,
+    // `operands` over [batch, m, k] and [batch, k, n]; `body` over [batch, m, n].
+    KERNEL_MATMUL,
+    // `operands` over [n, c, z, y, x] and [outputs, c / groups, z, y, x], which are valid inside
+    // their spaces only; `body` over [n, outputs, z, y, x]. Its outputs may be padded up to whole
+    // planes: the body must run for the padding too, with any product at all.
+    KERNEL_CONV,
+} kernel_kind;
+
+enum { KERNEL_BATCH, KERNEL_CHANNEL, KERNEL_DEPTH, KERNEL_HEIGHT, KERNEL_WIDTH, KERNEL_CONV_AXES };
+
+typedef struct kernel {
+    kernel_kind kind;
+    graph_value *anchor; // the heavy primitive, or the value that a map kernel stores
+    program body, operands[2];
+    brazen_type operand_type; // what the operands of a product may be rounded to
+    // A convolution's input as buffers in planes of `operand_type`, one after the other along the
+    // channels. There are none if it is thin, or if the target does not read planes.
+    const buffer *sources[KERNEL_MAX_SOURCES];
+    int source_count;
+    const buffer *result;
+    const char **nodes; // the model's nodes that it computes
+    size_t node_count;
+} kernel;
+
+// The arithmetic that a kernel must do, and the bytes that it must move.
+double kernel_operations(const kernel *kernel);
+double kernel_bytes(const kernel *kernel);
+
+// What a backend accepts.
+typedef struct schedule_target {
+    // Whether it has a kernel for this convolution that reads planes of `type`.
+    bool (*reads_planes)(const struct schedule_target *target, const graph_value *conv,
+                         brazen_type type);
+    int widest_plane;   // KERNEL_PLANE_STEP, or twice that
+    bool stores_narrow; // whether 16-bit floats between kernels gain it anything
+} schedule_target;
+
+typedef struct schedule_options {
+    const schedule_target *target;
+    brazen_type precision; // float32, float16 or bfloat16; undefined keeps the model's types
+    bool unfused;
+    // Makes kernels of expressions over weights too, so that only constants are weight buffers.
+    bool computes_weights;
+} schedule_options;
+
+typedef struct schedule {
+    kernel *kernels;
+    buffer **buffers;
+    const graph_value **faults; // the GRAPH_REQUIRE values that kernels check
+    size_t kernel_count, buffer_count, fault_count;
+    size_t scratch_bytes;
+} schedule;
+
+// Schedules the computation of `outputs`; output i goes to slot i, row-major and in its own type.
+// Inputs and outputs are aligned to 16 bytes, and do not overlap. It all lives in the graph's
+// arena.
+brazen_status *schedule_create(graph_builder *builder, graph_value *const *outputs, size_t count,
+                               const schedule_options *options, schedule *schedule);
