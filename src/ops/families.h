@@ -1,0 +1,16 @@
+// The families of operators. `X(NAME)` stands for the table `op_NAME_family`.
+#pragma once
+
+#include "ops/op.h"
+
+// clang-format off
+#define OP_FAMILIES(X) \
+    /* Control flow, containers and text */ \
+    /* Tensors */ \
+    /* Networks */ \
+    /* The end */
+// clang-format on
+
+#define OP_DECLARE_FAMILY(name) extern const op_definition op_##name##_family[];
+OP_FAMILIES(OP_DECLARE_FAMILY)
+#undef OP_DECLARE_FAMILY
