@@ -8,6 +8,8 @@
     /* Control flow, containers and text */ \
     /* Tensors */ \
     /* Networks */ \
+    X(conv) \
+    X(resize) \
     /* The end */
 // clang-format on
 

@@ -1,0 +1,240 @@
+// Conv and ConvTranspose.
+#include "ops/conv.h"
+
+#include "ops/families.h"
+
+graph_value *op_per_channel(graph_builder *builder, graph_value *numbers, const graph_value *x) {
+    const int64_t count = graph_count(numbers);
+    if (x->shape.rank < 2 || (count != 1 && count != x->shape.extents[1]))
+        return graph_fail(builder, BRAZEN_INVALID_ARGUMENT,
+                          "the weights are for %" PRId64 " channels, but the tensor is %s; "
+                          "feed it %" PRId64 " channels on axis 1",
+                          count, graph_shape_text(&x->shape).characters, count);
+    graph_shape shape = GRAPH_SHAPE(count);
+    while (shape.rank < x->shape.rank - 1) shape.extents[shape.rank++] = 1;
+    return graph_reshape(builder, numbers, shape);
+}
+
+graph_value *op_add_bias(graph_builder *builder, graph_value *x, graph_value *bias) {
+    return bias ? graph_add(builder, x, op_per_channel(builder, bias, x)) : x;
+}
+
+// Transposed weights are [c, outputs / groups, sizes...].
+static bool conv_check_operands(const op_node *node, const graph_value *x,
+                                const graph_value *weights, bool transposed, int64_t *groups) {
+    if (!op_check_rank(node, weights, "the weights", 3, 2 + OP_MOST_SLIDES)) return false;
+    const int64_t *extents = weights->shape.extents;
+    *groups = op_integer(node, "group", 1);
+    if (*groups < 1 || *groups > INT32_MAX || extents[0] % *groups != 0) {
+        graph_fail(node->builder, BRAZEN_INVALID_MODEL,
+                   "weights of %s do not split into %" PRId64 " groups; correct 'group'",
+                   graph_shape_text(&weights->shape).characters, *groups);
+        return false;
+    }
+    const int64_t channels = transposed ? extents[0] : extents[1] * *groups;
+    if (x->shape.rank != weights->shape.rank || x->shape.extents[1] != channels)
+        graph_fail(node->builder, BRAZEN_INVALID_ARGUMENT,
+                   "the input is %s, which does not fit the weights; "
+                   "feed it %d axes, with %" PRId64 " channels on axis 1",
+                   graph_shape_text(&x->shape).characters, weights->shape.rank, channels);
+    return !graph_failed(node->builder);
+}
+
+bool op_read_conv(const op_node *node, const graph_value *x, const graph_value *weights,
+                  op_sliding *sliding, int64_t *groups) {
+    return conv_check_operands(node, x, weights, false, groups) &&
+           op_read_sliding(node, &x->shape, weights->shape.extents + 2, sliding) &&
+           op_count_windows(node, sliding);
+}
+
+// For more spatial axes than the primitive has: the weights times the unfolded windows.
+static graph_value *conv_by_unfolding(graph_builder *builder, graph_value *x, graph_value *weights,
+                                      const op_sliding *sliding, int64_t groups) {
+    const graph_shape shape =
+        op_sliding_shape(sliding, x->shape.extents[0], weights->shape.extents[0]);
+    const int64_t depth = graph_shape_span(&weights->shape, 1, weights->shape.rank);
+    graph_axes sizes_first = GRAPH_AXES(0, 1);
+    for (int axis = 0; axis < 2 * sliding->rank; axis++)
+        sizes_first.order[sizes_first.count++] = 2 + (axis + sliding->rank) % (2 * sliding->rank);
+    x = graph_permute(builder, op_unfold(builder, x, sliding, NULL), sizes_first);
+    x = graph_reshape(
+        builder, x,
+        GRAPH_SHAPE(shape.extents[0], groups, depth, graph_shape_span(&shape, 2, shape.rank)));
+    weights =
+        graph_reshape(builder, weights, GRAPH_SHAPE(groups, shape.extents[1] / groups, depth));
+    return graph_reshape(builder, graph_matmul(builder, weights, x), shape);
+}
+
+static graph_value *conv_slide(graph_builder *builder, graph_value *x, graph_value *weights,
+                               const op_sliding *sliding, int64_t groups) {
+    if (graph_failed(builder)) return x;
+    if (sliding->rank > GRAPH_SPATIAL_AXES)
+        return conv_by_unfolding(builder, x, weights, sliding, groups);
+    graph_conv_geometry geometry = {groups, .strides = {1, 1, 1}, .dilations = {1, 1, 1}};
+    for (int axis = 0; axis < sliding->rank; axis++) {
+        const op_slide *slide = &sliding->axes[axis];
+        const int place = GRAPH_SPATIAL_AXES - sliding->rank + axis;
+        if (slide->before < 0) x = graph_pad(builder, x, 2 + axis, slide->before, 0, NULL);
+        geometry.strides[place] = slide->stride;
+        geometry.dilations[place] = slide->dilation;
+        geometry.pads[place] = MAX(slide->before, 0);
+    }
+    return graph_conv(builder, x, weights, geometry,
+                      op_sliding_shape(sliding, x->shape.extents[0], weights->shape.extents[0]));
+}
+
+graph_value *op_conv(const op_node *node, graph_value *x, graph_value *weights) {
+    op_sliding sliding;
+    int64_t groups;
+    if (!op_read_conv(node, x, weights, &sliding, &groups)) return &node->builder->failed;
+    return conv_slide(node->builder, x, weights, &sliding, groups);
+}
+
+static graph_value *conv_lower(graph_builder *builder, op_node *node) {
+    return op_add_bias(builder, op_conv(node, node->inputs[0], node->inputs[1]), node->inputs[2]);
+}
+
+// --- ConvTranspose ---
+//
+// With a stride of s, result q * s + p meets only the taps p, p + s, p + 2s... So each phase p is
+// a plain convolution over q with those taps reversed. One convolution computes all the phases as
+// channels, and a pixel shuffle interleaves them.
+
+// Sets each axis's `count` to the extent of the result, and `before` to what is cut off before it.
+static bool conv_transpose_extents(const op_node *node, op_sliding *sliding, op_list pads) {
+    const int rank = sliding->rank;
+    const op_auto_pad mode = op_read_auto_pad(node);
+    const op_list extra = op_integers(node, "output_padding", -1);
+    op_list wanted = op_integers(node, "output_shape", -1);
+    if (wanted.count == (size_t)rank + 2) wanted = (op_list){wanted.items + 2, (size_t)rank};
+    if (!op_check_list(node, extra, "output_padding", rank, 0) ||
+        !op_check_list(node, wanted, "output_shape", rank, 1) ||
+        !op_check_list(node, pads, "pads", 2 * rank, 0))
+        return false;
+
+    for (int axis = 0; axis < rank; axis++) {
+        op_slide *slide = &sliding->axes[axis];
+        const int64_t full = (slide->extent - 1) * slide->stride + op_slide_reach(slide) +
+                             (extra.count ? extra.items[axis] : 0);
+        if (wanted.count || mode >= OP_SAME_UPPER) {
+            slide->count = wanted.count ? wanted.items[axis] : slide->extent * slide->stride;
+            slide->before = (MAX(full - slide->count, 0) + (mode != OP_SAME_UPPER)) / 2;
+        } else {
+            const bool is_padded = pads.count && mode != OP_VALID;
+            slide->before = is_padded ? pads.items[axis] : 0;
+            slide->count = full - slide->before - (is_padded ? pads.items[rank + axis] : 0);
+        }
+        if (slide->count <= 0)
+            graph_fail(node->builder, BRAZEN_INVALID_ARGUMENT,
+                       "the pads leave nothing of axis %d; feed it a larger input", 2 + axis);
+    }
+    return !graph_failed(node->builder);
+}
+
+// Writes a dilation out as zeros between the taps.
+static graph_value *conv_spread_taps(graph_builder *builder, graph_value *weights, int axis,
+                                     int64_t dilation) {
+    graph_shape shape = weights->shape;
+    const int64_t size = shape.extents[axis];
+    weights = graph_reshape(builder, weights,
+                            GRAPH_SHAPE(graph_shape_span(&shape, 0, axis), size, 1,
+                                        graph_shape_span(&shape, axis + 1, shape.rank)));
+    shape.extents[axis] = size * dilation;
+    weights = graph_reshape(builder, graph_pad(builder, weights, 2, 0, dilation - 1, NULL), shape);
+    return graph_slice(builder, weights, axis, 0, (size - 1) * dilation + 1, 1);
+}
+
+// The windows of the convolution over q, for only those q that the result needs.
+static op_slide conv_phase_slide(const op_slide *slide) {
+    const int64_t first = slide->before / slide->stride;
+    op_slide phase = {
+        .extent = slide->extent,
+        .count = divide_up(slide->before + slide->count, slide->stride) - first,
+        .size = slide->stride == 1 ? slide->size : divide_up(op_slide_reach(slide), slide->stride),
+        .stride = 1,
+        .dilation = slide->stride == 1 ? slide->dilation : 1,
+    };
+    phase.before = op_slide_reach(&phase) - 1 - first;
+    return phase;
+}
+
+// [c, outputs / groups, sizes...] as [outputs * phases, c / groups, taps of a phase...].
+static graph_value *conv_phase_weights(graph_builder *builder, graph_value *weights,
+                                       const op_sliding *sliding, int64_t groups) {
+    const int rank = sliding->rank;
+    const int64_t depth = weights->shape.extents[0] / groups, outputs = weights->shape.extents[1];
+    graph_shape split = GRAPH_SHAPE(groups, depth, outputs);
+    graph_shape joined = GRAPH_SHAPE(groups * outputs, depth);
+    graph_axes order = {3 + 2 * rank, {0, 2}};
+    order.order[2 + rank] = 1;
+    for (int axis = 0; axis < rank; axis++) {
+        const op_slide *slide = &sliding->axes[axis];
+        const int64_t taps = conv_phase_slide(slide).size;
+        if (slide->stride > 1 && slide->dilation > 1)
+            weights = conv_spread_taps(builder, weights, 2 + axis, slide->dilation);
+        weights = graph_pad(builder, weights, 2 + axis, 0,
+                            taps * slide->stride - weights->shape.extents[2 + axis], NULL);
+        order.order[3 + rank + axis] = split.rank;
+        split.extents[split.rank++] = joined.extents[joined.rank++] = taps;
+        order.order[2 + axis] = split.rank;
+        split.extents[split.rank++] = slide->stride;
+        joined.extents[0] *= slide->stride;
+    }
+    weights = graph_permute(builder, graph_reshape(builder, weights, split), order);
+    weights = graph_reshape(builder, weights, joined);
+    for (int axis = 2; axis < joined.rank; axis++)
+        weights =
+            graph_slice(builder, weights, axis, joined.extents[axis] - 1, joined.extents[axis], -1);
+    return weights;
+}
+
+static graph_value *conv_interleave_phases(graph_builder *builder, graph_value *y,
+                                           const op_sliding *sliding, int64_t outputs) {
+    const int rank = sliding->rank;
+    graph_shape joined = GRAPH_SHAPE(y->shape.extents[0], outputs), split = joined;
+    graph_axes order = GRAPH_AXES(0, 1);
+    split.rank = 2 + 2 * rank;
+    for (int axis = 0; axis < rank; axis++) {
+        split.extents[2 + axis] = sliding->axes[axis].stride;
+        split.extents[2 + rank + axis] = y->shape.extents[2 + axis];
+        joined.extents[joined.rank++] = y->shape.extents[2 + axis] * sliding->axes[axis].stride;
+        order.order[order.count++] = 2 + rank + axis;
+        order.order[order.count++] = 2 + axis;
+    }
+    y = graph_permute(builder, graph_reshape(builder, y, split), order);
+    y = graph_reshape(builder, y, joined);
+    for (int axis = 0; axis < rank; axis++) {
+        const op_slide *slide = &sliding->axes[axis];
+        y = graph_slice(builder, y, 2 + axis, slide->before % slide->stride, slide->count, 1);
+    }
+    return y;
+}
+
+static graph_value *conv_transpose_lower(graph_builder *builder, op_node *node) {
+    const bool pads_are_input = node->definition->variant;
+    graph_value *x = node->inputs[0], *weights = node->inputs[1];
+    op_sliding sliding;
+    int64_t groups;
+    // Splitting the weights into groups and phases takes one axis more than unfolding does.
+    if (!op_check_rank(node, weights, "the weights", 3, 1 + OP_MOST_SLIDES) ||
+        !conv_check_operands(node, x, weights, true, &groups) ||
+        !op_read_sliding(node, &x->shape, weights->shape.extents + 2, &sliding) ||
+        !conv_transpose_extents(node, &sliding, op_integers(node, "pads", pads_are_input ? 2 : -1)))
+        return NULL;
+
+    op_sliding phases = {.rank = sliding.rank};
+    for (int axis = 0; axis < sliding.rank; axis++)
+        phases.axes[axis] = conv_phase_slide(&sliding.axes[axis]);
+    graph_value *y = conv_slide(builder, x, conv_phase_weights(builder, weights, &sliding, groups),
+                                &phases, groups);
+    y = conv_interleave_phases(builder, y, &sliding, weights->shape.extents[1] * groups);
+    return op_add_bias(builder, y, node->inputs[2 + pads_are_input]);
+}
+
+const op_definition op_conv_family[] = {
+    {"Conv", conv_lower, 2, 3},
+    {"ConvTranspose", conv_transpose_lower, 2, 3},
+    {"ConvTransposeWithDynamicPads", conv_transpose_lower, 2, 4, .variant = true,
+     .domain = OP_MICROSOFT},
+    {0},
+};
