@@ -51,6 +51,7 @@ brazen_embed(brazen_objects cuda_kernel_files ${kernels} ${PROJECT_SOURCE_DIR}/s
 target_include_directories(brazen_objects PUBLIC include src PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(brazen_objects PRIVATE BRAZEN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(brazen_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+set_source_files_properties(src/base/number_convert.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 add_library(brazen_static STATIC)
 add_library(brazen_shared SHARED)

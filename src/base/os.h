@@ -1,6 +1,8 @@
 // All that the library asks of the operating system. Paths are UTF-8.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/memory.h"
 #include "base/status.h"
 
@@ -11,11 +13,33 @@ typedef struct os_mapping {
     size_t size;
 } os_mapping;
 
+// A pipe is read to its end instead.
 brazen_status *os_map_file(const char *path, os_mapping *mapping);
 void os_unmap_file(os_mapping *mapping);
 
 // Writes aside, flushes and renames: the path holds what it held before, or all of the bytes.
+// A link is followed and kept; a device or a pipe is written to directly.
 brazen_status *os_write_file(const char *path, const void *bytes, size_t size);
+
+// How the name starts of a file that is being written aside.
+#define OS_UNFINISHED_PREFIX ".brazen-unfinished-"
+
+typedef enum os_file_kind { OS_MISSING, OS_PLAIN_FILE, OS_FOLDER, OS_SPECIAL_FILE } os_file_kind;
+
+os_file_kind os_file_kind_of(const char *path);
+
+typedef struct os_file {
+    const char *name, *path;
+    uint64_t size;
+    double modified; // in seconds
+} os_file;
+
+// The plain files in a folder, as far as it can be read.
+os_file *os_list_files(arena *arena, const char *folder, size_t *count);
+
+// These two do what they can, and report nothing.
+void os_touch_file(const char *path);
+void os_remove_file(const char *path);
 
 // Creates the missing folders of a path, as `mkdir -p` does.
 brazen_status *os_create_folder(const char *path);
@@ -28,6 +52,9 @@ const char *os_parent_folder(arena *arena, const char *path);
 
 // The folder of the executable or shared library that holds this code, or null.
 const char *os_own_folder(arena *arena);
+
+// Where the user's programs keep their caches, or null.
+const char *os_cache_folder(arena *arena);
 
 // Null if the variable is unset or empty.
 const char *os_variable(const char *name);
@@ -47,6 +74,24 @@ typedef struct os_mutex {
 
 void os_lock(os_mutex *mutex);
 void os_unlock(os_mutex *mutex);
+
+// Stays in place from `os_start_thread` to `os_join_thread`.
+typedef struct os_thread {
+    void (*function)(void *argument);
+    void *argument;
+    uintptr_t handle;
+} os_thread;
+
+// Calls the thread's function with its argument. The thread leaves signals to the application.
+bool os_start_thread(os_thread *thread);
+void os_join_thread(os_thread *thread);
+
+// Sleeps until it is woken, unless the word has ceased to hold `value`. It may return early.
+void os_sleep_on(atomic_uint *word, unsigned value);
+void os_wake(atomic_uint *word, int most_threads);
+
+// Differs in the child of a `fork`, which has lost its parent's other threads. Never 0.
+unsigned os_process_generation(void);
 
 // The cores that this process may use, given its affinity and its container's limit.
 int os_core_count(void);

@@ -1,0 +1,53 @@
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { FIRST_CAPACITY = 128 };
+
+// Lengthens the string by `size` characters and returns their place, or null having failed.
+static char *text_extend(text *text, size_t size) {
+    if (size > SIZE_MAX / 4) text->failed = true;
+    if (text->failed) return NULL;
+    const size_t length = text->length + size;
+    if (length >= text->capacity) {
+        const size_t capacity = MAX(length * 2, FIRST_CAPACITY);
+        char *grown = arena_allocate(text->arena, capacity, 1);
+        text->failed = !grown;
+        if (!grown) return NULL;
+        if (text->length) memcpy(grown, text->characters, text->length);
+        text->characters = grown;
+        text->capacity = capacity;
+    }
+    char *place = text->characters + text->length;
+    text->length = length;
+    text->characters[length] = '\0';
+    return place;
+}
+
+void text_append(text *text, const char *characters) {
+    text_append_bytes(text, characters, strlen(characters));
+}
+
+void text_append_bytes(text *text, const void *bytes, size_t size) {
+    char *place = text_extend(text, size);
+    if (place && size) memcpy(place, bytes, size);
+}
+
+void text_print(text *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *place = text_extend(text, length < 0 ? SIZE_MAX : (size_t)length);
+    if (!place) return;
+    va_start(arguments, format);
+    vsnprintf(place, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+}
+
+const char *text_string(const text *text) {
+    if (text->failed) return NULL;
+    return text->characters ? text->characters : "";
+}
