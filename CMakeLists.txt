@@ -17,8 +17,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # Integers in models wrap, and nothing reads errno after arithmetic.
-add_compile_options(-fwrapv -fno-math-errno -Wall -Wextra -Wpedantic -Wshadow -Wvla
+add_compile_options(-fwrapv -fno-math-errno -Wall -Wextra -Wpedantic -Wvla
                     -Wno-missing-field-initializers $<$<BOOL:${BRAZEN_WERROR}>:-Werror>)
+# A parameter may be named after its type, as in `arena *arena`.
+add_compile_options($<$<C_COMPILER_ID:GNU>:-Wshadow=local>)
 if(BRAZEN_SANITIZE)
   add_compile_options(-g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
