@@ -1,0 +1,85 @@
+// Compositions of primitives that several operators share. As in the builder, operands broadcast,
+// and a failure sticks.
+#pragma once
+
+#include "ops/op.h"
+
+// --- Shapes ---
+
+// The bits of the axes from `first` up to, and without, `end`.
+static inline uint32_t op_axis_bits(int first, int end) { return (1u << end) - (1u << first); }
+
+// [the axes before `first`, those from `first` up to `end`, the rest], each merged into one.
+graph_value *op_reshape_around(graph_builder *builder, graph_value *x, int first, int end);
+
+// Add and remove axes of extent 1. `axes` has a bit for each, in the shape that has them.
+graph_value *op_insert_axes(graph_builder *builder, graph_value *x, uint32_t axes);
+graph_value *op_remove_axes(graph_builder *builder, graph_value *x, uint32_t axes);
+
+// The elements of x along one axis of `rank`, so that they broadcast over the others.
+graph_value *op_along_axis(graph_builder *builder, graph_value *x, int axis, int rank);
+
+// 0, 1, 2... as int64, `count` of them along one axis of `rank`.
+graph_value *op_positions(graph_builder *builder, int64_t count, int axis, int rank);
+
+// The one element of x, without its axes. `role` names x if it has not exactly one.
+graph_value *op_as_scalar(graph_builder *builder, graph_value *x, const char *role);
+
+// --- Maps ---
+
+// To float32 if x is a narrower float.
+graph_value *op_widen(graph_builder *builder, graph_value *x);
+
+// x * factor + offset, leaving out a factor of 1 and an offset of 0.
+graph_value *op_affine(graph_builder *builder, graph_value *x, double factor, double offset);
+
+graph_value *op_not(graph_builder *builder, graph_value *condition);
+
+// Either bound may be null.
+graph_value *op_clamp(graph_builder *builder, graph_value *x, graph_value *low, graph_value *high);
+
+// A cast that gives the nearest finite value of `type` to what lies beyond its range.
+graph_value *op_saturate(graph_builder *builder, graph_value *x, brazen_type type);
+
+// round(x / scale) + zero_point as `type`, saturated; and back, in the type of the scale.
+// The zero point may be null.
+graph_value *op_quantize(graph_builder *builder, graph_value *x, graph_value *scale,
+                         graph_value *zero_point, brazen_type type);
+graph_value *op_dequantize(graph_builder *builder, graph_value *x, graph_value *scale,
+                           graph_value *zero_point);
+
+// --- Indices. They may be of any integer type; the results are int64. ---
+
+// Counts a negative index from the end.
+graph_value *op_wrap_index(graph_builder *builder, graph_value *index, int64_t extent);
+
+// As `op_wrap_index`, but an index outside the axis fails the run.
+graph_value *op_checked_index(graph_builder *builder, graph_value *index, int64_t extent);
+
+// --- Reductions. `axes` has a bit for each axis; those that are reduced keep an extent of 1. ---
+
+graph_value *op_mean(graph_builder *builder, graph_value *x, uint32_t axes);
+graph_value *op_softmax(graph_builder *builder, graph_value *x, uint32_t axes);
+graph_value *op_log_softmax(graph_builder *builder, graph_value *x, uint32_t axes);
+
+// Where the first or the last GRAPH_MINIMUM or GRAPH_MAXIMUM lies on the axis, as int64.
+graph_value *op_find_extreme(graph_builder *builder, graph_function function, graph_value *x,
+                             int axis, bool last);
+
+// The positions of the true elements of a boolean tensor, as if it were flat, in an int64 vector.
+// It reads their number.
+graph_value *op_find_true(graph_builder *builder, graph_value *mask);
+
+// --- Activations ---
+
+graph_value *op_gelu(graph_builder *builder, graph_value *x, bool by_tanh);
+
+typedef struct op_activation {
+    const char *name; // of its operator
+    graph_value *(*apply)(graph_builder *builder, graph_value *x, double alpha, double beta);
+    int parameter_count; // how many of alpha and beta it heeds
+    double alpha, beta;  // the defaults
+} op_activation;
+
+// Ignores case. An unknown name fails the builder, and gives null. Clip's parameters are its bounds.
+const op_activation *op_find_activation(graph_builder *builder, const char *name);
