@@ -9,6 +9,19 @@
 // The bits of the axes from `first` up to, and without, `end`.
 static inline uint32_t op_axis_bits(int first, int end) { return (1u << end) - (1u << first); }
 
+// Fails the builder if a tensor cannot have so many axes. False, too, if it had failed before.
+bool op_check_axis_count(graph_builder *builder, size_t count);
+
+// An int64 scalar that follows from the extents of a tensor.
+static inline graph_value *op_extent(graph_builder *builder, int64_t value) {
+    return graph_extent(builder, BRAZEN_INT64, (double)value);
+}
+
+// Counts a negative position from the end, and confines it to [0, extent].
+static inline int64_t op_clamp_position(int64_t position, int64_t extent) {
+    return position < 0 ? MAX(position + extent, 0) : MIN(position, extent);
+}
+
 // [the axes before `first`, those from `first` up to `end`, the rest], each merged into one.
 graph_value *op_reshape_around(graph_builder *builder, graph_value *x, int first, int end);
 
@@ -22,10 +35,26 @@ graph_value *op_along_axis(graph_builder *builder, graph_value *x, int axis, int
 // 0, 1, 2... as int64, `count` of them along one axis of `rank`.
 graph_value *op_positions(graph_builder *builder, int64_t count, int axis, int rank);
 
+// Repeats an axis: as a whole (ABAB), or else each of its elements (AABB).
+graph_value *op_repeat(graph_builder *builder, graph_value *x, int axis, int64_t times,
+                       bool each_element);
+
 // The one element of x, without its axes. `role` names x if it has not exactly one.
 graph_value *op_as_scalar(graph_builder *builder, graph_value *x, const char *role);
 
+// The shape whose extents a list gives.
+graph_shape op_shape_of_list(graph_builder *builder, op_list extents);
+
+// The bits of a list of axes, which may count from the end but not repeat.
+uint32_t op_axes_of_list(const op_node *node, op_list axes, int rank);
+
+// The element type that an attribute names. With a fallback of BRAZEN_UNDEFINED it is required.
+brazen_type op_type_attribute(const op_node *node, const char *name, brazen_type fallback);
+
 // --- Maps ---
+
+// The scalar that fills gaps: 0, false or the empty string.
+graph_value *op_zero(graph_builder *builder, brazen_type type);
 
 // To float32 if x is a narrower float.
 graph_value *op_widen(graph_builder *builder, graph_value *x);
@@ -81,5 +110,6 @@ typedef struct op_activation {
     double alpha, beta;  // the defaults
 } op_activation;
 
-// Ignores case. An unknown name fails the builder, and gives null. Clip's parameters are its bounds.
+// Ignores case. An unknown name fails the builder, and gives null. Clip's parameters are its
+// bounds.
 const op_activation *op_find_activation(graph_builder *builder, const char *name);

@@ -7,6 +7,7 @@
 #define OP_FAMILIES(X) \
     /* Control flow, containers and text */ \
     /* Tensors */ \
+    X(elementwise) X(activation) X(cast) X(constant) X(layout) X(slicing) \
     /* Networks */ \
     X(conv) \
     X(resize) \
