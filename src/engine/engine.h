@@ -12,6 +12,8 @@ brazen_status *engine_create(model *model, const char *label, const brazen_optio
                              brazen_engine **engine);
 
 backend *engine_backend(const brazen_engine *engine);
+// The time that creating the backends took, which on a GPU is mostly its context.
+double engine_backend_seconds(const brazen_engine *engine);
 backend_stream *context_stream(const brazen_context *context);
 
 typedef struct context_kernel_report {

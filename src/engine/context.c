@@ -1,0 +1,271 @@
+// Contexts: binding tensors, running, and handing out the results.
+#include "base/text.h"
+#include "engine/tree.h"
+
+struct brazen_context {
+    arena arena;
+    const brazen_engine *engine;
+    plan_binding *inputs, *outputs; // by port
+    text shapes;                    // the key of the bound inputs
+    _Alignas(16) hash seed;
+    run run;
+    tree tree;
+    const plan_step *finished; // the last step of the last run, unless that failed
+};
+
+static brazen_status *context_initialize(brazen_context *context, void *stream) {
+    const brazen_engine *engine = context->engine;
+    arena *arena = &context->arena;
+    const double now = os_seconds();
+    context->seed = hash_bytes((hash){(uintptr_t)context}, &now, sizeof now);
+    STATUS_TRY_MEMORY(context->inputs = ARENA_NEW(arena, plan_binding, engine->inputs.count));
+    STATUS_TRY_MEMORY(context->outputs = ARENA_NEW(arena, plan_binding, engine->outputs.count));
+    return run_create(engine, stream, arena, &context->run);
+}
+
+brazen_status *brazen_context_create(brazen_engine *engine, void *stream,
+                                     brazen_context **created) {
+    const brazen_allocator allocator = engine->arena.allocator;
+    brazen_context *context = *created = memory_allocate(allocator, sizeof *context);
+    STATUS_TRY_MEMORY(context);
+    *context = (brazen_context){
+        .arena = {.allocator = allocator}, .engine = engine, .shapes = {.arena = &context->arena}};
+    brazen_status *status = context_initialize(context, stream);
+    if (status) {
+        brazen_context_destroy(context);
+        *created = NULL;
+    }
+    return status;
+}
+
+void brazen_context_destroy(brazen_context *context) {
+    if (!context) return;
+    const brazen_allocator allocator = context->arena.allocator;
+    brazen_status_destroy(run_wait(&context->run));
+    tree_release(&context->tree);
+    run_destroy(&context->run);
+    arena_release(&context->arena);
+    memory_free(allocator, context);
+}
+
+backend_stream *context_stream(const brazen_context *context) { return context->run.stream; }
+
+// --- Binding. A binding that fails leaves its port unbound. ---
+
+static brazen_status *context_read_tensors(brazen_context *context, const brazen_port *port,
+                                           const brazen_tensor *tensors, size_t count,
+                                           plan_binding *binding) {
+    if (count != 1 && !(port->flags & BRAZEN_PORT_SEQUENCE))
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "it is no sequence, but was given %zu tensors; give one", count);
+    for (size_t index = 0; index < count; index++) {
+        if (index == binding->capacity)
+            STATUS_TRY_MEMORY(ARENA_APPEND(&context->arena, binding->tensors, binding->capacity));
+        STATUS_TRY(ports_read_tensor(&tensors[index], context->engine->device->memory,
+                                     &binding->tensors[index]));
+    }
+    binding->count = count;
+    return NULL;
+}
+
+static brazen_status *context_bind(brazen_context *context, const ports *ports, const char *name,
+                                   const brazen_tensor *tensors, size_t count) {
+    const bool is_input = ports == &context->engine->inputs;
+    size_t index;
+    STATUS_TRY(ports_find(ports, name, &index));
+    plan_binding *binding = &(is_input ? context->inputs : context->outputs)[index];
+    binding->is_bound = false;
+    if (!tensors) return NULL;
+    brazen_status *status =
+        context_read_tensors(context, &ports->items[index], tensors, count, binding);
+    for (size_t item = 0; is_input && !status && item < count; item++)
+        status = ports_check_input(ports, index, &binding->tensors[item]);
+    binding->is_bound = !status;
+    return status_at(status, "%s '%s'", ports->role, name);
+}
+
+brazen_status *brazen_context_bind_input(brazen_context *context, const char *name,
+                                         const brazen_tensor *tensors, size_t count) {
+    const brazen_engine *engine = context->engine;
+    return engine_label(engine, context_bind(context, &engine->inputs, name, tensors, count));
+}
+
+brazen_status *brazen_context_bind_output(brazen_context *context, const char *name,
+                                          const brazen_tensor *tensor) {
+    const brazen_engine *engine = context->engine;
+    return engine_label(engine, context_bind(context, &engine->outputs, name, tensor, 1));
+}
+
+// --- Running ---
+
+static run_home context_home(const ports_tensor *tensor) {
+    return (run_home){tensor->data, tensor->memory, tensor->size};
+}
+
+static bool context_is_fed_back(const brazen_context *context) {
+    for (size_t index = 0; index < context->engine->inputs.count; index++) {
+        const plan_binding *binding = &context->inputs[index];
+        for (size_t item = 0; binding->is_bound && item < binding->count; item++)
+            if (run_owns(&context->run, binding->tensors[item].data)) return true;
+    }
+    return false;
+}
+
+// Gives an input its slots, and its part of the key.
+static brazen_status *context_add_input(brazen_context *context, const brazen_port *port,
+                                        const plan_binding *binding) {
+    if (!binding->is_bound && !(port->flags & (BRAZEN_PORT_OPTIONAL | BRAZEN_PORT_HAS_DEFAULT)))
+        return status_create(BRAZEN_INVALID_ARGUMENT, "input '%s' is missing; give it a tensor",
+                             port->name);
+    const int64_t count = binding->is_bound ? (int64_t)binding->count : -1;
+    text_append_bytes(&context->shapes, &count, sizeof count);
+    for (int64_t item = 0; item < count; item++) {
+        const ports_tensor *tensor = &binding->tensors[item];
+        const int32_t kind[] = {(int32_t)tensor->type, tensor->shape.rank};
+        text_append_bytes(&context->shapes, kind, sizeof kind);
+        text_append_bytes(&context->shapes, tensor->shape.extents,
+                          (size_t)tensor->shape.rank * sizeof(int64_t));
+        STATUS_TRY(run_add_input(&context->run, context_home(tensor)));
+    }
+    return NULL;
+}
+
+static brazen_status *context_begin_run(brazen_context *context) {
+    const ports *ports = &context->engine->inputs;
+    run_begin(&context->run, context_is_fed_back(context));
+    context->seed = hash_bytes(context->seed, "", 1);
+    STATUS_TRY(
+        run_add_input(&context->run, (run_home){&context->seed, BRAZEN_HOST, sizeof(uint64_t)}));
+    context->shapes.length = 0;
+    context->shapes.failed = false;
+    for (size_t index = 0; index < ports->count; index++)
+        STATUS_TRY(context_add_input(context, &ports->items[index], &context->inputs[index]));
+    STATUS_TRY_MEMORY(text_string(&context->shapes));
+    return NULL;
+}
+
+static brazen_status *context_check_bound_output(const plan_output *output,
+                                                 const ports_tensor *bound) {
+    if (output->kind != OP_TENSOR)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "it is %s, but is bound to a tensor; leave it unbound",
+                             output->kind == OP_SEQUENCE ? "a sequence" : "absent");
+    const plan_tensor *result = output->tensors;
+    if (result->type == bound->type && graph_shape_equal(&result->shape, &bound->shape))
+        return NULL;
+    return status_create(BRAZEN_INVALID_ARGUMENT,
+                         "it is %s %s, but is bound to %s %s; bind a tensor that matches",
+                         number_name(result->type), graph_shape_text(&result->shape).characters,
+                         number_name(bound->type), graph_shape_text(&bound->shape).characters);
+}
+
+static brazen_status *context_add_output(brazen_context *context, const plan_output *output,
+                                         const plan_binding *binding) {
+    if (binding->is_bound) STATUS_TRY(context_check_bound_output(output, binding->tensors));
+    for (size_t item = 0; item < output->count; item++) {
+        const run_home home = binding->is_bound ? context_home(binding->tensors)
+                                                : (run_home){.size = output->tensors[item].size};
+        if (home.size > 0) STATUS_TRY(run_add_output(&context->run, home));
+    }
+    return NULL;
+}
+
+static brazen_status *context_enqueue(brazen_context *context) {
+    const brazen_engine *engine = context->engine;
+    run *run = &context->run;
+    context->finished = NULL;
+    STATUS_TRY(context_begin_run(context));
+    const plan_key shapes = {text_string(&context->shapes), context->shapes.length};
+    plan_step *last;
+    STATUS_TRY(tree_walk(&context->tree, engine, context->inputs, shapes, run, &last));
+    for (size_t index = 0; index < engine->outputs.count; index++)
+        STATUS_TRY_AT(context_add_output(context, &last->outputs[index], &context->outputs[index]),
+                      "output '%s'", engine->outputs.items[index].name);
+    STATUS_TRY(run_segment(run, &last->segment, last->first_slot));
+    for (size_t slot = last->first_slot; slot < run->slot_count; slot++)
+        STATUS_TRY(run_deliver(run, slot));
+    context->finished = last;
+    return NULL;
+}
+
+brazen_status *brazen_context_enqueue(brazen_context *context) {
+    brazen_status *status = context_enqueue(context);
+    // After a failure, the caller may free the bound memory at once.
+    if (status) status = status_first(status, run_wait(&context->run));
+    return engine_label(context->engine, status);
+}
+
+brazen_status *brazen_context_wait(brazen_context *context) {
+    context->run.busy = true; // our front ends add work to the stream too
+    brazen_status *status = run_wait(&context->run);
+    if (status) context->finished = NULL;
+    return engine_label(context->engine, status);
+}
+
+brazen_status *brazen_context_run(brazen_context *context) {
+    STATUS_TRY(brazen_context_enqueue(context));
+    return brazen_context_wait(context);
+}
+
+brazen_status *context_profile(brazen_context *context, arena *arena, context_report *report) {
+    *report = (context_report){0};
+    context->run.report = report;
+    context->run.report_arena = arena;
+    brazen_status *status = brazen_context_run(context);
+    context->run.report = NULL;
+    for (const plan_step *step = context->finished; step && step->plan;
+         step = step->plan->first_step->parent)
+        report->weight_bytes += step->plan->weights.bytes;
+    return status;
+}
+
+// --- Results ---
+
+static brazen_status *context_locate(run *run, const plan_output *output, brazen_memory memory,
+                                     const brazen_tensor **located) {
+    void *room;
+    STATUS_TRY(storage_stack_take(&run->frame->host, output->count * sizeof **located, &room));
+    brazen_tensor *tensors = room;
+    for (size_t item = 0; item < output->count; item++) {
+        const plan_tensor *result = &output->tensors[item];
+        STATUS_TRY(ports_check_memory(memory, result->type, run->device->memory));
+        // An empty tensor has no slot, but callers are spared a null address.
+        tensors[item] =
+            (brazen_tensor){room, memory, result->type, result->shape.rank, result->shape.extents};
+        if (result->size > 0)
+            STATUS_TRY(run_locate(run, result->slot, memory, &tensors[item].data));
+    }
+    *located = tensors;
+    return NULL;
+}
+
+static brazen_status *context_output(brazen_context *context, const char *name,
+                                     brazen_memory memory, const brazen_tensor **tensors,
+                                     size_t *count) {
+    size_t index;
+    STATUS_TRY(ports_find(&context->engine->outputs, name, &index));
+    if (!context->finished)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "no run has given output '%s'; run the context first", name);
+    const plan_output *output = &context->finished->outputs[index];
+    if (output->kind == OP_SEQUENCE && !count)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "output '%s' is a sequence; ask for its count too", name);
+    if (output->kind == OP_ABSENT) return NULL;
+    if (memory == BRAZEN_HOST && context->run.busy) {
+        brazen_status *status = run_wait(&context->run);
+        if (status) context->finished = NULL;
+        STATUS_TRY(status);
+    }
+    STATUS_TRY_AT(context_locate(&context->run, output, memory, tensors), "output '%s'", name);
+    if (count) *count = output->count;
+    return NULL;
+}
+
+brazen_status *brazen_context_output(brazen_context *context, const char *name,
+                                     brazen_memory memory, const brazen_tensor **tensors,
+                                     size_t *count) {
+    *tensors = NULL;
+    if (count) *count = 0;
+    return engine_label(context->engine, context_output(context, name, memory, tensors, count));
+}

@@ -1,0 +1,166 @@
+// Opens engines, and answers questions about them.
+#include <string.h>
+
+#include "base/disk_cache.h"
+#include "cpu/backend.h"
+#include "cuda/backend.h"
+#include "engine/options.h"
+#include "engine/state.h"
+
+const char *brazen_version(void) { return BRAZEN_VERSION; }
+
+brazen_status *engine_label(const brazen_engine *engine, brazen_status *status) {
+    return status && engine->label ? status_at(status, "%s", engine->label) : status;
+}
+
+// Leaves the engine on the CPU if the choice allows it and there is no usable GPU.
+static brazen_status *engine_open_gpu(brazen_engine *engine, options_device choice,
+                                      const backend_options *options) {
+    backend *gpu;
+    brazen_status *status = cuda_backend_create(options, &gpu);
+    if (!status) {
+        engine->device = gpu;
+        engine->device_id = arena_print(&engine->arena, "cuda:%d", choice.ordinal);
+        return engine->device_id ? NULL : status_no_memory();
+    }
+    if (choice.kind == OPTIONS_DEVICE_CUDA) return status;
+    status_log(options->logger, BRAZEN_NOTICE, "running on the CPU, as no GPU is usable: %s",
+               brazen_status_message(status));
+    brazen_status_destroy(status);
+    return NULL;
+}
+
+static brazen_status *engine_open_devices(brazen_engine *engine, const brazen_options *options) {
+    const brazen_allocator allocator = engine->arena.allocator;
+    options_device choice;
+    STATUS_TRY(options_choose_device(options, &choice));
+    thread_pool *threads;
+    STATUS_TRY(thread_pool_create(allocator, options->threads, &threads));
+    engine->threads = threads;
+
+    const char *folder = options->cache_folder;
+    if (folder) STATUS_TRY_MEMORY(folder = arena_copy_text(&engine->arena, folder, strlen(folder)));
+    const backend_options settings = {.allocator = allocator,
+                                      .logger = options->logger,
+                                      .threads = threads,
+                                      .ordinal = choice.ordinal,
+                                      .family = (backend_family)options->family,
+                                      .cache_folder = disk_cache_folder(&engine->arena, folder)};
+    const double start = os_seconds();
+    backend *host;
+    STATUS_TRY(cpu_backend_create(&settings, &host));
+    engine->device = engine->host = host;
+    engine->device_id = "cpu";
+    if (choice.kind != OPTIONS_DEVICE_CPU) STATUS_TRY(engine_open_gpu(engine, choice, &settings));
+    engine->backend_seconds = os_seconds() - start;
+
+    engine->scheduling = (schedule_options){.target = &engine->device->target,
+                                            .precision = (brazen_type)options->precision,
+                                            .unfused = options->unfused};
+    return weights_store_create(allocator, engine->device, host, &engine->weights);
+}
+
+static brazen_status *engine_initialize(brazen_engine *engine, const char *label,
+                                        const brazen_options *options) {
+    arena *arena = &engine->arena;
+    const model_graph *graph = &engine->model->graph;
+    if (label) STATUS_TRY_MEMORY(engine->label = arena_copy_text(arena, label, strlen(label)));
+    STATUS_TRY(engine_label(engine, op_model_prepare(engine->model, arena, &engine->prepared)));
+    STATUS_TRY(ports_create("input", graph->inputs, graph->input_count, engine->io_type, arena,
+                            &engine->inputs));
+    STATUS_TRY(ports_create("output", graph->outputs, graph->output_count, engine->io_type, arena,
+                            &engine->outputs));
+    engine->model_version = arena_print(arena, "%" PRId64, engine->model->version);
+    STATUS_TRY_MEMORY(engine->model_version);
+    return engine_open_devices(engine, options);
+}
+
+brazen_status *engine_create(model *model, const char *label, const brazen_options *options,
+                             brazen_engine **created) {
+    *created = NULL;
+    options = options_or_defaults(options);
+    brazen_engine *engine = memory_allocate(options->arena.allocator, sizeof *engine);
+    if (!engine) {
+        model_destroy(model);
+        return status_no_memory();
+    }
+    *engine = (brazen_engine){.arena = {.allocator = options->arena.allocator},
+                              .model = model,
+                              .io_type = (brazen_type)options->io_type};
+    brazen_status *status = engine_initialize(engine, label, options);
+    if (status)
+        brazen_engine_destroy(engine);
+    else
+        *created = engine;
+    return status;
+}
+
+brazen_status *engine_read_model(const char *path, const brazen_options *options, model **model) {
+    if (!path) return status_create(BRAZEN_INVALID_ARGUMENT, "the path is null; name an ONNX file");
+    const model_options reading = options_for_model(options_or_defaults(options));
+    return model_read_file(path, &reading, model);
+}
+
+brazen_status *brazen_engine_open(const char *path, const brazen_options *options,
+                                  brazen_engine **engine) {
+    *engine = NULL;
+    model *model;
+    STATUS_TRY(engine_read_model(path, options, &model));
+    return engine_create(model, path, options, engine);
+}
+
+brazen_status *brazen_engine_open_memory(const void *bytes, size_t size,
+                                         const brazen_options *options, brazen_engine **engine) {
+    *engine = NULL;
+    if (!bytes)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "the bytes are null; give those of an ONNX file");
+    const model_options reading = options_for_model(options_or_defaults(options));
+    model *model;
+    STATUS_TRY(model_read_bytes(bytes, size, &reading, &model));
+    return engine_create(model, NULL, options, engine);
+}
+
+void brazen_engine_destroy(brazen_engine *engine) {
+    if (!engine) return;
+    const brazen_allocator allocator = engine->arena.allocator;
+    weights_store_destroy(engine->weights);
+    if (engine->device != engine->host) engine->device->functions->destroy(engine->device);
+    if (engine->host) engine->host->functions->destroy(engine->host);
+    if (engine->threads) thread_pool_destroy(engine->threads);
+    model_destroy(engine->model);
+    arena_release(&engine->arena);
+    memory_free(allocator, engine);
+}
+
+backend *engine_backend(const brazen_engine *engine) { return engine->device; }
+double engine_backend_seconds(const brazen_engine *engine) { return engine->backend_seconds; }
+
+const brazen_port *brazen_engine_input(const brazen_engine *engine, size_t index) {
+    return index < engine->inputs.count ? &engine->inputs.items[index] : NULL;
+}
+
+const brazen_port *brazen_engine_output(const brazen_engine *engine, size_t index) {
+    return index < engine->outputs.count ? &engine->outputs.items[index] : NULL;
+}
+
+const char *brazen_engine_metadata(const brazen_engine *engine, size_t index, const char **value) {
+    static const model_property none = {0};
+    const model *model = engine->model;
+    const model_property *property =
+        index < model->metadata_count ? &model->metadata[index] : &none;
+    if (value) *value = property->value;
+    return property->key;
+}
+
+const char *brazen_engine_property(const brazen_engine *engine, const char *key) {
+    const model_property properties[] = {
+        {"device", engine->device_id},         {"device_name", engine->device->name},
+        {"producer", engine->model->producer}, {"graph_name", engine->model->graph.name},
+        {"domain", engine->model->domain},     {"description", engine->model->description},
+        {"version", engine->model_version},
+    };
+    for (size_t index = 0; key && index < ARRAY_COUNT(properties); index++)
+        if (strcmp(key, properties[index].key) == 0) return properties[index].value;
+    return NULL;
+}
