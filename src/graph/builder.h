@@ -24,7 +24,9 @@ struct graph_builder {
     graph_origin extent_origin; // of values whose extents the caller makes up: iota, expand...
     graph_origin least_origin;  // of all new values; reading a value raises it
     hash_table by_identity, strings;
+    graph_value *spare; // the memory of the next new value
     graph_value failed;
+    uint32_t walk; // counts the evaluator's walks
 };
 
 // Everything lives in `arena`. The builder must not move.
@@ -45,7 +47,8 @@ void graph_begin_node(graph_builder *builder, const char *name, graph_origin ori
 
 graph_value *graph_input(graph_builder *builder, int slot, brazen_type type, graph_shape shape);
 
-// Turns a value into an input: an earlier segment has computed it.
+// Turns a value into an input: an earlier segment has computed it. It keeps its identity, but the
+// builder no longer returns it for its computation, so its slot is needed only while it is held.
 void graph_replace_by_input(graph_builder *builder, graph_value *value, int slot);
 
 // Refers to data that outlive every graph of the model, and knows them by their address.

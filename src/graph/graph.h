@@ -73,6 +73,13 @@ typedef struct graph_conv_geometry {
     int64_t strides[GRAPH_SPATIAL_AXES], dilations[GRAPH_SPATIAL_AXES], pads[GRAPH_SPATIAL_AXES];
 } graph_conv_geometry;
 
+// The evaluator's notes on a value.
+typedef struct graph_walk {
+    uint32_t number;
+    int inputs_seen;
+    struct graph_value *next;
+} graph_walk;
+
 // Only constants and inputs can be empty: the builder folds every other empty value, and every
 // value that reads one.
 typedef struct graph_value {
@@ -98,6 +105,7 @@ typedef struct graph_value {
     hash identity;    // equal for equal computations, also between graphs of one model
     const char *node; // the name of the model's node that first made it; lives as long as the model
     int holds;        // how many of the model's names for it have readers yet to come
+    graph_walk walk;
 } graph_value;
 
 static inline int64_t graph_count(const graph_value *value) {

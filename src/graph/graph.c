@@ -1,0 +1,98 @@
+// Facts about shapes, functions and values.
+#include "graph/graph.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FLOAT_ROW(name, operands, text) [GRAPH_##name] = {#name, operands, #text, NULL},
+#define INTEGER_ROW(name, operands, text) [GRAPH_##name] = {#name, operands, NULL, #text},
+#define ARITHMETIC_ROW(name, operands, floats, integers)                                           \
+    [GRAPH_##name] = {#name, operands, #floats, #integers},
+#define COMPARISON_ROW(name, operands, text) [GRAPH_##name] = {#name, operands, #text, #text},
+
+// clang-format off
+const graph_function_row graph_functions[GRAPH_FUNCTION_COUNT] = {
+    [GRAPH_CAST] = {"CAST", 1},
+    [GRAPH_BITCAST] = {"BITCAST", 1},
+    [GRAPH_SELECT] = {"SELECT", 3},
+    [GRAPH_REQUIRE] = {"REQUIRE", 2},
+    GRAPH_FLOAT_FUNCTIONS(FLOAT_ROW)
+    GRAPH_INTEGER_FUNCTIONS(INTEGER_ROW)
+    GRAPH_ARITHMETIC_FUNCTIONS(ARITHMETIC_ROW)
+    GRAPH_COMPARISONS(COMPARISON_ROW)
+};
+// clang-format on
+
+int64_t graph_shape_span(const graph_shape *shape, int first, int end) {
+    int64_t product = 1;
+    for (int axis = first; axis < end; axis++) product *= shape->extents[axis];
+    return product;
+}
+
+int64_t graph_shape_count(const graph_shape *shape) {
+    return graph_shape_span(shape, 0, shape->rank);
+}
+
+bool graph_shape_equal(const graph_shape *a, const graph_shape *b) {
+    if (a->rank != b->rank) return false;
+    for (int axis = 0; axis < a->rank; axis++)
+        if (a->extents[axis] != b->extents[axis]) return false;
+    return true;
+}
+
+graph_shape_spelling graph_shape_text(const graph_shape *shape) {
+    graph_shape_spelling spelling = {"scalar"};
+    size_t length = 0;
+    for (int axis = 0; axis < MIN(shape->rank, GRAPH_MAX_RANK); axis++)
+        length += (size_t)snprintf(spelling.characters + length, sizeof spelling - length,
+                                   "%s%" PRId64, axis ? "x" : "", shape->extents[axis]);
+    return spelling;
+}
+
+// How far the result's axes that run along `source` count without a gap, as digits of one number.
+static int64_t graph_tiled_extent(const graph_value *value, int source) {
+    int64_t covered = 1;
+    for (int axis = 0; axis < value->shape.rank; axis++) {
+        if (value->view.sources[axis] != source || value->shape.extents[axis] == 1) continue;
+        if (llabs(value->view.steps[axis]) != covered) continue;
+        covered *= value->shape.extents[axis];
+        axis = -1; // the next digit may be any axis
+    }
+    return covered;
+}
+
+bool graph_is_rearrangement(const graph_value *value) {
+    if (value->primitive != GRAPH_VIEW) return value->primitive == GRAPH_RESHAPE;
+    const graph_value *x = value->inputs[0];
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (graph_tiled_extent(value, axis) != x->shape.extents[axis]) return false;
+    return graph_count(value) == graph_count(x);
+}
+
+static void graph_integer_extreme(brazen_type type, bool highest, void *element) {
+    const number_format *format = number_format_of(type);
+    const uint64_t ones = UINT64_MAX >> (64 - format->bits);
+    uint64_t bits = highest ? ones : 0;
+    if (format->class == NUMBER_SIGNED) bits = highest ? ones >> 1 : ~(ones >> 1);
+    number_convert(type, element, BRAZEN_INT64, &bits, 1);
+}
+
+static void graph_float_extreme(brazen_type type, bool highest, void *element) {
+    double number = highest ? INFINITY : -INFINITY;
+    number_convert(type, element, BRAZEN_FLOAT64, &number, 1);
+    number_convert(BRAZEN_FLOAT64, &number, type, element, 1);
+    if (isinf(number)) return;
+    number = highest ? number_highest(type) : number_lowest(type);
+    number_convert(type, element, BRAZEN_FLOAT64, &number, 1);
+}
+
+void graph_reduction_identity(graph_function function, brazen_type type, void *element) {
+    if (function == GRAPH_ADD || function == GRAPH_MULTIPLY)
+        number_convert(type, element, BRAZEN_INT64, &(int64_t){function == GRAPH_MULTIPLY}, 1);
+    else if (number_is_float(type))
+        graph_float_extreme(type, function == GRAPH_MINIMUM, element);
+    else
+        graph_integer_extreme(type, function == GRAPH_MINIMUM, element);
+}

@@ -1,0 +1,152 @@
+// Values that have no inputs, and packed elements.
+#include <string.h>
+
+#include "graph/draft.h"
+
+graph_value *graph_input(graph_builder *builder, int slot, brazen_type type, graph_shape shape) {
+    return graph_commit(
+        builder, &(graph_value){GRAPH_INPUT, type, GRAPH_FROM_RUN, .shape = shape, .slot = slot});
+}
+
+void graph_replace_by_input(graph_builder *builder, graph_value *value, int slot) {
+    if (value == &builder->failed) return;
+    value->primitive = GRAPH_INPUT;
+    value->origin = GRAPH_FROM_RUN;
+    value->input_count = 0;
+    value->slot = slot;
+}
+
+graph_value *graph_weight(graph_builder *builder, brazen_type type, graph_shape shape,
+                          const void *data) {
+    if (type == BRAZEN_STRING)
+        return graph_constant(builder, type, shape, data, GRAPH_FROM_WEIGHTS);
+    return graph_commit(builder, &(graph_value){GRAPH_CONSTANT, type, .shape = shape, .data = data,
+                                                .identity = {.low = (uintptr_t)data}});
+}
+
+static const char *graph_intern(graph_builder *builder, const char *string) {
+    const size_t length = strlen(string);
+    char *known = hash_table_find(&builder->strings, string, length);
+    if (known) return known;
+    char *copy = arena_copy_text(builder->arena, string, length);
+    void **entry = copy ? hash_table_insert(&builder->strings, copy, length) : NULL;
+    if (entry) return *entry = copy;
+    graph_fail_with(builder, status_no_memory());
+    return "";
+}
+
+static const void *graph_intern_all(graph_builder *builder, const void *data, size_t count) {
+    const char **strings = graph_allocate(builder, count, sizeof *strings);
+    if (!strings) return NULL;
+    memcpy(strings, data, count * sizeof *strings);
+    for (size_t index = 0; index < count; index++)
+        strings[index] = graph_intern(builder, strings[index] ? strings[index] : "");
+    return strings;
+}
+
+graph_value *graph_constant(graph_builder *builder, brazen_type type, graph_shape shape,
+                            const void *data, graph_origin origin) {
+    if (!graph_check_shape(builder, &shape)) return &builder->failed;
+    const size_t count = (size_t)graph_shape_count(&shape), size = count * number_bytes(type);
+    graph_value draft = {GRAPH_CONSTANT, type, origin, .shape = shape};
+    if (size == 0) return graph_commit(builder, &draft);
+    if (type == BRAZEN_STRING) data = draft.data = graph_intern_all(builder, data, count);
+    if (graph_failed(builder)) return &builder->failed;
+    draft.identity = hash_bytes((hash){0}, data, size);
+    graph_value *value = graph_commit(builder, &draft);
+    if (!value->data) value->data = arena_copy(builder->arena, data, size, 1);
+    return value->data ? value : graph_fail_with(builder, status_no_memory());
+}
+
+static graph_value *graph_number(graph_builder *builder, brazen_type type, double value,
+                                 graph_origin origin) {
+    if (type == BRAZEN_STRING)
+        return graph_fail(builder, BRAZEN_INVALID_MODEL,
+                          "it needs numbers, and has strings; add a Cast to the model");
+    uint64_t element = 0;
+    if (number_bytes(type)) number_convert(type, &element, BRAZEN_FLOAT64, &value, 1);
+    return graph_constant(builder, type, (graph_shape){0}, &element, origin);
+}
+
+graph_value *graph_scalar(graph_builder *builder, brazen_type type, double value) {
+    return graph_number(builder, type, value, GRAPH_FROM_WEIGHTS);
+}
+
+graph_value *graph_extent(graph_builder *builder, brazen_type type, double value) {
+    return graph_number(builder, type, value, builder->extent_origin);
+}
+
+graph_value *graph_integer(graph_builder *builder, int64_t value) {
+    return graph_constant(builder, BRAZEN_INT64, (graph_shape){0}, &value, GRAPH_FROM_WEIGHTS);
+}
+
+graph_value *graph_fill(graph_builder *builder, const graph_value *x, const graph_shape *shape,
+                        const void *element) {
+    const uint64_t zero = 0;
+    graph_value *scalar = graph_constant(builder, x->type, (graph_shape){0},
+                                         element ? element : &zero, GRAPH_FROM_WEIGHTS);
+    return graph_broadcast(builder, scalar, shape, MIN(x->origin, GRAPH_FROM_SHAPES));
+}
+
+graph_value *graph_iota(graph_builder *builder, int64_t count, graph_origin origin) {
+    return graph_commit(
+        builder, &(graph_value){GRAPH_IOTA, BRAZEN_INT64, origin, .shape = GRAPH_SHAPE(count)});
+}
+
+graph_value *graph_coordinates(graph_builder *builder, graph_shape shape, int axis) {
+    if (!graph_check_shape(builder, &shape) ||
+        !graph_check_axis(builder, &(graph_value){.shape = shape}, axis))
+        return &builder->failed;
+    graph_value *iota = graph_iota(builder, shape.extents[axis], builder->extent_origin);
+    return graph_spread(builder, iota, &shape, axis, builder->extent_origin);
+}
+
+// --- Packed elements ---
+
+// How many bits an element has; 0, and a failed builder, unless several share a byte.
+static int graph_packed_bits(graph_builder *builder, brazen_type type) {
+    const int bits = number_format_of(type)->bits;
+    if (bits != 2 && bits != 4)
+        graph_fail(builder, BRAZEN_INVALID_MODEL,
+                   "%s elements are not packed; use a type of 2 or 4 bits", number_name(type));
+    return graph_failed(builder) ? 0 : bits;
+}
+
+// A byte holds an integer's value, but a float's code.
+static graph_value *graph_recode(graph_builder *builder, graph_value *x, brazen_type type) {
+    const bool codes = number_is_float(type) || number_is_float(x->type);
+    return codes ? graph_bitcast(builder, x, type) : graph_cast(builder, x, type);
+}
+
+graph_value *graph_unpack(graph_builder *builder, graph_value *bytes, brazen_type type,
+                          graph_shape shape) {
+    const int bits = graph_packed_bits(builder, type);
+    if (!bits || !graph_check_shape(builder, &shape)) return &builder->failed;
+    const uint8_t shifts[] = {0, (uint8_t)bits, (uint8_t)(2 * bits), (uint8_t)(3 * bits)};
+    graph_value *fields = graph_binary(
+        builder, GRAPH_SHIFT_RIGHT,
+        graph_reshape(builder, bytes, GRAPH_SHAPE(graph_count(bytes), 1)),
+        graph_constant(builder, BRAZEN_UINT8, GRAPH_SHAPE(8 / bits), shifts, GRAPH_FROM_WEIGHTS));
+    fields = graph_binary_scalar(builder, GRAPH_AND, fields, (1 << bits) - 1);
+    fields = graph_reshape(builder, fields, GRAPH_SHAPE(graph_count(fields)));
+    fields = graph_slice(builder, fields, 0, 0, graph_shape_count(&shape), 1);
+    return graph_recode(builder, graph_reshape(builder, fields, shape), type);
+}
+
+graph_value *graph_pack(graph_builder *builder, graph_value *x) {
+    const int bits = graph_packed_bits(builder, x->type);
+    if (!bits) return &builder->failed;
+    const int per_byte = 8 / bits;
+    const int64_t count = graph_count(x), size = divide_up(count, per_byte);
+    graph_value *fields =
+        graph_recode(builder, graph_reshape(builder, x, GRAPH_SHAPE(count)), BRAZEN_UINT8);
+    fields = graph_binary_scalar(builder, GRAPH_AND, fields, (1 << bits) - 1);
+    fields = graph_pad(builder, fields, 0, 0, size * per_byte - count, NULL);
+    graph_value *bytes = graph_slice(builder, fields, 0, 0, size, per_byte);
+    for (int place = 1; place < per_byte; place++) {
+        graph_value *field = graph_slice(builder, fields, 0, place, size, per_byte);
+        bytes = graph_binary(builder, GRAPH_OR, bytes,
+                             graph_binary_scalar(builder, GRAPH_SHIFT_LEFT, field, place * bits));
+    }
+    return bytes;
+}
