@@ -16,7 +16,11 @@ typedef struct op_value {
     graph_value *tensor;
     graph_value **items; // of a sequence; never changed once made
     size_t count;
+    size_t spare; // how many places follow the items, for a longer sequence to claim; may be 0
 } op_value;
+
+// `domain` is "" for ONNX's own.
+bool op_is_supported(const char *domain, const char *type, int opset);
 
 // A model with its names resolved and its operators looked up, which makes each lowering quick.
 // It is never changed, so threads may share it.

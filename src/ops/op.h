@@ -36,7 +36,10 @@ typedef struct op_definition {
 #define OP_MICROSOFT "com.microsoft"
 
 // A family is a file's table, `const op_definition op_NAME_family[]`, which ends in `{0}`.
-// Each is named in families.h.
+// Each is named in families.h. Of the rows for one operator, the latest that an opset has counts.
+extern const op_definition *const op_families[]; // ends in null
+
+const op_definition *op_find(const char *domain, const char *type, int opset);
 
 // --- Attributes. One of another kind fails the builder and counts as missing. ---
 
@@ -45,6 +48,10 @@ const model_attribute *op_attribute(const op_node *node, const char *name,
 int64_t op_integer(const op_node *node, const char *name, int64_t fallback);
 double op_float(const op_node *node, const char *name, double fallback);
 const char *op_string(const op_node *node, const char *name, const char *fallback);
+
+// Fails the builder, and returns null, if it is missing.
+const model_attribute *op_required_attribute(const op_node *node, const char *name,
+                                             model_attribute_kind kind);
 
 // Fails the builder, and returns `least`, if it is missing or outside the range.
 int64_t op_required_integer(const op_node *node, const char *name, int64_t least, int64_t most);
@@ -76,8 +83,15 @@ bool op_wants(const op_node *node, size_t output);
 void op_set_output(op_node *node, size_t output, graph_value *value);
 
 graph_value *op_tensor(graph_builder *builder, const model_tensor *tensor);
+
+// A uint64 scalar that differs from call to call, and from run to run.
 graph_value *op_seed(const op_node *node);
 
-// Lowers a subgraph of the node, which may read the values around it.
+// Adds to the `holds` of its tensors. A lowering holds what it keeps across `graph_read`, beyond
+// its inputs, lest the next segment compute that again.
+void op_hold(const op_value *value, int change);
+
+// Lowers a subgraph of the node, which may read the values around it. `inputs` leaves out the
+// ports that are weights, which files before IR version 4 list too.
 void op_lower_subgraph(op_node *node, const model_graph *subgraph, const op_value *inputs,
                        op_value *outputs);
