@@ -1,7 +1,7 @@
 // The windows that convolutions and pools slide over the spatial axes of [n, c, spatial...].
 #pragma once
 
-#include "ops/network.h"
+#include "ops/compose.h"
 
 // Unfolding doubles the spatial axes, and must stay within GRAPH_MAX_RANK.
 enum { OP_MOST_SLIDES = (GRAPH_MAX_RANK - 2) / 2 };
