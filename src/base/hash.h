@@ -13,6 +13,12 @@ hash hash_bytes(hash before, const void *bytes, size_t size);
 hash hash_string(hash before, const char *string);
 static inline bool hash_equal(hash a, hash b) { return a.low == b.low && a.high == b.high; }
 
+// A cheap step of a 64-bit hash, for keys that are a few numbers.
+static inline uint64_t hash_mix(uint64_t before, uint64_t number) {
+    const uint64_t mixed = ((before ^ before >> 31) + number + 1) * 0x9e3779b97f4a7c15;
+    return (mixed ^ mixed >> 29) * 0xbf58476d1ce4e5b9 ^ mixed >> 32;
+}
+
 // Ready for use as `{.arena = arena}`. Keys are not copied.
 typedef struct hash_table {
     arena *arena;

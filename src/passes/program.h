@@ -33,8 +33,8 @@ typedef enum program_opcode {
     // Indices: their type is int64, and they lie in [least, most].
     PROGRAM_COORDINATE, // on `axis`
     PROGRAM_SUM,        // `constant` plus the `terms`
-    PROGRAM_QUOTIENT,   // (index) / `constant`; any value at all for a negative index
-    PROGRAM_MODULUS,    // (index) % `constant`; any value at all for a negative index
+    PROGRAM_QUOTIENT,   // (index) / `constant`; the index is never negative
+    PROGRAM_MODULUS,    // (index) % `constant`; likewise
     PROGRAM_CONFINE,    // (int64) if it lies in [0, `constant`), else 0
     // Values
     PROGRAM_WITHIN,   // whether (int64) lies in [0, `constant`)

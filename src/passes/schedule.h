@@ -18,8 +18,8 @@ typedef enum kernel_kind {
     // `operands` over [batch, m, k] and [batch, k, n]; `body` over [batch, m, n].
     KERNEL_MATMUL,
     // `operands` over [n, c, z, y, x] and [outputs, c / groups, z, y, x], which are valid inside
-    // their spaces only; `body` over [n, outputs, z, y, x]. Its outputs may be padded up to whole
-    // planes: the body must run for the padding too, with any product at all.
+    // their spaces only; `body` over [n, outputs, z, y, x]. If the target reads planes for it,
+    // its outputs are padded to a multiple of KERNEL_PLANE_STEP, where any product will do.
     KERNEL_CONV,
 } kernel_kind;
 
@@ -27,6 +27,7 @@ enum { KERNEL_BATCH, KERNEL_CHANNEL, KERNEL_DEPTH, KERNEL_HEIGHT, KERNEL_WIDTH, 
 
 typedef struct kernel {
     kernel_kind kind;
+    int position;        // in the schedule
     graph_value *anchor; // the heavy primitive, or the value that a map kernel stores
     program body, operands[2];
     brazen_type operand_type; // what the operands of a product may be rounded to
@@ -39,7 +40,11 @@ typedef struct kernel {
     size_t node_count;
 } kernel;
 
-// The arithmetic that a kernel must do, and the bytes that it must move.
+// Calls `visit` for each buffer that a kernel reads or writes, perhaps several times.
+typedef void kernel_visitor(void *self, const buffer *buffer);
+void kernel_visit_buffers(const kernel *kernel, kernel_visitor *visit, void *self);
+
+// The multiplications and additions of a kernel's product, and the bytes that it must move.
 double kernel_operations(const kernel *kernel);
 double kernel_bytes(const kernel *kernel);
 

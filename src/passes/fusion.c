@@ -1,0 +1,109 @@
+// A value joins the kernel of the last anchor that it depends on, if it can be computed there
+// point by point. All else that it reads is then ready before that kernel starts.
+#include "passes/placement.h"
+
+enum { MAX_MEMBERS = 64, COST_OF_LIBRARY_CALL = 8, COST_LIMIT = 1000 };
+
+static const graph_value *anchor_value(const scheduler *scheduler, int anchor) {
+    return scheduler->builder->values[anchor];
+}
+
+// The frame that all the inputs from this anchor share, or 0 if they share none.
+static uint64_t common_frame(const scheduler *scheduler, const graph_value *value, int anchor) {
+    uint64_t frame = 0;
+    for (int index = 0; index < value->input_count; index++) {
+        const placement *input = placement_of(scheduler, value->inputs[index]);
+        if (input->latest != anchor) continue;
+        if (input->anchor != anchor || (frame && frame != input->frame)) return 0;
+        frame = input->frame;
+    }
+    return frame;
+}
+
+// Equal for equal rearrangements of members in one frame.
+static uint64_t rearranged_frame(uint64_t frame, const graph_value *view) {
+    frame = hash_mix(frame, view->primitive);
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        frame = hash_mix(frame, (uint64_t)view->shape.extents[axis]);
+        if (view->primitive == GRAPH_VIEW)
+            frame = hash_mix(frame, (uint64_t)view->view.sources[axis]);
+    }
+    return frame;
+}
+
+// Whether a view spreads each row's result back over the row that `reduction` took it from.
+static bool spreads_over_rows(const graph_value *view, const graph_value *reduction) {
+    if (view->primitive != GRAPH_VIEW || reduction->primitive != GRAPH_REDUCE ||
+        !graph_shape_equal(&view->shape, &reduction->inputs[0]->shape))
+        return false;
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        const bool is_kept = view->view.sources[axis] == axis && view->view.steps[axis] == 1;
+        if (reduction->shape.extents[axis] > 1 && !is_kept) return false;
+    }
+    return true;
+}
+
+// The frame in which a value would be a member of the anchor's kernel, or 0 if it cannot be one.
+static uint64_t member_frame(const scheduler *scheduler, const graph_value *value, int id) {
+    if (id == PLACEMENT_NONE || scheduler->options->unfused) return 0;
+    const graph_value *anchor = anchor_value(scheduler, id);
+    if (!placement_is_product(anchor) && anchor->primitive != GRAPH_REDUCE) return 0;
+    if (scheduler->placements[id].kernel_size >= MAX_MEMBERS) return 0;
+    const uint64_t frame = common_frame(scheduler, value, id);
+    if (!frame || value->primitive == GRAPH_MAP) return frame;
+    if (value->primitive == GRAPH_REDUCE)
+        return frame == FRAME_REDUCED_INPUT && graph_shape_equal(&value->shape, &anchor->shape)
+                   ? FRAME_RESULT
+                   : 0;
+    if (!placement_is_view(value)) return 0;
+    if (frame == FRAME_RESULT && spreads_over_rows(value, anchor)) return FRAME_REDUCED_INPUT;
+    return graph_is_rearrangement(value) ? rearranged_frame(frame, value) : 0;
+}
+
+static int own_cost(const graph_value *value) {
+    if (value->primitive != GRAPH_MAP) return placement_is_view(value) ? 0 : value->input_count;
+    const bool is_call = value->function >= GRAPH_EXP && value->function <= GRAPH_POWER;
+    return is_call ? COST_OF_LIBRARY_CALL : 1;
+}
+
+static void estimate_inlining(const scheduler *scheduler, const graph_value *value) {
+    placement *placement = placement_of(scheduler, value);
+    if (placement->anchor != PLACEMENT_NONE || value->primitive == GRAPH_INPUT) {
+        placement->bytes = (int)number_bytes(value->type);
+        return;
+    }
+    placement->cost = MIN(own_cost(value), COST_LIMIT);
+    for (int index = 0; index < value->input_count; index++) {
+        const struct placement *input = placement_of(scheduler, value->inputs[index]);
+        placement->cost = MIN(placement->cost + input->cost, COST_LIMIT);
+        placement->bytes = MIN(placement->bytes + input->bytes, COST_LIMIT);
+    }
+}
+
+static void place(scheduler *scheduler, const graph_value *value) {
+    placement *placement = placement_of(scheduler, value);
+    for (int input = 0; input < value->input_count; input++)
+        placement->latest =
+            MAX(placement->latest, placement_of(scheduler, value->inputs[input])->latest);
+    placement->frame = member_frame(scheduler, value, placement->latest);
+    if (!placement->frame && value->primitive >= GRAPH_REDUCE) {
+        placement->latest = value->id;
+        placement->frame = FRAME_RESULT;
+    }
+    if (placement->frame) {
+        placement->anchor = placement->latest;
+        scheduler->placements[placement->anchor].kernel_size++;
+    }
+    placement->escapes = placement->output_slot != PLACEMENT_NONE;
+    for (int index = 0; index < value->input_count; index++) {
+        struct placement *input = placement_of(scheduler, value->inputs[index]);
+        input->escapes |= input->anchor != placement->anchor;
+    }
+    estimate_inlining(scheduler, value);
+}
+
+void fusion_pass(scheduler *scheduler) {
+    for (size_t index = 0; index < scheduler->value_count; index++)
+        if (!placement_of(scheduler, scheduler->values[index])->is_known)
+            place(scheduler, scheduler->values[index]);
+}

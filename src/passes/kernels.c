@@ -1,0 +1,292 @@
+// Writes a kernel for each anchor and for each other stored value, in an order that can run.
+#include <stdlib.h>
+
+#include "passes/index.h"
+#include "passes/placement.h"
+
+// Returns false if there is no memory for it.
+static bool begin_kernel(scheduler *scheduler, kernel_kind kind, graph_value *anchor) {
+    schedule *schedule = scheduler->schedule;
+    scheduler->kernel =
+        ARENA_APPEND(scheduler->builder->arena, schedule->kernels, schedule->kernel_count);
+    if (!scheduler->kernel) graph_fail_with(scheduler->builder, status_no_memory());
+    if (graph_failed(scheduler->builder)) return false;
+    *scheduler->kernel =
+        (kernel){.kind = kind, .position = (int)schedule->kernel_count - 1, .anchor = anchor};
+    return true;
+}
+
+static emitter_point begin_program(scheduler *scheduler, graph_shape space, uint32_t reduced_axes) {
+    scheduler->program_count++;
+    return emitter_begin(&scheduler->emitter, space, reduced_axes);
+}
+
+static void finish_map(scheduler *scheduler) {
+    scheduler->kernel->body = emitter_finish(&scheduler->emitter, true);
+}
+
+// The point's guard fails only in the padding of the planes, which gets zeros.
+static void store_with_padding(emitter *emitter, const buffer *planes, emitter_point point,
+                               int element) {
+    const int zero = emitter_literal(emitter, planes->value->type, 0);
+    element = emitter_choose(emitter, point.guard, element, zero);
+    point.guard = PROGRAM_NONE;
+    emitter_store(emitter, planes, &point, element, GRAPH_CAST);
+}
+
+// --- Map kernels ---
+
+static void write_copy(scheduler *scheduler, graph_value *value, const buffer *target,
+                       inline_reader *read) {
+    if (!target || !begin_kernel(scheduler, KERNEL_MAP, value)) return;
+    const emitter_point point = begin_program(scheduler, value->shape, 0);
+    emitter_store(&scheduler->emitter, target, &point, read(scheduler, value, &point), GRAPH_CAST);
+    finish_map(scheduler);
+}
+
+// Runs over [n, c / plane, spatial..., plane], the order of the planes in memory. It fills them
+// from the value's row-major buffer if `is_copy`, and else fills that too, if there is one.
+static void write_planes(scheduler *scheduler, graph_value *value, bool is_copy) {
+    emitter *emitter = &scheduler->emitter;
+    placement *placement = placement_of(scheduler, value);
+    const buffer *planes = placement->planes;
+    if (!begin_kernel(scheduler, KERNEL_MAP, value)) return;
+    graph_shape space = value->shape;
+    space.extents[1] = divide_up(space.extents[1], planes->plane);
+    space.extents[space.rank++] = planes->plane;
+    emitter_point point = begin_program(scheduler, space, 0);
+    point.indices[1] =
+        index_add_scaled(emitter, point.indices[space.rank - 1], point.indices[1], planes->plane);
+    point.guard = index_within(emitter, point.indices[1], value->shape.extents[1]);
+
+    const int element = (is_copy ? inline_value : inline_computation)(scheduler, value, &point);
+    store_with_padding(emitter, planes, point, element);
+    if (!is_copy && placement->plain)
+        emitter_store(emitter, placement->plain, &point, element, GRAPH_CAST);
+    finish_map(scheduler);
+}
+
+static void write_pieces(scheduler *scheduler, graph_value *concat) {
+    emitter *emitter = &scheduler->emitter;
+    int64_t start = 0;
+    for (int index = 0; index < concat->input_count; index++) {
+        graph_value *piece = concat->inputs[index];
+        if (!begin_kernel(scheduler, KERNEL_MAP, concat)) return;
+        emitter_point point = begin_program(scheduler, piece->shape, 0);
+        const int element = inline_value(scheduler, piece, &point);
+        point.indices[concat->axis] = index_shift(emitter, point.indices[concat->axis], start);
+        emitter_store(emitter, placement_of(scheduler, concat)->plain, &point, element, GRAPH_CAST);
+        inline_credit_node(scheduler, concat);
+        finish_map(scheduler);
+        start += piece->shape.extents[concat->axis];
+    }
+}
+
+static void write_stored_value(scheduler *scheduler, graph_value *value) {
+    const placement *placement = placement_of(scheduler, value);
+    bool is_ready = placement->is_known || value->primitive == GRAPH_INPUT ||
+                    placement->anchor != PLACEMENT_NONE;
+    if (!is_ready && layout_is_stored_by_pieces(value)) {
+        write_pieces(scheduler, value);
+        is_ready = true;
+    }
+    if (placement->planes)
+        write_planes(scheduler, value, is_ready);
+    else if (!is_ready)
+        write_copy(scheduler, value, placement->plain, inline_computation);
+}
+
+static void write_scatter(scheduler *scheduler, graph_value *scatter) {
+    emitter *emitter = &scheduler->emitter;
+    const buffer *result = placement_of(scheduler, scatter)->plain;
+    write_copy(scheduler, scatter->inputs[0], result, inline_value);
+    if (!begin_kernel(scheduler, KERNEL_MAP, scatter)) return;
+    const emitter_point point = begin_program(scheduler, scatter->inputs[1]->shape, 0);
+    const int update = inline_value(scheduler, scatter->inputs[1], &point);
+    const emitter_point target = inline_indices(scheduler, scatter, scatter->inputs + 2, &point);
+    emitter_store(emitter, result, &target, update, scatter->function);
+    inline_credit_node(scheduler, scatter);
+    finish_map(scheduler);
+}
+
+// --- Kernels with members ---
+
+static void record_member(scheduler *scheduler, graph_value *value, emitter_point point,
+                          int element) {
+    emitter *emitter = &scheduler->emitter;
+    placement *member = placement_of(scheduler, value);
+    member->program = scheduler->program_count;
+    member->point = point;
+    member->instruction = element;
+    inline_credit_node(scheduler, value);
+    if (member->plain) emitter_store(emitter, member->plain, &point, element, GRAPH_CAST);
+    if (!member->planes || member->has_own_kernel) return;
+    if (layout_is_conv_result(scheduler, value))
+        store_with_padding(emitter, member->planes, point, element);
+    else
+        emitter_store(emitter, member->planes, &point, element, GRAPH_CAST);
+}
+
+static void write_reduction(scheduler *scheduler, graph_value *value, emitter_point point) {
+    program_instruction reduction = emitter_blank(PROGRAM_REDUCE, value->type);
+    reduction.function = value->function;
+    reduction.operands[0] = inline_value(scheduler, value->inputs[0], &point);
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        if (value->reduced_axes >> axis & 1) point.indices[axis] = EMITTER_ZERO;
+    record_member(scheduler, value, point, emitter_add(&scheduler->emitter, &reduction));
+}
+
+// `whole` is the point in the kernel's own space.
+static void write_member(scheduler *scheduler, graph_value *value, const emitter_point *whole) {
+    if (value->primitive == GRAPH_REDUCE) {
+        write_reduction(scheduler, value, *whole);
+        return;
+    }
+    const placement *member = placement_of(scheduler, value);
+    graph_value *const *input = value->inputs;
+    while (placement_of(scheduler, *input)->anchor != member->anchor) input++;
+    const placement *source = placement_of(scheduler, *input);
+    emitter_point point = source->point;
+    if (value->primitive == GRAPH_MAP) {
+        record_member(scheduler, value, point, inline_computation(scheduler, value, &point));
+        return;
+    }
+    if (member->frame == FRAME_REDUCED_INPUT)
+        point = *whole;
+    else if (value->primitive == GRAPH_VIEW)
+        point = index_after_view(&point, value);
+    else
+        point = index_reshape(&scheduler->emitter, &point, &(*input)->shape, &value->shape);
+    record_member(scheduler, value, point, source->instruction);
+}
+
+static graph_value *next_member(const scheduler *scheduler, const graph_value *value) {
+    const int id = placement_of(scheduler, value)->next_member;
+    return id == PLACEMENT_NONE ? NULL : scheduler->builder->values[id];
+}
+
+static void write_rows(scheduler *scheduler, graph_value *anchor) {
+    if (!begin_kernel(scheduler, KERNEL_ROWS, anchor)) return;
+    const emitter_point point =
+        begin_program(scheduler, anchor->inputs[0]->shape, anchor->reduced_axes);
+    for (graph_value *value = anchor; value; value = next_member(scheduler, value))
+        write_member(scheduler, value, &point);
+    finish_map(scheduler);
+}
+
+// A convolution's spaces have three spatial axes, whatever the rank of its values.
+static emitter_point begin_product_program(scheduler *scheduler, graph_shape shape) {
+    if (scheduler->kernel->kind == KERNEL_MATMUL) return begin_program(scheduler, shape, 0);
+    const int missing = KERNEL_CONV_AXES - shape.rank;
+    graph_shape space = GRAPH_SHAPE(shape.extents[0], shape.extents[1], 1, 1, 1);
+    for (int axis = 2; axis < shape.rank; axis++)
+        space.extents[axis + missing] = shape.extents[axis];
+    emitter_point point = begin_program(scheduler, space, 0);
+    for (int axis = 2; axis < shape.rank; axis++)
+        point.indices[axis] = point.indices[axis + missing];
+    return point;
+}
+
+static int load_planes(scheduler *scheduler, graph_value *value, const emitter_point *point) {
+    return emitter_load(&scheduler->emitter, placement_of(scheduler, value)->planes, point);
+}
+
+static void write_operand(scheduler *scheduler, int index) {
+    kernel *kernel = scheduler->kernel;
+    graph_value *operand = kernel->anchor->inputs[index], *sources[KERNEL_MAX_SOURCES];
+    const emitter_point point = begin_product_program(scheduler, operand->shape);
+    const bool is_image = kernel->kind == KERNEL_CONV && index == 0;
+    const int count = is_image ? layout_sources(scheduler, kernel->anchor, sources) : 0;
+    for (int source = 0; source < count; source++)
+        kernel->sources[kernel->source_count++] = placement_of(scheduler, sources[source])->planes;
+
+    program_instruction result = emitter_blank(PROGRAM_RESULT, operand->type);
+    result.operands[0] = count ? inline_concat(scheduler, sources, count, 1, &point, load_planes)
+                               : inline_value(scheduler, operand, &point);
+    emitter_add(&scheduler->emitter, &result);
+    kernel->operands[index] = emitter_finish(&scheduler->emitter, false);
+}
+
+static void write_product(scheduler *scheduler, graph_value *anchor) {
+    emitter *emitter = &scheduler->emitter;
+    const kernel_kind kind = anchor->primitive == GRAPH_CONV ? KERNEL_CONV : KERNEL_MATMUL;
+    if (!begin_kernel(scheduler, kind, anchor)) return;
+    scheduler->kernel->operand_type = layout_operand_type(scheduler, anchor->type);
+    write_operand(scheduler, 0);
+    write_operand(scheduler, 1);
+
+    graph_shape space = anchor->shape;
+    if (kind == KERNEL_CONV && layout_reads_planes(scheduler, anchor))
+        space.extents[1] = round_up(space.extents[1], KERNEL_PLANE_STEP);
+    emitter_point point = begin_product_program(scheduler, space);
+    point.guard = index_within(emitter, point.indices[1], anchor->shape.extents[1]);
+    const program_instruction product = emitter_blank(PROGRAM_PRODUCT, anchor->type);
+    record_member(scheduler, anchor, point, emitter_add(emitter, &product));
+    for (graph_value *value = anchor; (value = next_member(scheduler, value));)
+        write_member(scheduler, value, &point);
+    scheduler->kernel->body = emitter_finish(emitter, false);
+}
+
+static void write_scan_or_sort(scheduler *scheduler, graph_value *anchor) {
+    const kernel_kind kind = anchor->primitive == GRAPH_SCAN ? KERNEL_SCAN : KERNEL_SORT;
+    if (!begin_kernel(scheduler, kind, anchor)) return;
+    kernel *kernel = scheduler->kernel;
+    kernel->sources[kernel->source_count++] = placement_of(scheduler, anchor->inputs[0])->plain;
+    kernel->result = placement_of(scheduler, anchor)->plain;
+    inline_credit_node(scheduler, anchor);
+}
+
+static void write_anchor(scheduler *scheduler, graph_value *anchor) {
+    switch (anchor->primitive) {
+    case GRAPH_REDUCE: write_rows(scheduler, anchor); break;
+    case GRAPH_SCATTER: write_scatter(scheduler, anchor); break;
+    case GRAPH_SCAN:
+    case GRAPH_SORT: write_scan_or_sort(scheduler, anchor); break;
+    default: write_product(scheduler, anchor); break;
+    }
+}
+
+// --- The order ---
+
+// An anchor's position is its id. A stored value goes before the first kernel that reads it.
+typedef struct job {
+    int position;
+    bool is_anchor;
+    graph_value *value;
+} job;
+
+static int compare_jobs(const void *left, const void *right) {
+    const job *a = left, *b = right;
+    if (a->position != b->position) return a->position < b->position ? -1 : 1;
+    return a->is_anchor != b->is_anchor ? a->is_anchor - b->is_anchor : a->value->id - b->value->id;
+}
+
+// An output that is an input, a constant or another output needs a copy.
+static void write_repeated_outputs(scheduler *scheduler) {
+    for (int slot = 0; slot < (int)scheduler->output_count; slot++) {
+        graph_value *value = scheduler->outputs[slot];
+        const buffer *plain = placement_of(scheduler, value)->plain;
+        if (!plain || (plain->role == BUFFER_OUTPUT && plain->slot == slot)) continue;
+        buffer *copy = layout_add_buffer(scheduler, value, BUFFER_OUTPUT, false);
+        if (copy) copy->slot = slot;
+        write_copy(scheduler, value, copy, inline_value);
+    }
+}
+
+void kernel_pass(scheduler *scheduler) {
+    job *jobs = scheduler_allocate(scheduler, 2 * scheduler->value_count, sizeof *jobs);
+    if (!jobs || !emitter_init(&scheduler->emitter, scheduler->builder, &scheduler->scratch))
+        return;
+    size_t count = 0;
+    for (size_t index = 0; index < scheduler->value_count; index++) {
+        graph_value *value = scheduler->values[index];
+        const placement *placement = placement_of(scheduler, value);
+        if (placement->anchor == value->id) jobs[count++] = (job){value->id, true, value};
+        if (placement->has_own_kernel)
+            jobs[count++] = (job){placement->readers.position, false, value};
+    }
+    qsort(jobs, count, sizeof *jobs, compare_jobs);
+    for (const job *job = jobs; job < jobs + count; job++)
+        (job->is_anchor ? write_anchor : write_stored_value)(scheduler, job->value);
+    write_repeated_outputs(scheduler);
+}

@@ -1,0 +1,115 @@
+// Layouts and precisions. Both are properties of storage alone: kernels compute the same either
+// way.
+#include "passes/placement.h"
+
+// A convolution computes an input of so few channels as it loads it; planes would be mostly
+// padding.
+enum { THIN_CHANNELS = 8 };
+enum { MAX_INLINE_PIECES = 8 };
+
+static bool is_16_bit_float(brazen_type type) {
+    return type == BRAZEN_FLOAT16 || type == BRAZEN_BFLOAT16;
+}
+
+brazen_type layout_operand_type(const scheduler *scheduler, brazen_type type) {
+    const schedule_options *options = scheduler->options;
+    if (type != BRAZEN_FLOAT32 && !is_16_bit_float(type)) return type;
+    if (!options->target->stores_narrow) return BRAZEN_FLOAT32;
+    return options->precision ? options->precision : type;
+}
+
+bool layout_reads_planes(const scheduler *scheduler, const graph_value *conv) {
+    const schedule_target *target = scheduler->options->target;
+    return target->reads_planes(target, conv, layout_operand_type(scheduler, conv->type));
+}
+
+bool layout_is_conv_result(const scheduler *scheduler, const graph_value *value) {
+    const placement *placement = placement_of(scheduler, value);
+    return placement->anchor != PLACEMENT_NONE && placement->frame == FRAME_RESULT &&
+           scheduler->builder->values[placement->anchor]->primitive == GRAPH_CONV;
+}
+
+bool layout_prefers_planes(const scheduler *scheduler, const graph_value *value) {
+    if (!layout_is_conv_result(scheduler, value)) return false;
+    const graph_value *conv = scheduler->builder->values[placement_of(scheduler, value)->anchor];
+    return value->type == conv->type && layout_reads_planes(scheduler, conv) &&
+           value->shape.extents[1] >= THIN_CHANNELS;
+}
+
+bool layout_kernel_fills_planes(const scheduler *scheduler, const graph_value *value) {
+    const graph_value *anchor = scheduler->builder->values[placement_of(scheduler, value)->anchor];
+    if (layout_is_conv_result(scheduler, value) && layout_reads_planes(scheduler, anchor))
+        return true;
+    return (placement_is_product(anchor) || anchor->primitive == GRAPH_REDUCE) &&
+           value->shape.extents[1] % KERNEL_PLANE_STEP == 0;
+}
+
+// Lists the pieces of nested concats along the channels. Returns false if they are too many.
+static bool list_pieces(const scheduler *scheduler, graph_value *value, graph_value **pieces,
+                        int *count, int depth) {
+    if (value->primitive != GRAPH_CONCAT || value->axis != 1 ||
+        placement_of(scheduler, value)->is_known) {
+        if (*count < KERNEL_MAX_SOURCES) pieces[*count] = value;
+        return ++*count <= KERNEL_MAX_SOURCES;
+    }
+    for (int piece = 0; piece < value->input_count; piece++)
+        if (depth == KERNEL_MAX_SOURCES ||
+            !list_pieces(scheduler, value->inputs[piece], pieces, count, depth + 1))
+            return false;
+    return true;
+}
+
+bool layout_is_thin(const graph_value *value) { return value->shape.extents[1] <= THIN_CHANNELS; }
+
+bool layout_is_stored_by_pieces(const graph_value *value) {
+    return value->primitive == GRAPH_CONCAT && value->input_count > MAX_INLINE_PIECES;
+}
+
+int layout_sources(const scheduler *scheduler, const graph_value *conv, graph_value **sources) {
+    graph_value *x = conv->inputs[0];
+    if (!layout_reads_planes(scheduler, conv)) return 0;
+    if (layout_is_thin(x) && !layout_prefers_planes(scheduler, x)) return 0;
+    int count = 0;
+    if (conv->conv.groups == 1 && !scheduler->options->unfused &&
+        list_pieces(scheduler, x, sources, &count, 0))
+        return count;
+    sources[0] = x;
+    return 1;
+}
+
+// Between kernels a float32 stays one; only planes are narrowed. A 16-bit float is widened where
+// the model's own rounding is not wanted.
+static brazen_type plain_scratch_type(const scheduler *scheduler, const graph_value *value) {
+    const bool stays = layout_operand_type(scheduler, value->type) == value->type &&
+                       !placement_of(scheduler, value)->is_exact;
+    return is_16_bit_float(value->type) && !stays ? BRAZEN_FLOAT32 : value->type;
+}
+
+buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role role,
+                          bool in_planes) {
+    schedule *schedule = scheduler->schedule;
+    buffer *added = graph_allocate(scheduler->builder, 1, sizeof *added);
+    if (!added) return NULL;
+    buffer **entry =
+        ARENA_APPEND(scheduler->builder->arena, schedule->buffers, schedule->buffer_count);
+    if (!entry) {
+        graph_fail_with(scheduler->builder, status_no_memory());
+        return NULL;
+    }
+    *added = (buffer){.index = (int)schedule->buffer_count - 1,
+                      .role = role,
+                      .value = value,
+                      .type = value->type,
+                      .count = graph_count(value)};
+    if (in_planes) {
+        const int64_t channels = value->shape.extents[1];
+        const int64_t padded = round_up(channels, KERNEL_PLANE_STEP);
+        const int widest = scheduler->options->target->widest_plane;
+        added->type = layout_operand_type(scheduler, value->type);
+        added->plane = padded % widest == 0 ? widest : KERNEL_PLANE_STEP;
+        added->count = added->count / channels * padded;
+    } else if (role == BUFFER_SCRATCH) {
+        added->type = plain_scratch_type(scheduler, value);
+    }
+    return *entry = added;
+}

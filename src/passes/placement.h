@@ -1,0 +1,149 @@
+// The passes' notes on each value, and the passes themselves in the order that they run.
+//
+// Each heavy primitive is the anchor of a kernel. The maps and rearrangements that follow it are
+// members of that kernel, and work on its result before that is stored. Any other value is either
+// inlined into the kernels that read it, or stored by a map kernel of its own.
+#pragma once
+
+#include "passes/emitter.h"
+#include "passes/schedule.h"
+
+enum { PLACEMENT_NONE = -1 };
+
+// The frames of members that lie as their anchor's result does, and as a reduction's input does.
+enum { FRAME_RESULT = 1, FRAME_REDUCED_INPUT = 2 };
+
+// What a value's readers ask of it. Each level includes the ones before.
+typedef enum demand {
+    DEMAND_NONE,
+    DEMAND_ONCE,     // one kernel reads each element once
+    DEMAND_REPEATED, // elements are read several times, so only cheap work may be repeated
+    DEMAND_LOAD,     // it must be a load, through views at most
+    DEMAND_PLAIN,    // from a row-major buffer
+} demand;
+
+typedef struct readers {
+    demand demand;
+    int kernel;    // the id of the value whose kernel reads it; PLACEMENT_NONE for several
+    uint64_t path; // stands for the views between that kernel and the value
+    int depth;     // how many inlined values lie between them
+    int position;  // where in the order of kernels it is first read
+} readers;
+
+typedef struct placement {
+    bool is_live;
+    bool is_known;   // before the run: a literal, an argument or a weight buffer
+    bool is_small;   // it and all that it derives from, so the evaluator is quick on it
+    bool is_exact;   // an index derives from it, so it is never rounded to 16 bits
+    int output_slot; // the first one that it goes to
+
+    int latest;      // the last anchor that it depends on, or is
+    int anchor;      // of the kernel that it is a member of
+    int next_member; // of that kernel
+    uint64_t frame;  // equal for members whose elements at one point belong together
+    bool escapes;    // something outside its kernel reads it
+    int kernel_size; // the number of values in the kernel that it roots
+    int cost, bytes; // of inlining it all the way: arithmetic, and memory read, for each element
+
+    readers readers;
+    bool has_member_reader;
+    bool needs_plain, needs_planes;
+    bool has_own_kernel; // a map kernel that stores it, or copies it into planes
+    buffer *plain, *planes;
+
+    int program;         // the last one that it was emitted into
+    emitter_point point; // where
+    int instruction;     // and as what
+} placement;
+
+typedef struct scheduler {
+    graph_builder *builder;
+    arena scratch;
+    const schedule_options *options;
+    graph_value *const *outputs;
+    size_t output_count;
+    graph_value **values; // the live ones, in order
+    size_t value_count;
+    placement *placements; // by id
+    schedule *schedule;
+    emitter emitter;
+    int program_count;
+    kernel *kernel; // the one being written
+} scheduler;
+
+static inline placement *placement_of(const scheduler *scheduler, const graph_value *value) {
+    return &scheduler->placements[value->id];
+}
+
+static inline bool placement_is_view(const graph_value *value) {
+    return value->primitive == GRAPH_RESHAPE || value->primitive == GRAPH_VIEW;
+}
+
+static inline bool placement_is_product(const graph_value *value) {
+    return value->primitive == GRAPH_MATMUL || value->primitive == GRAPH_CONV;
+}
+
+// Finds the live values, and those that are known before the run.
+void liveness_pass(scheduler *scheduler);
+
+// Gives each anchor its members.
+void fusion_pass(scheduler *scheduler);
+
+// Decides which values are stored, in which layout and in which type.
+void storage_pass(scheduler *scheduler);
+
+// Writes the kernels' programs, in the order that they run.
+void kernel_pass(scheduler *scheduler);
+
+// Lays the scratch buffers out in one arena, by their lifetimes.
+void memory_pass(scheduler *scheduler);
+
+// --- Shared between the passes ---
+
+// Zeroed. Null, and a failed builder, if there is no memory.
+void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size);
+
+bool layout_reads_planes(const scheduler *scheduler, const graph_value *conv);
+
+// The values that a convolution reads as planes; it returns how many.
+int layout_sources(const scheduler *scheduler, const graph_value *conv, graph_value **sources);
+
+// Whether a member is a convolution's result, in that kernel's own order.
+bool layout_is_conv_result(const scheduler *scheduler, const graph_value *value);
+
+// Whether such a result is best stored in planes even if no convolution reads it.
+bool layout_prefers_planes(const scheduler *scheduler, const graph_value *value);
+
+// Whether a convolution would compute this input as it loads it.
+bool layout_is_thin(const graph_value *value);
+
+// Whether a member's kernel can store it in planes, with their padding.
+bool layout_kernel_fills_planes(const scheduler *scheduler, const graph_value *value);
+
+// Whether a value is a concat of so many pieces that each gets a kernel.
+bool layout_is_stored_by_pieces(const graph_value *value);
+
+// The type in which a product reads values of `type`.
+brazen_type layout_operand_type(const scheduler *scheduler, brazen_type type);
+
+buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role role,
+                          bool in_planes);
+
+// Emits the element of a value at a point: a load if it is stored, else the work that gives it.
+int inline_value(scheduler *scheduler, graph_value *value, const emitter_point *point);
+
+// Emits the work, for the kernel that stores the value.
+int inline_computation(scheduler *scheduler, graph_value *value, const emitter_point *point);
+
+// Emits the element of `pieces`, joined along `axis`, each read by `read`.
+typedef int inline_reader(scheduler *scheduler, graph_value *value, const emitter_point *point);
+int inline_concat(scheduler *scheduler, graph_value *const *pieces, int count, int axis,
+                  const emitter_point *point, inline_reader *read);
+
+// Emits the point in x that the `indices` of a gather or scatter name. Its guard says only
+// whether that is inside x.
+emitter_point inline_indices(scheduler *scheduler, const graph_value *x,
+                             graph_value *const *indices, const emitter_point *point);
+
+// Credits the value's node to the kernel being written.
+void inline_credit_node(scheduler *scheduler, const graph_value *value);

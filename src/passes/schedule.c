@@ -1,0 +1,66 @@
+#include "passes/schedule.h"
+
+#include "passes/placement.h"
+
+void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size) {
+    void *memory = arena_allocate(&scheduler->scratch, count, size);
+    if (!memory) graph_fail_with(scheduler->builder, status_no_memory());
+    return memory;
+}
+
+brazen_status *schedule_create(graph_builder *builder, graph_value *const *outputs, size_t count,
+                               const schedule_options *options, schedule *schedule) {
+    static void (*const passes[])(scheduler *) = {liveness_pass, fusion_pass, storage_pass,
+                                                  kernel_pass, memory_pass};
+    *schedule = (struct schedule){0};
+    scheduler scheduler = {.builder = builder,
+                           .scratch = {.allocator = builder->arena->allocator},
+                           .options = options,
+                           .outputs = outputs,
+                           .output_count = count,
+                           .schedule = schedule};
+    for (size_t pass = 0; pass < ARRAY_COUNT(passes) && !graph_failed(builder); pass++)
+        passes[pass](&scheduler);
+    arena_release(&scheduler.scratch);
+    return graph_take_status(builder);
+}
+
+void kernel_visit_buffers(const kernel *kernel, kernel_visitor *visit, void *self) {
+    for (int source = 0; source < kernel->source_count; source++)
+        visit(self, kernel->sources[source]);
+    const program *const programs[] = {&kernel->operands[0], &kernel->operands[1], &kernel->body};
+    for (size_t which = 0; which < ARRAY_COUNT(programs); which++)
+        for (int index = 0; index < programs[which]->count; index++)
+            if (programs[which]->instructions[index].buffer)
+                visit(self, programs[which]->instructions[index].buffer);
+    if (kernel->result) visit(self, kernel->result);
+}
+
+double kernel_operations(const kernel *kernel) {
+    const graph_value *anchor = kernel->anchor;
+    if (kernel->kind != KERNEL_MATMUL && kernel->kind != KERNEL_CONV) return 0;
+    const graph_shape *right = &anchor->inputs[1]->shape;
+    const int64_t depth =
+        kernel->kind == KERNEL_CONV ? graph_shape_span(right, 1, right->rank) : right->extents[1];
+    return 2.0 * (double)graph_count(anchor) * (double)depth;
+}
+
+typedef struct traffic {
+    const buffer *seen[256];
+    size_t count;
+    double bytes;
+} traffic;
+
+static void count_buffer_once(void *self, const buffer *buffer) {
+    traffic *traffic = self;
+    for (size_t index = 0; index < traffic->count; index++)
+        if (traffic->seen[index] == buffer) return;
+    if (traffic->count < ARRAY_COUNT(traffic->seen)) traffic->seen[traffic->count++] = buffer;
+    traffic->bytes += (double)buffer_bytes(buffer);
+}
+
+double kernel_bytes(const kernel *kernel) {
+    traffic traffic = {0};
+    kernel_visit_buffers(kernel, count_buffer_once, &traffic);
+    return traffic.bytes;
+}

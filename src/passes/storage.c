@@ -1,0 +1,196 @@
+// Goes from the outputs back, so that each value knows all its readers when its turn comes. It is
+// stored if they demand that, or if inlining it would repeat real work or overfill a kernel.
+#include <limits.h>
+
+#include "passes/placement.h"
+
+enum { MAX_KERNEL_SIZE = 128, MAX_DEPTH = 64, CHEAP_COST = 24 };
+
+static void add_reader(scheduler *scheduler, const graph_value *value, readers reader) {
+    readers *readers = &placement_of(scheduler, value)->readers;
+    if (readers->demand == DEMAND_NONE) {
+        *readers = reader;
+        return;
+    }
+    if (readers->kernel != reader.kernel) readers->kernel = PLACEMENT_NONE;
+    if (readers->kernel == PLACEMENT_NONE || readers->path != reader.path)
+        reader.demand = MAX(reader.demand, DEMAND_REPEATED);
+    readers->demand = MAX(readers->demand, reader.demand);
+    readers->depth = MAX(readers->depth, reader.depth);
+    readers->position = MIN(readers->position, reader.position);
+}
+
+static readers with_demand(readers reader, demand demand) {
+    reader.demand = MAX(reader.demand, demand);
+    return reader;
+}
+
+// For a reader that looks at other points of the value than its own.
+static readers through(readers reader, const graph_value *value, int input) {
+    reader.path = hash_mix(hash_mix(reader.path, (uint64_t)value->id), (uint64_t)input);
+    return reader;
+}
+
+static void read_conv_input(scheduler *scheduler, const graph_value *conv, readers reader) {
+    graph_value *sources[KERNEL_MAX_SOURCES];
+    const int count = layout_sources(scheduler, conv, sources);
+    for (int source = 0; source < count; source++) {
+        placement_of(scheduler, sources[source])->needs_planes = true;
+        add_reader(scheduler, sources[source], with_demand(reader, DEMAND_LOAD));
+    }
+    const demand demand = layout_is_thin(conv->inputs[0]) ? DEMAND_REPEATED : DEMAND_LOAD;
+    if (count == 0) add_reader(scheduler, conv->inputs[0], with_demand(reader, demand));
+}
+
+// How a value that `reader` has computed reads its own input.
+static readers reader_of_input(const graph_value *value, int index, readers reader) {
+    switch (value->primitive) {
+    case GRAPH_MAP: return reader;
+    case GRAPH_REDUCE: reader.path = FRAME_REDUCED_INPUT; return reader;
+    case GRAPH_GATHER:
+        return index > 0 ? reader : with_demand(through(reader, value, 0), DEMAND_REPEATED);
+    case GRAPH_SCATTER: return through(reader, value, index > 0);
+    case GRAPH_SCAN:
+    case GRAPH_SORT:
+    case GRAPH_MATMUL:
+    case GRAPH_CONV: return with_demand(reader, DEMAND_PLAIN);
+    default:
+        if (placement_is_view(value) && graph_count(value) > graph_count(value->inputs[0]))
+            reader = with_demand(reader, DEMAND_REPEATED);
+        return through(reader, value, index);
+    }
+}
+
+static void read_inputs(scheduler *scheduler, const graph_value *value, readers reader) {
+    const int anchor = placement_of(scheduler, value)->anchor;
+    reader.depth++;
+    for (int index = 0; index < value->input_count; index++) {
+        placement *input = placement_of(scheduler, value->inputs[index]);
+        if (anchor != PLACEMENT_NONE && input->anchor == anchor)
+            input->has_member_reader = true;
+        else if (value->primitive == GRAPH_CONV && index == 0)
+            read_conv_input(scheduler, value, reader);
+        else
+            add_reader(scheduler, value->inputs[index], reader_of_input(value, index, reader));
+        input->needs_plain |= value->primitive == GRAPH_SCAN || value->primitive == GRAPH_SORT;
+    }
+}
+
+// Whether reshaping a permutation that keeps the rows whole, as in attention's heads: storing that
+// costs nothing, and reading through it would take divisions.
+static bool regroups_rows(const graph_value *value) {
+    const graph_value *view = value->inputs[0];
+    return value->primitive == GRAPH_RESHAPE && view->primitive == GRAPH_VIEW &&
+           view->view.sources[view->shape.rank - 1] == view->inputs[0]->shape.rank - 1 &&
+           graph_is_rearrangement(view);
+}
+
+// Whether a kernel's last member had better be left to its readers, to save a store.
+static bool should_leave_kernel(const scheduler *scheduler, const graph_value *value) {
+    const placement *member = placement_of(scheduler, value);
+    if (value->primitive >= GRAPH_REDUCE || member->has_member_reader) return false;
+    if (member->needs_plain || member->needs_planes) return false;
+    if (placement_is_view(value))
+        return member->readers.demand < DEMAND_PLAIN || !regroups_rows(value);
+    for (int index = 0; index < value->input_count; index++) {
+        const placement *input = placement_of(scheduler, value->inputs[index]);
+        if (input->anchor == member->anchor && !input->escapes) return false;
+    }
+    return member->readers.demand == DEMAND_ONCE;
+}
+
+static bool can_inline(const scheduler *scheduler, const graph_value *value) {
+    const placement *placement = placement_of(scheduler, value);
+    const readers *readers = &placement->readers;
+    if (placement->needs_plain || placement->needs_planes || readers->depth > MAX_DEPTH)
+        return false;
+    if (placement_is_view(value) || value->primitive == GRAPH_IOTA) return true;
+    if (scheduler->options->unfused || readers->demand >= DEMAND_LOAD) return false;
+    if (layout_is_stored_by_pieces(value)) return false;
+    if (readers->demand == DEMAND_ONCE)
+        return scheduler->placements[readers->kernel].kernel_size < MAX_KERNEL_SIZE;
+    const int own_bytes = (int)number_bytes(number_compute_type(value->type));
+    return placement->cost <= CHEAP_COST && placement->bytes <= own_bytes;
+}
+
+static void add_buffers(scheduler *scheduler, graph_value *value) {
+    placement *placement = placement_of(scheduler, value);
+    if (placement->needs_planes)
+        placement->planes = layout_add_buffer(scheduler, value, BUFFER_SCRATCH, true);
+    if (!placement->needs_plain) return;
+    const bool is_output = placement->output_slot != PLACEMENT_NONE;
+    const buffer_role role = value->primitive == GRAPH_INPUT ? BUFFER_INPUT
+                             : placement->is_known           ? BUFFER_WEIGHT
+                             : is_output                     ? BUFFER_OUTPUT
+                                                             : BUFFER_SCRATCH;
+    placement->plain = layout_add_buffer(scheduler, value, role, false);
+    if (placement->plain)
+        placement->plain->slot = role == BUFFER_INPUT ? value->slot : placement->output_slot;
+}
+
+// Whether a value that is stored anyway must be there in row-major order, and in full precision.
+static bool wants_plain(const placement *placement) {
+    return placement->readers.demand == DEMAND_PLAIN || placement->is_exact;
+}
+
+static void place_member(scheduler *scheduler, graph_value *value) {
+    placement *member = placement_of(scheduler, value);
+    if (member->readers.demand != DEMAND_NONE) {
+        member->needs_plain |= wants_plain(member);
+        if (!member->needs_plain && layout_prefers_planes(scheduler, value))
+            member->needs_planes = true;
+        member->has_own_kernel =
+            member->needs_planes && !layout_kernel_fills_planes(scheduler, value);
+        member->needs_plain |= !member->needs_planes || member->has_own_kernel;
+    }
+    placement *anchor = &scheduler->placements[member->anchor];
+    if (member != anchor) {
+        member->next_member = anchor->next_member;
+        anchor->next_member = value->id;
+    }
+    read_inputs(scheduler, value,
+                (readers){DEMAND_ONCE, member->anchor, member->frame, 0, member->anchor});
+}
+
+static void place_other(scheduler *scheduler, graph_value *value) {
+    placement *placement = placement_of(scheduler, value);
+    if (can_inline(scheduler, value)) {
+        if (placement->readers.kernel != PLACEMENT_NONE)
+            scheduler->placements[placement->readers.kernel].kernel_size +=
+                MAX(value->input_count - 1, 1);
+        read_inputs(scheduler, value, placement->readers);
+        return;
+    }
+    placement->has_own_kernel = true;
+    placement->readers.position = MIN(placement->readers.position, value->id);
+    placement->needs_plain |=
+        !placement->needs_planes || wants_plain(placement) || layout_is_stored_by_pieces(value);
+    read_inputs(scheduler, value,
+                (readers){DEMAND_ONCE, value->id, FRAME_RESULT, 0, placement->readers.position});
+}
+
+static void place(scheduler *scheduler, graph_value *value) {
+    placement *placement = placement_of(scheduler, value);
+    const bool is_output = placement->output_slot != PLACEMENT_NONE;
+    if (placement->readers.demand == DEMAND_NONE && !placement->has_member_reader && !is_output)
+        return; // a concat whose pieces are read in its place
+    placement->needs_plain |= is_output;
+    if (placement->readers.demand == DEMAND_NONE) placement->readers.position = INT_MAX;
+
+    if (placement->anchor != PLACEMENT_NONE && should_leave_kernel(scheduler, value))
+        placement->anchor = PLACEMENT_NONE;
+    if (placement->is_known || value->primitive == GRAPH_INPUT) {
+        placement->needs_plain |= !placement->is_small || graph_count(value) > 1;
+        placement->has_own_kernel = placement->needs_planes;
+    } else if (placement->anchor != PLACEMENT_NONE) {
+        place_member(scheduler, value);
+    } else {
+        place_other(scheduler, value);
+    }
+    add_buffers(scheduler, value);
+}
+
+void storage_pass(scheduler *scheduler) {
+    for (size_t index = scheduler->value_count; index-- > 0;)
+        place(scheduler, scheduler->values[index]);
+}
