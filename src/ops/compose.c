@@ -146,12 +146,18 @@ graph_value *op_wrap_index(graph_builder *builder, graph_value *index, int64_t e
                         graph_add(builder, index, op_extent(builder, extent)), index);
 }
 
+graph_value *op_within(graph_builder *builder, graph_value *index, int64_t extent) {
+    graph_value *from = graph_binary(builder, GRAPH_LESS_EQUAL, graph_integer(builder, 0), index);
+    return graph_binary(builder, GRAPH_AND, from,
+                        graph_binary(builder, GRAPH_LESS, index, op_extent(builder, extent)));
+}
+
 graph_value *op_checked_index(graph_builder *builder, graph_value *index, int64_t extent) {
+    static const char complaint[] =
+        "an index is out of range; keep it within [-n, n - 1] on an axis of n";
+    // What reads an empty tensor folds away, and would take the check with it.
+    if (extent == 0 && graph_count(index) > 0)
+        return graph_fail(builder, BRAZEN_INVALID_ARGUMENT, "%s", complaint);
     index = op_wrap_index(builder, index, extent);
-    graph_value *inside =
-        graph_binary(builder, GRAPH_AND,
-                     graph_binary(builder, GRAPH_LESS_EQUAL, graph_integer(builder, 0), index),
-                     graph_binary(builder, GRAPH_LESS, index, op_extent(builder, extent)));
-    return graph_require(builder, inside, index,
-                         "an index is out of range; keep it within [-n, n - 1] on an axis of n");
+    return graph_require(builder, op_within(builder, index, extent), index, complaint);
 }

@@ -82,8 +82,15 @@ graph_value *op_dequantize(graph_builder *builder, graph_value *x, graph_value *
 // Counts a negative index from the end.
 graph_value *op_wrap_index(graph_builder *builder, graph_value *index, int64_t extent);
 
+// Whether an int64 lies in [0, extent).
+graph_value *op_within(graph_builder *builder, graph_value *index, int64_t extent);
+
 // As `op_wrap_index`, but an index outside the axis fails the run.
 graph_value *op_checked_index(graph_builder *builder, graph_value *index, int64_t extent);
+
+// As numpy's `take_along_axis`: the result has the shape of the indices, which have x's rank.
+graph_value *op_gather_along(graph_builder *builder, graph_value *x, int axis,
+                             graph_value *indices);
 
 // --- Reductions. `axes` has a bit for each axis; those that are reduced keep an extent of 1. ---
 

@@ -7,7 +7,18 @@
 #define OP_FAMILIES(X) \
     /* Control flow, containers and text */ \
     /* Tensors */ \
-    X(elementwise) X(activation) X(cast) X(constant) X(layout) X(slicing) \
+    X(elementwise) \
+    X(activation) \
+    X(cast) \
+    X(constant) \
+    X(layout) \
+    X(slicing) \
+    X(indexing) \
+    X(selection) \
+    X(reduce) \
+    X(quantize) \
+    X(random) \
+    X(optimizer) \
     /* Networks */ \
     X(conv) \
     X(resize) \
