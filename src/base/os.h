@@ -21,6 +21,9 @@ void os_unmap_file(os_mapping *mapping);
 // A link is followed and kept; a device or a pipe is written to directly.
 brazen_status *os_write_file(const char *path, const void *bytes, size_t size);
 
+// Fails as `os_write_file` would, room aside, but leaves nothing behind.
+brazen_status *os_check_writable(const char *path);
+
 // How the name starts of a file that is being written aside.
 #define OS_UNFINISHED_PREFIX ".brazen-unfinished-"
 

@@ -178,6 +178,27 @@ brazen_status *os_write_file(const char *path, const void *bytes, size_t size) {
     return file_status(error, "write", path);
 }
 
+static int check_writable(arena *arena, const char *path) {
+    const os_file_kind kind = os_file_kind_of(path);
+    if (kind == OS_FOLDER) return EISDIR;
+    if (access(path, W_OK) != 0 && errno != ENOENT) return errno;
+    if (kind == OS_SPECIAL_FILE) return 0;
+    const char *aside = "";
+    int descriptor = -1, error = follow_links(arena, &path);
+    if (!error) error = create_beside(arena, path, &aside, &descriptor);
+    if (error) return error;
+    close(descriptor);
+    unlink(aside);
+    return 0;
+}
+
+brazen_status *os_check_writable(const char *path) {
+    arena scratch = {0};
+    const int error = check_writable(&scratch, path);
+    arena_release(&scratch);
+    return file_status(error, "write", path);
+}
+
 void os_touch_file(const char *path) { utimensat(AT_FDCWD, path, NULL, 0); }
 
 void os_remove_file(const char *path) { unlink(path); }
