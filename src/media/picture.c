@@ -1,0 +1,118 @@
+#include "media/picture.h"
+
+#include <ctype.h>
+#include <libexif/exif-data.h>
+#include <string.h>
+
+static const picture_format *const formats[] = {&picture_png, &picture_jpeg};
+
+int picture_colour_count(picture_layout layout) {
+    static const int counts[] = {[PICTURE_GREY] = 1, [PICTURE_RGB] = 3, [PICTURE_CMYK] = 4};
+    return counts[layout.colours];
+}
+
+int picture_channel_count(picture_layout layout) {
+    return picture_colour_count(layout) + layout.has_alpha;
+}
+
+size_t picture_row_bytes(const picture *picture) {
+    return (size_t)picture->width * (size_t)picture_channel_count(picture->layout) *
+           number_bytes(picture->layout.type);
+}
+
+brazen_status *picture_allocate(picture *picture, arena *arena) {
+    picture->pixels = arena_allocate(arena, (size_t)picture->height, picture_row_bytes(picture));
+    if (picture->pixels) return NULL;
+    return status_create(BRAZEN_OUT_OF_MEMORY,
+                         "%" PRId64 "x%" PRId64 " pixels do not fit in memory; crop the picture",
+                         picture->width, picture->height);
+}
+
+int picture_orientation(const void *exif, size_t size) {
+    // libexif wants the label that JPEG puts first, and reads no more than a JPEG segment holds.
+    enum { LABEL_BYTES = 6 };
+    unsigned char segment[UINT16_MAX] = "Exif\0";
+    size = MIN(size, sizeof segment - LABEL_BYTES);
+    memcpy(segment + LABEL_BYTES, exif, size);
+    ExifData *data = exif_data_new_from_data(segment, (unsigned)(LABEL_BYTES + size));
+    if (!data) return 1;
+    const ExifEntry *entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+    const ExifByteOrder order = exif_data_get_byte_order(data);
+    ExifLong orientation = 1;
+    if (entry && entry->size == sizeof(ExifShort)) orientation = exif_get_short(entry->data, order);
+    if (entry && entry->size == sizeof(ExifLong)) orientation = exif_get_long(entry->data, order);
+    exif_data_unref(data);
+    return orientation >= 1 && orientation <= 8 ? (int)orientation : 1;
+}
+
+static bool has_signature(const char *bytes, size_t size, size_t offset, const char *signature) {
+    const size_t length = strlen(signature);
+    return size >= offset + length && memcmp(bytes + offset, signature, length) == 0;
+}
+
+// Downloads often bear the extension of another format, so it helps to say what they are.
+static const char *foreign_kind(const void *bytes, size_t size) {
+    static const struct {
+        size_t offset;
+        const char *signature, *kind;
+    } kinds[] = {
+        {8, "WEBP", "a WebP picture"},      {0, "GIF8", "a GIF picture"},
+        {4, "ftypavif", "an AVIF picture"}, {4, "ftypheic", "a HEIC picture"},
+        {0, "II*", "a TIFF picture"},       {0, "BM", "a BMP picture"},
+    };
+    for (size_t index = 0; index < ARRAY_COUNT(kinds); index++)
+        if (has_signature(bytes, size, kinds[index].offset, kinds[index].signature))
+            return kinds[index].kind;
+    return size == 0 ? "empty" : "neither a PNG nor a JPEG picture";
+}
+
+brazen_status *picture_format_of_bytes(const void *bytes, size_t size,
+                                       const picture_format **format) {
+    for (size_t index = 0; index < ARRAY_COUNT(formats); index++) {
+        *format = formats[index];
+        if (has_signature(bytes, size, 0, (*format)->signature)) return NULL;
+    }
+    return status_create(BRAZEN_INVALID_ARGUMENT, "this is %s; save the picture as PNG or JPEG",
+                         foreign_kind(bytes, size));
+}
+
+static bool has_extension(const char *path, const char *extension) {
+    const char *rest = strrchr(path, '.');
+    if (!rest || !extension) return false;
+    while (*extension && tolower((unsigned char)*rest) == *extension) rest++, extension++;
+    return !*rest && !*extension;
+}
+
+brazen_status *picture_format_of_path(const char *path, const picture_format **format) {
+    for (size_t index = 0; index < ARRAY_COUNT(formats); index++) {
+        *format = formats[index];
+        for (size_t choice = 0; choice < ARRAY_COUNT((*format)->extensions); choice++)
+            if (has_extension(path, (*format)->extensions[choice])) return NULL;
+    }
+    return status_create(BRAZEN_INVALID_ARGUMENT,
+                         "the name gives no format to write; end it in .png or .jpg");
+}
+
+// Screenshots have an alpha channel that says nothing.
+static bool is_opaque(const picture *picture) {
+    const size_t sample = number_bytes(picture->layout.type);
+    const size_t pixel = sample * (size_t)picture_channel_count(picture->layout);
+    const uint8_t *bytes = picture->pixels;
+    const size_t size = (size_t)picture->height * picture_row_bytes(picture);
+    for (size_t end = pixel; end <= size; end += pixel)
+        if (bytes[end - sample] != UINT8_MAX || bytes[end - 1] != UINT8_MAX) return false;
+    return true;
+}
+
+brazen_status *picture_layout_in(const picture_format *format, const picture *picture,
+                                 picture_layout *layout) {
+    *layout = picture->layout;
+    if (layout->has_alpha && !format->holds_alpha && !is_opaque(picture))
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "%s cannot hold the picture's transparency; write a .png",
+                             format->name);
+    layout->has_alpha &= format->holds_alpha;
+    if (!format->holds_16_bits) layout->type = BRAZEN_UINT8;
+    if (layout->colours == PICTURE_CMYK) layout->colours = PICTURE_RGB;
+    return NULL;
+}

@@ -1,0 +1,174 @@
+// PNG, through libpng. It reports a fault by a long jump, so all that the work changes lives in
+// a `codec` that belongs to the function above the one that calls `setjmp`.
+#include <png.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "media/picture.h"
+
+typedef struct codec {
+    png_structp png;
+    png_infop info;
+    const uint8_t *unread;
+    size_t unread_size;
+    char fault[160];
+} codec;
+
+// These pass through as bytes. Left to libpng, they would be checked against each other, and some
+// dropped or made up; and its older releases lack the last three.
+static const png_byte colour_chunks[] = "gAMA\0cHRM\0sRGB\0cICP\0mDCV\0cLLI";
+enum { COLOUR_CHUNK_COUNT = sizeof colour_chunks / 5 };
+
+// Upscaled pictures are large, and harder searching gains a few percent for several times the time.
+enum { COMPRESSION_LEVEL = 3 };
+
+static void fail(png_structp png, png_const_charp message) {
+    codec *codec = png_get_error_ptr(png);
+    snprintf(codec->fault, sizeof codec->fault, "%s", message);
+    png_longjmp(png, 1);
+}
+
+// Warnings are about optional chunks, which viewers pass over in silence too.
+static void ignore(png_structp png, png_const_charp message) { (void)png, (void)message; }
+
+static void configure(png_structp png) {
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS, colour_chunks, COLOUR_CHUNK_COUNT);
+    png_set_option(png, PNG_SKIP_sRGB_CHECK_PROFILE, PNG_OPTION_ON);
+    png_set_benign_errors(png, 1);
+}
+
+// --- Reading ----------------------------------------------------------------------------------
+
+static void read_bytes(png_structp png, png_bytep target, size_t size) {
+    codec *codec = png_get_io_ptr(png);
+    if (size > codec->unread_size) png_error(png, "it is cut short");
+    memcpy(target, codec->unread, size);
+    codec->unread += size;
+    codec->unread_size -= size;
+}
+
+static brazen_status *read_metadata(const codec *codec, arena *arena, picture *picture) {
+    png_bytep bytes;
+    png_uint_32 size;
+    png_charp name;
+    int compression;
+    const bool has_exif = png_get_eXIf_1(codec->png, codec->info, &size, &bytes);
+    picture->orientation = has_exif ? picture_orientation(bytes, size) : 1;
+    if (png_get_iCCP(codec->png, codec->info, &name, &compression, &bytes, &size)) {
+        STATUS_TRY_MEMORY(picture->profile = arena_copy(arena, bytes, size, 1));
+        picture->profile_size = size;
+    }
+    png_unknown_chunkp found;
+    const int count = png_get_unknown_chunks(codec->png, codec->info, &found);
+    for (int index = 0; index < count; index++) {
+        picture_chunk *chunk = ARENA_APPEND(arena, picture->chunks, picture->chunk_count);
+        STATUS_TRY_MEMORY(chunk);
+        memcpy(chunk->name, found[index].name, sizeof chunk->name);
+        chunk->size = found[index].size;
+        STATUS_TRY_MEMORY(chunk->bytes = arena_copy(arena, found[index].data, chunk->size, 1));
+    }
+    return NULL;
+}
+
+static brazen_status *read_picture(codec *codec, arena *arena, picture *picture) {
+    png_structp png = codec->png;
+    png_set_read_fn(png, codec, read_bytes);
+    configure(png);
+    png_read_info(png, codec->info);
+    png_set_expand(png); // palettes, depths under 8 bits and tRNS
+    png_set_swap(png);
+    const int passes = png_set_interlace_handling(png);
+    png_read_update_info(png, codec->info);
+
+    const int kind = png_get_color_type(png, codec->info);
+    picture->layout = (picture_layout){
+        png_get_bit_depth(png, codec->info) == 16 ? BRAZEN_UINT16 : BRAZEN_UINT8,
+        kind & PNG_COLOR_MASK_COLOR ? PICTURE_RGB : PICTURE_GREY, kind & PNG_COLOR_MASK_ALPHA};
+    picture->width = png_get_image_width(png, codec->info);
+    picture->height = png_get_image_height(png, codec->info);
+    STATUS_TRY(picture_allocate(picture, arena));
+    for (int pass = 0; pass < passes; pass++)
+        for (size_t row = 0; row < (size_t)picture->height; row++)
+            png_read_row(png, (png_bytep)picture->pixels + row * picture_row_bytes(picture), NULL);
+    png_read_end(png, codec->info); // eXIf may follow the pixels
+    return read_metadata(codec, arena, picture);
+}
+
+static brazen_status *try_reading(codec *codec, arena *arena, picture *picture) {
+    if (setjmp(png_jmpbuf(codec->png)))
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "the PNG picture is damaged (%s); save or copy it again",
+                             codec->fault);
+    return read_picture(codec, arena, picture);
+}
+
+static brazen_status *decode(const void *bytes, size_t size, arena *arena, picture *picture) {
+    codec codec = {.unread = bytes, .unread_size = size};
+    codec.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &codec, fail, ignore);
+    codec.info = png_create_info_struct(codec.png);
+    *picture = (struct picture){0};
+    brazen_status *status = codec.info ? try_reading(&codec, arena, picture) : status_no_memory();
+    png_destroy_read_struct(&codec.png, &codec.info, NULL);
+    return status;
+}
+
+// --- Writing ----------------------------------------------------------------------------------
+
+static void write_bytes(png_structp png, png_bytep bytes, size_t size) {
+    text_append_bytes(png_get_io_ptr(png), bytes, size);
+}
+
+static void flush_nothing(png_structp png) { (void)png; }
+
+static void write_picture(const codec *codec, const picture *picture, text *file) {
+    png_structp png = codec->png;
+    const picture_layout layout = picture->layout;
+    png_set_write_fn(png, file, write_bytes, flush_nothing);
+    configure(png);
+    png_set_compression_level(png, COMPRESSION_LEVEL);
+    png_set_IHDR(png, codec->info, (png_uint_32)picture->width, (png_uint_32)picture->height,
+                 number_format_of(layout.type)->bits,
+                 (layout.colours == PICTURE_RGB ? PNG_COLOR_MASK_COLOR : 0) |
+                     (layout.has_alpha ? PNG_COLOR_MASK_ALPHA : 0),
+                 PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    if (picture->profile)
+        png_set_iCCP(png, codec->info, "ICC profile", PNG_COMPRESSION_TYPE_BASE, picture->profile,
+                     (png_uint_32)picture->profile_size);
+    png_write_info(png, codec->info);
+    for (size_t index = 0; index < picture->chunk_count; index++) {
+        const picture_chunk *chunk = &picture->chunks[index];
+        png_write_chunk(png, (png_const_bytep)chunk->name, chunk->bytes, chunk->size);
+    }
+    png_set_swap(png);
+    for (size_t row = 0; row < (size_t)picture->height; row++)
+        png_write_row(png, (png_const_bytep)picture->pixels + row * picture_row_bytes(picture));
+    png_write_end(png, NULL);
+}
+
+static brazen_status *try_writing(const codec *codec, const picture *picture, text *file) {
+    if (setjmp(png_jmpbuf(codec->png)))
+        return status_create(BRAZEN_FILE_ERROR, "cannot encode the picture (%s); write a .jpg",
+                             codec->fault);
+    write_picture(codec, picture, file);
+    return file->failed ? status_no_memory() : NULL;
+}
+
+static brazen_status *encode(const picture *picture, text *file) {
+    codec codec = {0};
+    codec.png = png_create_write_struct(PNG_LIBPNG_VER_STRING, &codec, fail, ignore);
+    codec.info = png_create_info_struct(codec.png);
+    brazen_status *status = codec.info ? try_writing(&codec, picture, file) : status_no_memory();
+    png_destroy_write_struct(&codec.png, &codec.info);
+    return status;
+}
+
+const picture_format picture_png = {
+    .name = "PNG",
+    .signature = "\x89PNG",
+    .extensions = {".png"},
+    .longest_side = PNG_USER_WIDTH_MAX,
+    .holds_alpha = true,
+    .holds_16_bits = true,
+    .decode = decode,
+    .encode = encode,
+};

@@ -1,0 +1,172 @@
+#include "model/edit.h"
+
+#include <string.h>
+
+static const char domain[] = "brazen";
+
+// A copy of an array with a zeroed item inserted at `position`. ARENA_APPEND will not do, as the
+// model's arrays need not have been grown by it.
+static void *inserted(model_editor *editor, const void *items, size_t count, size_t size,
+                      size_t position) {
+    char *copy = arena_allocate(&editor->model->arena, count + 1, size);
+    editor->failed |= !copy;
+    if (!copy || count == 0) return copy;
+    memcpy(copy, items, position * size);
+    memcpy(copy + (position + 1) * size, (const char *)items + position * size,
+           (count - position) * size);
+    return copy;
+}
+
+#define INSERT(editor, items, count, position, item)                                               \
+    do {                                                                                           \
+        void *grown_ = inserted(editor, items, count, sizeof *(items), position);                  \
+        if (!grown_) break;                                                                        \
+        (items) = grown_;                                                                          \
+        (items)[position] = (item);                                                                \
+        (count)++;                                                                                 \
+    } while (0)
+
+#define APPEND(editor, items, count, item) INSERT(editor, items, count, count, item)
+
+static void *copied(model_editor *editor, const void *items, size_t count, size_t size) {
+    void *copy = arena_copy(&editor->model->arena, items, count, size);
+    editor->failed |= !copy;
+    return copy;
+}
+
+static const char *numbered(model_editor *editor, const char *stem, size_t number) {
+    const char *name = arena_print(&editor->model->arena, "%s_%zu", stem, number);
+    editor->failed |= !name;
+    return name ? name : "";
+}
+
+static brazen_port untyped_port(const char *name) { return (brazen_port){name, .rank = -1}; }
+
+model_editor model_edit_begin(model *model, const char *name) {
+    model_editor editor = {model, {name, domain, "", .body = {.name = name}}};
+    const model_opset opset = {"", MODEL_EDIT_OPSET};
+    APPEND(&editor, editor.function.opsets, editor.function.opset_count, opset);
+    return editor;
+}
+
+const char *model_edit_parameter(model_editor *editor) {
+    model_graph *body = &editor->function.body;
+    const char *name = numbered(editor, "parameter", body->input_count);
+    APPEND(editor, body->inputs, body->input_count, untyped_port(name));
+    return name;
+}
+
+static model_node make_node(model_editor *editor, const char *type, const char *const *inputs,
+                            const char *output) {
+    model_node node = {editor->function.name, type, "", "", .output_count = 1};
+    while (inputs[node.input_count]) node.input_count++;
+    node.inputs = copied(editor, inputs, node.input_count, sizeof *inputs);
+    node.outputs = copied(editor, &output, 1, sizeof output);
+    return node;
+}
+
+const char *model_edit_node(model_editor *editor, const char *type, const char *const *inputs) {
+    model_graph *body = &editor->function.body;
+    const char *output = numbered(editor, type, body->node_count);
+    APPEND(editor, body->nodes, body->node_count, make_node(editor, type, inputs, output));
+    return output;
+}
+
+static void set_attribute(model_editor *editor, model_attribute attribute) {
+    if (editor->failed) return;
+    model_node *node = &editor->function.body.nodes[editor->function.body.node_count - 1];
+    APPEND(editor, node->attributes, node->attribute_count, attribute);
+}
+
+void model_set_integer(model_editor *editor, const char *name, int64_t value) {
+    set_attribute(editor, (model_attribute){name, NULL, MODEL_INTEGER, 1,
+                                            .integers = copied(editor, &value, 1, sizeof value)});
+}
+
+void model_set_integers(model_editor *editor, const char *name, const int64_t *values,
+                        size_t count) {
+    const int64_t *copy = copied(editor, values, count, sizeof *values);
+    set_attribute(editor, (model_attribute){name, NULL, MODEL_INTEGERS, count, .integers = copy});
+}
+
+void model_set_float(model_editor *editor, const char *name, float value) {
+    set_attribute(editor, (model_attribute){name, NULL, MODEL_FLOAT, 1,
+                                            .floats = copied(editor, &value, 1, sizeof value)});
+}
+
+void model_set_string(model_editor *editor, const char *name, const char *value) {
+    const char *copy = copied(editor, value, strlen(value) + 1, 1);
+    set_attribute(editor, (model_attribute){name, NULL, MODEL_STRING, 1,
+                                            .strings = copied(editor, &copy, 1, sizeof copy)});
+}
+
+const char *model_edit_integers(model_editor *editor, const int64_t *values, size_t count) {
+    const char *constant = model_edit_node(editor, "Constant", (const char *const[]){NULL});
+    model_set_integers(editor, "value_ints", values, count);
+    return constant;
+}
+
+const char *model_edit_float(model_editor *editor, float value) {
+    const char *constant = model_edit_node(editor, "Constant", (const char *const[]){NULL});
+    model_set_float(editor, "value_float", value);
+    return constant;
+}
+
+static bool defines(const model_graph *graph, const char *name) {
+    for (size_t index = 0; index < graph->input_count; index++)
+        if (strcmp(graph->inputs[index].name, name) == 0) return true;
+    for (size_t index = 0; index < graph->weight_count; index++)
+        if (strcmp(graph->weights[index].name, name) == 0) return true;
+    for (size_t node = 0; node < graph->node_count; node++)
+        for (size_t index = 0; index < graph->nodes[node].output_count; index++)
+            if (strcmp(graph->nodes[node].outputs[index], name) == 0) return true;
+    return false;
+}
+
+static brazen_port new_port(model_editor *editor, brazen_port port) {
+    const char *stem = port.name;
+    for (size_t number = 2; !editor->failed && defines(&editor->model->graph, port.name); number++)
+        port.name = numbered(editor, stem, number);
+    return port;
+}
+
+static bool imports_domain(const model *model) {
+    for (size_t index = 0; index < model->opset_count; index++)
+        if (strcmp(model->opsets[index].domain, domain) == 0) return true;
+    return false;
+}
+
+// Ends the function, and makes a call of it the node at `position` in the model's graph.
+static brazen_status *add_call(model_editor *editor, const char *result, const char *const *inputs,
+                               const char *output, size_t position) {
+    model *model = editor->model;
+    model_graph *body = &editor->function.body;
+    APPEND(editor, body->outputs, body->output_count, untyped_port(result));
+    model_node call = make_node(editor, editor->function.name, inputs, output);
+    call.domain = domain;
+    const model_opset opset = {domain, 1};
+    if (!imports_domain(model)) APPEND(editor, model->opsets, model->opset_count, opset);
+    APPEND(editor, model->functions, model->function_count, editor->function);
+    INSERT(editor, model->graph.nodes, model->graph.node_count, position, call);
+    return editor->failed ? status_no_memory() : NULL;
+}
+
+brazen_status *model_wrap_input(model_editor *editor, const char *result, size_t index,
+                                brazen_port port) {
+    brazen_port *input = &editor->model->graph.inputs[index];
+    const char *inner = input->name;
+    *input = new_port(editor, port);
+    return add_call(editor, result, (const char *const[]){input->name, NULL}, inner, 0);
+}
+
+brazen_status *model_wrap_output(model_editor *editor, const char *result, size_t index,
+                                 brazen_port port, const char *const *others) {
+    model_graph *graph = &editor->model->graph;
+    const size_t count = editor->function.body.input_count;
+    const char **inputs = ARENA_NEW(&editor->model->arena, const char *, count + 1);
+    STATUS_TRY_MEMORY(inputs);
+    for (size_t input = 0; input < count; input++)
+        inputs[input] = input == 0 ? graph->outputs[index].name : others[input - 1];
+    graph->outputs[index] = new_port(editor, port);
+    return add_call(editor, result, inputs, graph->outputs[index].name, graph->node_count);
+}

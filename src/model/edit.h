@@ -1,0 +1,48 @@
+// Adds nodes around a model. They go into model-local functions, which have names and an opset of
+// their own, so the same nodes suit a model of any age.
+#pragma once
+
+#include "model/model.h"
+
+enum { MODEL_EDIT_OPSET = 19 };
+
+// Writes one function. It keeps its first failure, so its calls nest without checks. Values are
+// their names. Names of operators and attributes are not copied.
+typedef struct model_editor {
+    model *model;
+    model_function function;
+    bool failed;
+} model_editor;
+
+model_editor model_edit_begin(model *model, const char *name);
+
+// Adds the function's next parameter.
+const char *model_edit_parameter(model_editor *editor);
+
+// Adds a node with one output. "" leaves an input out.
+#define MODEL_NODE(editor, type, ...)                                                              \
+    model_edit_node(editor, type, (const char *const[]){__VA_ARGS__, NULL})
+const char *model_edit_node(model_editor *editor, const char *type, const char *const *inputs);
+
+// Each sets an attribute of the latest node.
+void model_set_integer(model_editor *editor, const char *name, int64_t value);
+void model_set_integers(model_editor *editor, const char *name, const int64_t *values,
+                        size_t count);
+void model_set_float(model_editor *editor, const char *name, float value);
+void model_set_string(model_editor *editor, const char *name, const char *value);
+
+// Constants: a list of int64, and a float32 scalar.
+#define MODEL_INTEGERS_OF(editor, ...)                                                             \
+    model_edit_integers(editor, (int64_t[]){__VA_ARGS__}, ARRAY_COUNT(((int64_t[]){__VA_ARGS__})))
+const char *model_edit_integers(model_editor *editor, const int64_t *values, size_t count);
+const char *model_edit_float(model_editor *editor, float value);
+
+// Ends a function of one parameter, and has it compute the model's input number `index`. That port
+// is replaced by one like `port`, under a name that the model does not use yet.
+brazen_status *model_wrap_input(model_editor *editor, const char *result, size_t index,
+                                brazen_port port);
+
+// Ends a function, and replaces the model's output number `index` likewise. Its first parameter is
+// that output; further ones are the model's values named in `others`.
+brazen_status *model_wrap_output(model_editor *editor, const char *result, size_t index,
+                                 brazen_port port, const char *const *others);
