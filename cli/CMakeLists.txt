@@ -1,1 +1,23 @@
-# The command.
+# The command, and src/media/, whose codecs are linked into nothing else.
+
+# Archives come first, so that the command also starts where a codec is missing or has another name.
+function(brazen_link_codec target header)
+  list(GET ARGN 0 name)
+  set(CMAKE_FIND_LIBRARY_SUFFIXES ${CMAKE_STATIC_LIBRARY_SUFFIX} ${CMAKE_FIND_LIBRARY_SUFFIXES})
+  find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
+  find_library(${name}_LIBRARY NAMES ${ARGN} REQUIRED)
+  target_include_directories(${target} SYSTEM PRIVATE ${${name}_INCLUDE_DIR})
+  target_link_libraries(${target} PRIVATE ${${name}_LIBRARY})
+endfunction()
+
+file(GLOB command_sources CONFIGURE_DEPENDS *.c ${PROJECT_SOURCE_DIR}/src/media/*.c)
+add_executable(brazen_command ${command_sources})
+set_target_properties(brazen_command PROPERTIES OUTPUT_NAME brazen)
+brazen_embed(brazen_command cli_built_in_models
+             ${CMAKE_CURRENT_SOURCE_DIR}/upscaler/upscaler_x2.onnx)
+
+brazen_link_codec(brazen_command png.h png png16)
+brazen_link_codec(brazen_command zlib.h z)
+brazen_link_codec(brazen_command jpeglib.h jpeg)
+brazen_link_codec(brazen_command libexif/exif-data.h exif)
+target_link_libraries(brazen_command PRIVATE brazen_static)

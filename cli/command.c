@@ -1,0 +1,128 @@
+#include "command.h"
+
+#include <string.h>
+
+const cli_option cli_shared_options[] = {
+    {"--device", "auto|cpu|cuda[:N]", "where to run; also BRAZEN_DEVICE", .key = "device"},
+    {"--fp32", NULL, "compute in strict float32", "precision", "fp32"},
+    {"--fp16", NULL, "use float16 where that is faster", "precision", "fp16"},
+    {"--bf16", NULL, "use bfloat16 where that is faster", "precision", "bf16"},
+    {"--io-type", "fp16|fp32", "the type of floating-point inputs and outputs", .key = "io_type"},
+    {"--threads", "N", "CPU threads (default: one for each core)", .key = "threads"},
+    {"--kernels", "best|rtx|general", "the best family of GPU kernels to use", .key = "kernels"},
+    {"--no-fusion", NULL, "give each step a kernel, to find a fault", "fusion", "off"},
+    {"--verbose", NULL, "say what the engine does"},
+    {"--version", NULL, "show the version"},
+    {"--help", NULL, "show this help"},
+    {0},
+};
+
+enum { LONGEST_WORD = 32 };
+
+// The fewest insertions, deletions and replacements that turn one short word into the other.
+static size_t edit_distance(const char *word, const char *name) {
+    const size_t length = strlen(word);
+    size_t row[LONGEST_WORD + 1];
+    for (size_t column = 0; column <= length; column++) row[column] = column;
+    for (; *name; name++) {
+        size_t diagonal = row[0]++;
+        for (size_t column = 1; column <= length; column++) {
+            const size_t replaced = diagonal + (word[column - 1] != *name);
+            diagonal = row[column];
+            row[column] = MIN(replaced, MIN(row[column], row[column - 1]) + 1);
+        }
+    }
+    return row[length];
+}
+
+void cli_consider(cli_suggestion *suggestion, const char *name) {
+    const char *word = suggestion->word + strspn(suggestion->word, "-");
+    const char *bare = name + strspn(name, "-");
+    const size_t length = strlen(word);
+    if (length == 0 || length > LONGEST_WORD) return;
+    const bool abbreviates = strncmp(word, bare, length) == 0;
+    const size_t distance = abbreviates ? 1 : edit_distance(word, bare);
+    if (distance > 2 || (suggestion->name && distance >= suggestion->distance)) return;
+    suggestion->name = name;
+    suggestion->distance = distance;
+}
+
+static brazen_status *find_option(const cli_command *command, const char *name,
+                                  const cli_option **found) {
+    const cli_option *const tables[] = {command->options, cli_shared_options};
+    cli_suggestion suggestion = {.word = name};
+    if (strcmp(name, "-h") == 0) name = "--help";
+    for (size_t table = 0; table < ARRAY_COUNT(tables); table++)
+        for (*found = tables[table]; (*found)->name; ++*found) {
+            if (strcmp((*found)->name, name) == 0) return NULL;
+            cli_consider(&suggestion, (*found)->name);
+        }
+    if (suggestion.name)
+        return status_create(BRAZEN_INVALID_ARGUMENT, "unknown option '%s'; did you mean '%s'?",
+                             name, suggestion.name);
+    return status_create(BRAZEN_INVALID_ARGUMENT, "unknown option '%s'; see 'brazen %s --help'",
+                         name, command->name);
+}
+
+static bool is_option(const char *word) { return word[0] == '-' && word[1]; }
+
+static brazen_status *add_argument(cli_call *call, const cli_option *option, const char *value) {
+    cli_argument *argument = ARENA_APPEND(call->arena, call->arguments, call->argument_count);
+    STATUS_TRY_MEMORY(argument);
+    *argument = (cli_argument){option, value};
+    return NULL;
+}
+
+// Reads the option at `*cursor`, and leaves the cursor at its last word.
+static brazen_status *parse_option(const cli_command *command, char ***cursor, cli_call *call) {
+    char **word = *cursor;
+    const size_t length = strcspn(*word, "=");
+    const char *name = arena_copy_text(call->arena, *word, length);
+    const char *value = (*word)[length] ? *word + length + 1 : NULL;
+    STATUS_TRY_MEMORY(name);
+    const cli_option *option;
+    STATUS_TRY(find_option(command, name, &option));
+
+    if (!option->value && value)
+        return status_create(BRAZEN_INVALID_ARGUMENT, "%s takes no value; leave out '=%s'", name,
+                             value);
+    if (!option->value) return add_argument(call, option, "");
+    if (!value && word[1] && strncmp(word[1], "--", 2) != 0) value = *++word;
+    if (!value || !*value)
+        return status_create(BRAZEN_INVALID_ARGUMENT, "%s needs a value; write '%s %s'", name, name,
+                             option->value);
+    STATUS_TRY(add_argument(call, option, value));
+    while (option->takes_pairs && word[1] && !is_option(word[1]) && strchr(word[1], '='))
+        STATUS_TRY(add_argument(call, option, *++word));
+    *cursor = word;
+    return NULL;
+}
+
+brazen_status *cli_parse(const cli_command *command, char **words, cli_call *call) {
+    size_t count = 0;
+    bool options_ended = false;
+    for (; *words; words++) {
+        if (!options_ended && strcmp(*words, "--") == 0)
+            options_ended = true;
+        else if (!options_ended && is_option(*words))
+            STATUS_TRY(parse_option(command, &words, call));
+        else if (count < CLI_MAX_OPERANDS && command->operands[count])
+            call->operands[count++] = *words;
+        else
+            return status_create(BRAZEN_INVALID_ARGUMENT,
+                                 "'%s' is one word too many; see 'brazen %s --help'", *words,
+                                 command->name);
+    }
+    const bool only_asks = cli_value(call, "--help") || cli_value(call, "--version");
+    if (count < CLI_MAX_OPERANDS && command->operands[count] && !only_asks)
+        return status_create(BRAZEN_INVALID_ARGUMENT, "%s is missing; write, for example, '%s'",
+                             command->operands[count], command->example);
+    return NULL;
+}
+
+const char *cli_value(const cli_call *call, const char *name) {
+    for (size_t index = call->argument_count; index-- > 0;)
+        if (strcmp(call->arguments[index].option->name, name) == 0)
+            return call->arguments[index].value;
+    return NULL;
+}

@@ -1,0 +1,10 @@
+// Prints the kernels of a run, each with its time and its rates.
+#pragma once
+
+#include "engine/engine.h"
+
+// As a table, and the memory that they use.
+void cli_print_profile(const context_report *report);
+
+// As a JSON array.
+void cli_print_profile_json(const context_report *report);
