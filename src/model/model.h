@@ -104,12 +104,26 @@ typedef struct model_options {
     size_t lent_file_count;
 } model_options;
 
+// `options` may be null. A failure's message starts with the path, or quotes it.
 brazen_status *model_read_file(const char *path, const model_options *options, model **model);
 
 // The bytes must outlive the model.
 brazen_status *model_read_bytes(const void *bytes, size_t size, const model_options *options,
                                 model **model);
+
+// An empty model, to be filled in. ARENA_APPEND can grow the arrays of any model, graph or node.
+brazen_status *model_create(brazen_allocator allocator, model **model);
 void model_destroy(model *model);
+
+// Maps a file for as long as the model lives.
+brazen_status *model_map_file(model *model, const char *path, os_mapping *mapping);
+
+// Orders the nodes of every graph, marks the inputs that have a default, and checks that each name
+// that is read is defined once. Nodes that are in order keep it. Reading a model does this.
+brazen_status *model_sort(model *model);
+
+// Puts "node 'name' (Type): " before the message. A node with no name goes by its first output.
+brazen_status *model_at_node(brazen_status *status, const model_node *node);
 
 // Reads a lone TensorProto, as in ONNX's test data. The tensor may point into the bytes.
 brazen_status *model_read_tensor(const void *bytes, size_t size, arena *arena,

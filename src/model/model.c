@@ -1,0 +1,28 @@
+#include "model/model.h"
+
+brazen_status *model_create(brazen_allocator allocator, model **created) {
+    arena arena = {.allocator = allocator};
+    STATUS_TRY_MEMORY(*created = ARENA_NEW(&arena, model, 1));
+    **created = (model){arena, .graph.name = "", .producer = "", .domain = "", .description = ""};
+    return NULL;
+}
+
+void model_destroy(model *model) {
+    if (!model) return;
+    for (size_t index = 0; index < model->mapping_count; index++)
+        os_unmap_file(&model->mappings[index]);
+    arena_release(&model->arena);
+}
+
+brazen_status *model_map_file(model *model, const char *path, os_mapping *mapping) {
+    os_mapping *kept = ARENA_APPEND(&model->arena, model->mappings, model->mapping_count);
+    STATUS_TRY_MEMORY(kept);
+    STATUS_TRY(os_map_file(path, kept));
+    *mapping = *kept;
+    return NULL;
+}
+
+brazen_status *model_at_node(brazen_status *status, const model_node *node) {
+    const char *name = *node->name || node->output_count == 0 ? node->name : node->outputs[0];
+    return status_at(status, "node '%s' (%s)", name, node->type);
+}
