@@ -7,7 +7,7 @@ struct brazen_context {
     const brazen_engine *engine;
     plan_binding *inputs, *outputs; // by port
     text shapes;                    // the key of the bound inputs
-    _Alignas(16) hash seed;
+    _Alignas(16) uint64_t seed;
     run run;
     tree tree;
     const plan_step *finished; // the last step of the last run, unless that failed
@@ -17,7 +17,7 @@ static brazen_status *context_initialize(brazen_context *context, void *stream) 
     const brazen_engine *engine = context->engine;
     arena *arena = &context->arena;
     const double now = os_seconds();
-    context->seed = hash_bytes((hash){(uintptr_t)context}, &now, sizeof now);
+    context->seed = hash_bytes((hash){(uintptr_t)context}, &now, sizeof now).low << 32;
     STATUS_TRY_MEMORY(context->inputs = ARENA_NEW(arena, plan_binding, engine->inputs.count));
     STATUS_TRY_MEMORY(context->outputs = ARENA_NEW(arena, plan_binding, engine->outputs.count));
     return run_create(engine, stream, arena, &context->run);
@@ -133,7 +133,7 @@ static brazen_status *context_add_input(brazen_context *context, const brazen_po
 static brazen_status *context_begin_run(brazen_context *context) {
     const ports *ports = &context->engine->inputs;
     run_begin(&context->run, context_is_fed_back(context));
-    context->seed = hash_bytes(context->seed, "", 1);
+    context->seed++;
     STATUS_TRY(
         run_add_input(&context->run, (run_home){&context->seed, BRAZEN_HOST, sizeof(uint64_t)}));
     context->shapes.length = 0;

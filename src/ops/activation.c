@@ -49,9 +49,7 @@ OP_ACTIVATION(op_hard_sigmoid) {
 }
 
 OP_ACTIVATION(op_hard_swish) {
-    graph_value *sixfold = op_clip(builder, op_affine(builder, x, 1, 3), 0, 6);
-    graph_value *gate = op_affine(builder, op_widen(builder, sixfold), 1.0 / 6, 0);
-    return graph_cast(builder, graph_multiply(builder, op_widen(builder, x), gate), x->type);
+    return graph_multiply(builder, x, op_hard_sigmoid(builder, x, 1.0 / 6, 0.5));
 }
 
 OP_ACTIVATION(op_scaled_tanh) {

@@ -1,6 +1,8 @@
 // Conversions between element types. Those to and from strings happen on the host.
+#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "ops/compose.h"
 
@@ -18,13 +20,20 @@ typedef union op_number {
     uint64_t natural;
 } op_number;
 
+// The C library writes and reads the decimal mark of the application's locale; ONNX's is a point.
+static char *op_swap_mark(char *number, char from, char to) {
+    char *mark = number ? strchr(number, from) : NULL;
+    if (mark) *mark = to;
+    return number;
+}
+
 // Floats get eight digits, as in ONNX Runtime.
 static const char *op_print_number(arena *arena, brazen_type type, op_number number) {
     if (type == BRAZEN_INT64) return arena_print(arena, "%" PRId64, number.integer);
     if (type == BRAZEN_UINT64) return arena_print(arena, "%" PRIu64, number.natural);
     if (isnan(number.real)) return "NaN";
     if (isinf(number.real)) return number.real < 0 ? "-INF" : "INF";
-    return arena_print(arena, "%.8g", number.real);
+    return op_swap_mark(arena_print(arena, "%.8g", number.real), *localeconv()->decimal_point, '.');
 }
 
 static graph_value *op_cast_to_strings(graph_builder *builder, graph_value *x) {
@@ -50,7 +59,9 @@ static graph_value *op_parse_strings(graph_builder *builder, graph_value *x, bra
     op_number *numbers = graph_allocate(builder, count, sizeof *numbers);
     if (graph_failed(builder)) return &builder->failed;
     for (size_t index = 0; index < count; index++) {
-        const char *string = strings[index];
+        char *string = arena_copy_text(builder->arena, strings[index], strlen(strings[index]));
+        if (!string) return graph_fail_with(builder, status_no_memory());
+        op_swap_mark(string, '.', *localeconv()->decimal_point);
         char *end;
         if (wide == BRAZEN_FLOAT64)
             numbers[index].real = strtod(string, &end);
@@ -61,7 +72,7 @@ static graph_value *op_parse_strings(graph_builder *builder, graph_value *x, bra
         if (end == string)
             return graph_fail(builder, BRAZEN_INVALID_ARGUMENT,
                               "'%.40s' is no number; cast only strings such as '12' or '-1.5e3'",
-                              string);
+                              strings[index]);
     }
     return graph_constant(builder, wide, x->shape, numbers, GRAPH_FROM_WEIGHTS);
 }

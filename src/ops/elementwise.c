@@ -38,25 +38,19 @@ static graph_value *op_lower_swapped(graph_builder *builder, op_node *node) {
                         node->inputs[0]);
 }
 
-static graph_value *op_fold_inputs(graph_builder *builder, const op_node *node,
-                                   graph_function function, brazen_type type) {
-    graph_value *result = graph_cast(builder, node->inputs[0], type);
+static graph_value *op_lower_variadic(graph_builder *builder, op_node *node) {
+    graph_value *result = node->inputs[0];
     for (size_t index = 1; index < node->input_count; index++)
-        if (node->inputs[index])
-            result = graph_binary(builder, function, result,
-                                  graph_cast(builder, node->inputs[index], type));
+        result = graph_binary(builder, op_function_of(node), result, node->inputs[index]);
     return result;
 }
 
-static graph_value *op_lower_variadic(graph_builder *builder, op_node *node) {
-    return op_fold_inputs(builder, node, op_function_of(node), node->inputs[0]->type);
-}
-
 static graph_value *op_lower_mean(graph_builder *builder, op_node *node) {
-    const brazen_type type = node->inputs[0]->type;
-    graph_value *sum = op_fold_inputs(builder, node, GRAPH_ADD, number_compute_type(type));
-    return graph_cast(
-        builder, graph_binary_scalar(builder, GRAPH_DIVIDE, sum, (double)node->input_count), type);
+    graph_value *sum = op_widen(builder, node->inputs[0]);
+    for (size_t index = 1; index < node->input_count; index++)
+        sum = graph_add(builder, sum, op_widen(builder, node->inputs[index]));
+    graph_value *mean = graph_binary_scalar(builder, GRAPH_DIVIDE, sum, (double)node->input_count);
+    return graph_cast(builder, mean, node->inputs[0]->type);
 }
 
 static graph_value *op_reciprocal(graph_builder *builder, graph_value *x) {
@@ -70,24 +64,22 @@ static graph_value *op_lower_reciprocal(graph_builder *builder, op_node *node) {
 // By squaring, which is exact where a float64 is not. A negative power truncates towards zero.
 static graph_value *op_integer_power(graph_builder *builder, graph_value *base,
                                      graph_value *exponent) {
-    enum { EXACT_BITS = 6 }; // beyond an exponent of 63, all but -1, 0 and 1 overflow
-    graph_value *power = graph_scalar(builder, base->type, 1), *square = base;
-    graph_value *negative = graph_binary_scalar(builder, GRAPH_LESS, exponent, 0);
-    graph_value *small = graph_binary_scalar(builder, GRAPH_LESS, exponent, 1 << EXACT_BITS);
-    for (int bit = 0; bit <= EXACT_BITS; bit++) {
-        graph_value *skip =
-            bit == EXACT_BITS
-                ? small
-                : graph_binary_scalar(builder, GRAPH_EQUAL,
-                                      graph_binary_scalar(builder, GRAPH_AND, exponent, 1 << bit),
-                                      0);
-        power = graph_select(builder, skip, power, graph_multiply(builder, power, square));
+    enum { MOST = 63 }; // beyond it all bases but -1, 0 and 1 overflow, and only parity matters
+    graph_value *one = graph_scalar(builder, base->type, 1), *power = one, *square = base;
+    graph_value *parity = graph_binary_scalar(builder, GRAPH_AND, exponent, 1);
+    graph_value *bits =
+        graph_binary(builder, GRAPH_MINIMUM, graph_unary(builder, GRAPH_ABS, exponent),
+                     op_affine(builder, parity, 1, MOST - 1));
+    for (int bit = 1; bit < MOST; bit *= 2) {
+        graph_value *set =
+            graph_cast(builder, graph_binary_scalar(builder, GRAPH_AND, bits, bit), BRAZEN_BOOL);
+        power = graph_select(builder, set, graph_multiply(builder, power, square), power);
         square = graph_multiply(builder, square, square);
     }
-    graph_value *unit =
-        graph_binary_scalar(builder, GRAPH_EQUAL, graph_unary(builder, GRAPH_ABS, base), 1);
-    return graph_select(builder, graph_binary(builder, GRAPH_AND, negative, op_not(builder, unit)),
-                        graph_scalar(builder, base->type, 0), power);
+    graph_value *vanishes =
+        graph_binary(builder, GRAPH_AND, graph_binary_scalar(builder, GRAPH_LESS, exponent, 0),
+                     graph_binary(builder, GRAPH_LESS, one, graph_unary(builder, GRAPH_ABS, base)));
+    return graph_select(builder, vanishes, op_zero(builder, base->type), power);
 }
 
 // The usual exponents are constants, and have forms that cost far less than `pow`. Else null.

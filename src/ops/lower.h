@@ -30,7 +30,8 @@ typedef struct op_model op_model;
 brazen_status *op_model_prepare(const model *model, arena *arena, const op_model **prepared);
 
 // `inputs` and `outputs` follow the ports of the model's graph; an absent input takes its default.
-// `seed` is a uint64 scalar that differs from run to run. Given the same inputs and the same
-// answers from the builder's resolver, it makes the same values in the same order.
+// `seed` is a uint64 scalar whose low half counts a context's runs, and whose high half is random.
+// Given the same inputs and the same answers from the builder's resolver, it makes the same values
+// in the same order.
 brazen_status *op_model_lower(const op_model *prepared, graph_builder *builder,
                               const op_value *inputs, graph_value *seed, op_value *outputs);

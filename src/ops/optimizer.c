@@ -74,10 +74,7 @@ static void op_adam(graph_builder *builder, const op_node *node, op_update *upda
 static graph_value *op_optimize(graph_builder *builder, op_node *node, op_update_rule *rule,
                                 size_t average_count) {
     const size_t groups = 2 + average_count, count = (node->input_count - 2) / groups;
-    bool complete = node->input_count == 2 + count * groups;
-    for (size_t index = 0; index < node->input_count; index++)
-        complete = complete && node->inputs[index];
-    if (!complete)
+    if (node->input_count != 2 + count * groups)
         return graph_fail(builder, BRAZEN_INVALID_MODEL,
                           "inputs are missing; give it %zu for each tensor that it updates",
                           groups);

@@ -1,8 +1,8 @@
 // Random tensors. An element is a hash of its position and of a key, so any kernel can draw it.
 #include "ops/compose.h"
 
-static graph_value *op_bits(graph_builder *builder, uint64_t bits, graph_origin origin) {
-    return graph_constant(builder, BRAZEN_UINT64, (graph_shape){0}, &bits, origin);
+static graph_value *op_bits(graph_builder *builder, uint64_t bits) {
+    return graph_constant(builder, BRAZEN_UINT64, (graph_shape){0}, &bits, GRAPH_FROM_WEIGHTS);
 }
 
 // The output function of SplitMix64.
@@ -12,8 +12,7 @@ static graph_value *op_mix(graph_builder *builder, graph_value *bits) {
         int shift;
     } rounds[] = {{0x9e3779b97f4a7c15, 30}, {0xbf58476d1ce4e5b9, 27}, {0x94d049bb133111eb, 31}};
     for (size_t round = 0; round < ARRAY_COUNT(rounds); round++) {
-        bits = graph_multiply(builder, bits,
-                              op_bits(builder, rounds[round].factor, GRAPH_FROM_WEIGHTS));
+        bits = graph_multiply(builder, bits, op_bits(builder, rounds[round].factor));
         bits = graph_binary(
             builder, GRAPH_XOR, bits,
             graph_binary_scalar(builder, GRAPH_SHIFT_RIGHT, bits, rounds[round].shift));
@@ -21,15 +20,19 @@ static graph_value *op_mix(graph_builder *builder, graph_value *bits) {
     return bits;
 }
 
-// Differs from run to run, and from call to call: no two calls find as many values in the graph.
+// Differs from run to run, and from call to call. With the attribute `seed`, the keys repeat in
+// every new context, as in every new session of ONNX Runtime.
 static graph_value *op_random_key(graph_builder *builder, const op_node *node) {
-    const bool is_dropout = node->definition->variant; // whose seed alone is an integer
-    const double salt[] = {is_dropout ? (double)op_integer(node, "seed", 0)
-                                      : op_float(node, "seed", 0),
-                           (double)builder->value_count};
-    graph_value *stream =
-        op_bits(builder, hash_bytes((hash){0}, salt, sizeof salt).low, GRAPH_FROM_SHAPES);
-    return op_mix(builder, graph_add(builder, op_seed(node), stream));
+    const bool is_integer = node->definition->variant;
+    const double seed =
+        is_integer ? (double)op_integer(node, "seed", 0) : op_float(node, "seed", 0);
+    graph_value *key = op_seed(node);
+    if (op_attribute(node, "seed", is_integer ? MODEL_INTEGER : MODEL_FLOAT)) {
+        const uint64_t stream = hash_bytes((hash){0}, &seed, sizeof seed).low;
+        key = graph_add(builder, graph_binary_scalar(builder, GRAPH_AND, key, UINT32_MAX),
+                        op_bits(builder, stream));
+    }
+    return op_mix(builder, key);
 }
 
 // Uniform in [0, 1): float64 if `type` is, else float32.
@@ -134,7 +137,7 @@ static graph_value *op_lower_dropout(graph_builder *builder, op_node *node) {
 
 const op_definition op_random_family[] = {
     {"Bernoulli", op_lower_bernoulli, 1, 1, .since = 15},
-    {"Dropout", op_lower_dropout, 1, 3, .variant = true},
+    {"Dropout", op_lower_dropout, 1, 3, .variant = true}, // its seed is an integer
     {"Multinomial", op_lower_multinomial, 1, 1, .since = 7},
     {"RandomNormal", op_lower_normal, 0, 0},
     {"RandomNormalLike", op_lower_normal, 1, 1},

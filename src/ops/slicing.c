@@ -78,11 +78,11 @@ static graph_value *op_lower_concat(graph_builder *builder, op_node *node) {
     if (!pieces) return &builder->failed;
     bool any_elements = false;
     for (size_t index = 0; index < node->input_count; index++)
-        any_elements |= node->inputs[index] && graph_count(node->inputs[index]) > 0;
+        any_elements |= graph_count(node->inputs[index]) > 0;
     size_t count = 0;
     for (size_t index = 0; index < node->input_count; index++) {
         graph_value *piece = node->inputs[index];
-        if (piece && (!any_elements || graph_count(piece) > 0)) pieces[count++] = piece;
+        if (!any_elements || graph_count(piece) > 0) pieces[count++] = piece;
     }
     const int64_t axis = op_required_integer(node, "axis", -GRAPH_MAX_RANK, GRAPH_MAX_RANK);
     return graph_concat(builder, pieces, count, op_axis(node, axis, pieces[0]->shape.rank));
