@@ -148,14 +148,6 @@ static hash graph_identify(const graph_value *draft, graph_origin origin) {
     return hash_bytes(earlier, key.words, key.count * sizeof *key.words);
 }
 
-// False if a cut has turned the value, or one of its inputs, into an input that may be gone.
-static bool graph_still_matches(const graph_value *value, const graph_value *draft) {
-    if (value->primitive != draft->primitive) return false;
-    for (int index = 0; index < draft->input_count; index++)
-        if (value->inputs[index] != draft->inputs[index]) return false;
-    return true;
-}
-
 // --- Committing ---
 
 static graph_value *graph_append(graph_builder *builder, const graph_value *draft,
@@ -187,7 +179,7 @@ static graph_value *graph_find_or_append(graph_builder *builder, const graph_val
     builder->spare->identity = graph_identify(draft, origin);
     void **known =
         hash_table_insert(&builder->by_identity, &builder->spare->identity, sizeof(hash));
-    if (known && *known && graph_still_matches(*known, draft)) return *known;
+    if (known && *known) return *known;
     graph_value *value = known ? graph_append(builder, draft, origin) : NULL;
     builder->spare = NULL;
     if (!value) return graph_fail_with(builder, status_no_memory());

@@ -37,6 +37,12 @@ PRINTF_LIKE(3)
 graph_value *graph_fail(graph_builder *builder, brazen_code code, const char *format, ...);
 graph_value *graph_fail_with(graph_builder *builder, brazen_status *status);
 
+// These fail the builder, and are false once it has failed for whatever cause.
+bool graph_check_shape(graph_builder *builder, const graph_shape *shape);
+bool graph_check_same_type(graph_builder *builder, const graph_value *a, const graph_value *b);
+// Widens `shape` to what it and `other` broadcast to.
+bool graph_join_shapes(graph_builder *builder, graph_shape *shape, const graph_shape *other);
+
 // Zeroed memory that lives as long as the graph. Null, and a failed builder, if there is none.
 void *graph_allocate(graph_builder *builder, size_t count, size_t size);
 
@@ -47,15 +53,15 @@ void graph_begin_node(graph_builder *builder, const char *name, graph_origin ori
 
 graph_value *graph_input(graph_builder *builder, int slot, brazen_type type, graph_shape shape);
 
-// Turns a value into an input: an earlier segment has computed it. It keeps its identity, but the
-// builder no longer returns it for its computation, so its slot is needed only while it is held.
+// Turns a value into an input: an earlier segment has computed it. It keeps its identity, and the
+// builder still returns it for the same computation, so the slot must last until the run ends.
 void graph_replace_by_input(graph_builder *builder, graph_value *value, int slot);
 
 // Refers to data that outlive every graph of the model, and knows them by their address.
 graph_value *graph_weight(graph_builder *builder, brazen_type type, graph_shape shape,
                           const void *data);
 
-// Copies the data, and knows them by their content. String elements are interned.
+// Copies the data, and knows them by their content. String elements are interned; null is "".
 graph_value *graph_constant(graph_builder *builder, brazen_type type, graph_shape shape,
                             const void *data, graph_origin origin);
 

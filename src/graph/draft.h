@@ -8,14 +8,9 @@
 // its inputs' and the builder's least. An empty one becomes a constant.
 graph_value *graph_commit(graph_builder *builder, const graph_value *draft);
 
-// Each of these is false once the builder has failed, for whatever cause.
-bool graph_check_shape(graph_builder *builder, const graph_shape *shape);
+// As the checks in builder.h.
 bool graph_check_axis(graph_builder *builder, const graph_value *x, int axis);
-bool graph_check_same_type(graph_builder *builder, const graph_value *a, const graph_value *b);
 bool graph_check_function(graph_builder *builder, graph_function function, brazen_type type);
-
-// Widens `shape` to what it and `other` broadcast to.
-bool graph_join_shapes(graph_builder *builder, graph_shape *shape, const graph_shape *other);
 
 // Views that a primitive implies. Unlike the public ones, they are no later than `origin` and x.
 graph_value *graph_broadcast(graph_builder *builder, graph_value *x, const graph_shape *shape,

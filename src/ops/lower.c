@@ -112,6 +112,11 @@ void op_lower_subgraph(op_node *node, const model_graph *subgraph, const op_valu
                        op_value *outputs) {
     op_scope *scope = node->scope;
     graph_builder *builder = node->builder;
+    if (++scope->subgraphs_lowered > OP_MOST_SUBGRAPH_RUNS)
+        graph_fail(builder, BRAZEN_UNSUPPORTED,
+                   "loops and branches ran their bodies more than %d times in one run; check the "
+                   "loop's condition, or split the work into several runs",
+                   OP_MOST_SUBGRAPH_RUNS);
     if (graph_failed(builder)) return;
     const op_step *step = scope->step;
     const graph_origin origin = builder->extent_origin;

@@ -34,6 +34,7 @@ typedef struct op_definition {
 } op_definition;
 
 #define OP_MICROSOFT "com.microsoft"
+#define OP_ML "ai.onnx.ml"
 
 // A family is a file's table, `const op_definition op_NAME_family[]`, which ends in `{0}`.
 // Each is named in families.h. Of the rows for one operator, the latest that an opset has counts.
@@ -90,6 +91,9 @@ graph_value *op_seed(const op_node *node);
 // Adds to the `holds` of its tensors. A lowering holds what it keeps across `graph_read`, beyond
 // its inputs, lest the next segment compute that again.
 void op_hold(const op_value *value, int change);
+
+// Loops are unrolled, so each iteration takes memory.
+enum { OP_MOST_SUBGRAPH_RUNS = 100000 };
 
 // Lowers a subgraph of the node, which may read the values around it. `inputs` leaves out the
 // ports that are weights, which files before IR version 4 list too.

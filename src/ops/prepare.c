@@ -208,7 +208,8 @@ static brazen_status *op_prepare_step(op_preparation *preparation, op_namespace 
         STATUS_TRY(op_declare(preparation, space, node->outputs[index], &step.outputs[index]));
     if (!step.definition) return NULL;
 
-    while (step.input_count > (size_t)step.definition->least_inputs &&
+    // An omitted input at the end is as none at all, unless a subgraph has a port for it.
+    while (step.body_count == 0 && step.input_count > (size_t)step.definition->least_inputs &&
            step.inputs[step.input_count - 1] == preparation->omitted)
         step.input_count--;
     STATUS_TRY(op_check_signature(&step));

@@ -55,4 +55,5 @@ typedef struct op_scope {
     const op_step *step;   // in progress
     graph_value *seed;
     uint64_t seeds_drawn;
+    int subgraphs_lowered;
 } op_scope;
