@@ -33,6 +33,7 @@ typedef struct cuda_binding {
     size_t offset;
     const buffer *buffer;       // null for the stream's fault word
     const cuda_tensor_map *map; // null for a plain pointer
+    bool workspace;             // the stream's workspace, in place of its fault word
 } cuda_binding;
 
 // It keeps its first failure, so its calls need no checks.
@@ -74,6 +75,10 @@ void cuda_add_weights(cuda_launch *launch, const char *name, graph_value *value)
 void cuda_add_tensor_maps(cuda_launch *launch, const char *name, const buffer *const *buffers,
                           const cuda_tensor_map *maps, int count);
 void cuda_add_fault_word(cuda_launch *launch, const char *name);
+// An `unsigned *` to memory in which a kernel's blocks can meet. It starts with counters, which
+// are zero and must be left so; the rest holds anything.
+enum { CUDA_WORKSPACE_BYTES = 1 << 20, CUDA_WORKSPACE_COUNTERS = 1024 };
+void cuda_add_workspace(cuda_launch *launch, const char *name);
 
 // A type's name in kernel source.
 const char *cuda_type_name(brazen_type type);

@@ -1,0 +1,173 @@
+#include "cuda/backend.h"
+
+#include "cuda/plan.h"
+#include "cuda/tactic.h"
+
+enum { CUDA_OLDEST_ARCHITECTURE = 75, CUDA_RTX_SHARED_BYTES = 99 << 10 };
+
+brazen_status *cuda_enter(const cuda_device *device) {
+    return DRIVER_CALL(&device->driver, cuCtxPushCurrent, device->context);
+}
+
+bool cuda_try_enter(const cuda_device *device) {
+    return device->driver.cuCtxPushCurrent(device->context) == DRIVER_SUCCESS;
+}
+
+brazen_status *cuda_leave(const cuda_device *device, brazen_status *status) {
+    driver_context *ours = NULL;
+    device->driver.cuCtxPopCurrent(&ours);
+    return status;
+}
+
+// --- Memory ---
+
+static size_t cuda_free_bytes(const cuda_device *device) {
+    size_t available = 0, total = 0;
+    if (!cuda_try_enter(device)) return 0;
+    device->driver.cuMemGetInfo(&available, &total);
+    cuda_leave(device, NULL);
+    return available;
+}
+
+brazen_status *cuda_allocate(backend *backend, size_t size, void **memory) {
+    const cuda_device *device = (cuda_device *)backend;
+    STATUS_TRY(cuda_enter(device));
+    const driver_result result = device->driver.cuMemAlloc(memory, MAX(size, 1));
+    if (result != DRIVER_OUT_OF_MEMORY)
+        return cuda_leave(device, cuda_driver_status(&device->driver, result, "cuMemAlloc"));
+    cuda_leave(device, NULL);
+    return status_create(BRAZEN_OUT_OF_MEMORY,
+                         "too little GPU memory: %.1f MB more are needed, and the %s has %.1f MB "
+                         "free; use smaller inputs or fp16, or close other programs that use it",
+                         (double)size / 1e6, backend->name, (double)cuda_free_bytes(device) / 1e6);
+}
+
+// The driver waits for the work in flight.
+static void cuda_release(backend *backend, void *memory) {
+    const cuda_device *device = (cuda_device *)backend;
+    if (!memory || !cuda_try_enter(device)) return;
+    device->driver.cuMemFree(memory);
+    cuda_leave(device, NULL);
+}
+
+static size_t cuda_memory_used(backend *backend) {
+    const cuda_device *device = (cuda_device *)backend;
+    const size_t available = cuda_free_bytes(device);
+    return device->free_at_first - MIN(available, device->free_at_first);
+}
+
+// --- Choosing and opening a GPU ---
+
+cuda_limits cuda_limits_for(int architecture, int multiprocessors, int shared_bytes,
+                            backend_family family) {
+    const bool best = family == BACKEND_BEST;
+    return (cuda_limits){
+        .architecture = architecture,
+        .multiprocessors = multiprocessors,
+        .shared_bytes = best ? shared_bytes : MIN(shared_bytes, CUDA_RTX_SHARED_BYTES),
+        .has_mma = architecture >= 80 && family != BACKEND_GENERAL,
+        .has_wgmma = architecture == 90 && best,
+    };
+}
+
+static brazen_status *cuda_find_device(cuda_device *device) {
+    const cuda_driver *driver = &device->driver;
+    const int ordinal = device->options.ordinal;
+    int count = 0;
+    DRIVER_TRY(driver, cuDeviceGetCount, &count);
+    if (count == 0) return cuda_driver_status(driver, DRIVER_NO_DEVICE, "cuDeviceGetCount");
+    if (ordinal < 0 || ordinal >= count)
+        return status_create(BRAZEN_DEVICE_ERROR,
+                             "there is no GPU cuda:%d, as the driver finds %d; choose a number "
+                             "below that, or check CUDA_VISIBLE_DEVICES",
+                             ordinal, count);
+    DRIVER_TRY(driver, cuDeviceGet, &device->handle, ordinal);
+    return DRIVER_CALL(driver, cuDeviceGetName, device->backend.name,
+                       (int)sizeof device->backend.name - 1, device->handle);
+}
+
+static brazen_status *cuda_read_limits(cuda_device *device) {
+    int major = 0, minor = 0, multiprocessors = 0, shared_bytes = 0;
+    const struct {
+        int attribute, *value;
+    } queries[] = {
+        {DRIVER_COMPUTE_CAPABILITY_MAJOR, &major},
+        {DRIVER_COMPUTE_CAPABILITY_MINOR, &minor},
+        {DRIVER_MULTIPROCESSOR_COUNT, &multiprocessors},
+        {DRIVER_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &shared_bytes},
+    };
+    for (size_t index = 0; index < ARRAY_COUNT(queries); index++)
+        DRIVER_TRY(&device->driver, cuDeviceGetAttribute, queries[index].value,
+                   queries[index].attribute, device->handle);
+    const int architecture = 10 * major + minor;
+    if (architecture < CUDA_OLDEST_ARCHITECTURE)
+        return status_create(BRAZEN_DEVICE_ERROR,
+                             "the %s is too old, at compute capability %d.%d; use a GPU of 7.5 or "
+                             "later (GeForce 16 and 20 series on), or choose the device cpu",
+                             device->backend.name, major, minor);
+    device->limits =
+        cuda_limits_for(architecture, multiprocessors, shared_bytes, device->options.family);
+    return NULL;
+}
+
+static brazen_status *cuda_open(cuda_device *device) {
+    STATUS_TRY(cuda_driver_load(&device->driver));
+    STATUS_TRY(cuda_find_device(device));
+    STATUS_TRY(cuda_read_limits(device));
+    DRIVER_TRY(&device->driver, cuDevicePrimaryCtxRetain, &device->context, device->handle);
+    device->free_at_first = cuda_free_bytes(device);
+    cuda_modules_init(&device->modules, &device->driver, &device->options,
+                      device->limits.architecture);
+    return NULL;
+}
+
+static void cuda_destroy(backend *backend) {
+    cuda_device *device = (cuda_device *)backend;
+    const bool entered = cuda_try_enter(device);
+    cuda_modules_release(&device->modules);
+    if (entered) cuda_leave(device, NULL);
+    device->driver.cuDevicePrimaryCtxRelease(device->handle);
+    memory_free(device->options.allocator, device);
+}
+
+static bool cuda_reads_planes(const schedule_target *target, const graph_value *conv,
+                              brazen_type type) {
+    const char *start = (const char *)target - offsetof(cuda_device, backend.target);
+    return cuda_conv_reads_planes(&((const cuda_device *)start)->limits, conv, type);
+}
+
+static const backend_functions cuda_functions = {
+    .destroy = cuda_destroy,
+    .allocate = cuda_allocate,
+    .release = cuda_release,
+    .stream_create = cuda_stream_create,
+    .stream_destroy = cuda_stream_destroy,
+    .copy = cuda_copy,
+    .wait = cuda_wait,
+    .lap = cuda_lap,
+    .plan_create = cuda_plan_create,
+    .plan_destroy = cuda_plan_destroy,
+    .plan_run = cuda_plan_run,
+    .memory_used = cuda_memory_used,
+};
+
+void cuda_device_init(cuda_device *device, const backend_options *options) {
+    *device = (cuda_device){
+        .backend.functions = &cuda_functions,
+        .backend.target = {cuda_reads_planes, 2 * KERNEL_PLANE_STEP, .stores_narrow = true},
+        .backend.memory = BRAZEN_CUDA,
+        .options = *options,
+    };
+}
+
+brazen_status *cuda_backend_create(const backend_options *options, backend **backend) {
+    cuda_device *device = memory_allocate(options->allocator, sizeof *device);
+    STATUS_TRY_MEMORY(device);
+    cuda_device_init(device, options);
+    brazen_status *status = cuda_open(device);
+    if (status)
+        memory_free(options->allocator, device);
+    else
+        *backend = &device->backend;
+    return status;
+}
