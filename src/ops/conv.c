@@ -10,9 +10,7 @@ graph_value *op_per_channel(graph_builder *builder, graph_value *numbers, const 
                           "the weights are for %" PRId64 " channels, but the tensor is %s; "
                           "feed it %" PRId64 " channels on axis 1",
                           count, graph_shape_text(&x->shape).characters, count);
-    graph_shape shape = GRAPH_SHAPE(count);
-    while (shape.rank < x->shape.rank - 1) shape.extents[shape.rank++] = 1;
-    return graph_reshape(builder, numbers, shape);
+    return op_along_axis(builder, numbers, 1, x->shape.rank);
 }
 
 graph_value *op_add_bias(graph_builder *builder, graph_value *x, graph_value *bias) {
@@ -47,29 +45,26 @@ bool op_read_conv(const op_node *node, const graph_value *x, const graph_value *
            op_count_windows(node, sliding);
 }
 
-// For more spatial axes than the primitive has: the weights times the unfolded windows.
-static graph_value *conv_by_unfolding(graph_builder *builder, graph_value *x, graph_value *weights,
-                                      const op_sliding *sliding, int64_t groups) {
-    const graph_shape shape =
-        op_sliding_shape(sliding, x->shape.extents[0], weights->shape.extents[0]);
+graph_value *op_weigh_columns(graph_builder *builder, graph_value *columns, graph_value *weights,
+                              int64_t groups, graph_shape shape) {
     const int64_t depth = graph_shape_span(&weights->shape, 1, weights->shape.rank);
-    graph_axes sizes_first = GRAPH_AXES(0, 1);
-    for (int axis = 0; axis < 2 * sliding->rank; axis++)
-        sizes_first.order[sizes_first.count++] = 2 + (axis + sliding->rank) % (2 * sliding->rank);
-    x = graph_permute(builder, op_unfold(builder, x, sliding, NULL), sizes_first);
-    x = graph_reshape(
-        builder, x,
-        GRAPH_SHAPE(shape.extents[0], groups, depth, graph_shape_span(&shape, 2, shape.rank)));
+    const int64_t windows = graph_shape_span(&shape, 2, shape.rank);
+    columns =
+        graph_reshape(builder, columns, GRAPH_SHAPE(shape.extents[0], groups, depth, windows));
     weights =
         graph_reshape(builder, weights, GRAPH_SHAPE(groups, shape.extents[1] / groups, depth));
-    return graph_reshape(builder, graph_matmul(builder, weights, x), shape);
+    return graph_reshape(builder, graph_matmul(builder, weights, columns), shape);
 }
 
 static graph_value *conv_slide(graph_builder *builder, graph_value *x, graph_value *weights,
                                const op_sliding *sliding, int64_t groups) {
     if (graph_failed(builder)) return x;
-    if (sliding->rank > GRAPH_SPATIAL_AXES)
-        return conv_by_unfolding(builder, x, weights, sliding, groups);
+    const graph_shape shape =
+        op_sliding_shape(sliding, x->shape.extents[0], weights->shape.extents[0]);
+    if (sliding->rank > GRAPH_SPATIAL_AXES) {
+        graph_value *columns = op_swap_window_axes(builder, op_unfold(builder, x, sliding, NULL));
+        return op_weigh_columns(builder, columns, weights, groups, shape);
+    }
     graph_conv_geometry geometry = {groups, .strides = {1, 1, 1}, .dilations = {1, 1, 1}};
     for (int axis = 0; axis < sliding->rank; axis++) {
         const op_slide *slide = &sliding->axes[axis];
@@ -79,8 +74,7 @@ static graph_value *conv_slide(graph_builder *builder, graph_value *x, graph_val
         geometry.dilations[place] = slide->dilation;
         geometry.pads[place] = MAX(slide->before, 0);
     }
-    return graph_conv(builder, x, weights, geometry,
-                      op_sliding_shape(sliding, x->shape.extents[0], weights->shape.extents[0]));
+    return graph_conv(builder, x, weights, geometry, shape);
 }
 
 graph_value *op_conv(const op_node *node, graph_value *x, graph_value *weights) {
@@ -92,6 +86,18 @@ graph_value *op_conv(const op_node *node, graph_value *x, graph_value *weights) 
 
 static graph_value *conv_lower(graph_builder *builder, op_node *node) {
     return op_add_bias(builder, op_conv(node, node->inputs[0], node->inputs[1]), node->inputs[2]);
+}
+
+static graph_value *conv_fused_lower(graph_builder *builder, op_node *node) {
+    graph_value *y = conv_lower(builder, node);
+    if (node->inputs[3]) y = graph_add(builder, y, node->inputs[3]);
+    const char *name = op_string(node, "activation", NULL);
+    const op_activation *activation = name ? op_find_activation(builder, name) : NULL;
+    if (!activation) return y;
+    const model_attribute *given = op_attribute(node, "activation_params", MODEL_FLOATS);
+    const size_t count = given ? given->count : 0;
+    return activation->apply(builder, y, count > 0 ? given->floats[0] : activation->alpha,
+                             count > 1 ? given->floats[1] : activation->beta);
 }
 
 // --- ConvTranspose ---
@@ -136,9 +142,7 @@ static graph_value *conv_spread_taps(graph_builder *builder, graph_value *weight
                                      int64_t dilation) {
     graph_shape shape = weights->shape;
     const int64_t size = shape.extents[axis];
-    weights = graph_reshape(builder, weights,
-                            GRAPH_SHAPE(graph_shape_span(&shape, 0, axis), size, 1,
-                                        graph_shape_span(&shape, axis + 1, shape.rank)));
+    weights = op_insert_axes(builder, op_reshape_around(builder, weights, axis, axis + 1), 1 << 2);
     shape.extents[axis] = size * dilation;
     weights = graph_reshape(builder, graph_pad(builder, weights, 2, 0, dilation - 1, NULL), shape);
     return graph_slice(builder, weights, axis, 0, (size - 1) * dilation + 1, 1);
@@ -233,6 +237,7 @@ static graph_value *conv_transpose_lower(graph_builder *builder, op_node *node) 
 
 const op_definition op_conv_family[] = {
     {"Conv", conv_lower, 2, 3},
+    {"FusedConv", conv_fused_lower, 2, 4, .domain = OP_MICROSOFT},
     {"ConvTranspose", conv_transpose_lower, 2, 3},
     {"ConvTransposeWithDynamicPads", conv_transpose_lower, 2, 4, .variant = true,
      .domain = OP_MICROSOFT},

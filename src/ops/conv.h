@@ -10,6 +10,10 @@ bool op_read_conv(const op_node *node, const graph_value *x, const graph_value *
 // Convolves as the node's attributes say.
 graph_value *op_conv(const op_node *node, graph_value *x, graph_value *weights);
 
+// A convolution whose windows have been written out as [n, c, sizes..., counts...].
+graph_value *op_weigh_columns(graph_builder *builder, graph_value *columns, graph_value *weights,
+                              int64_t groups, graph_shape shape);
+
 // One number, or one for each channel, shaped to broadcast against x of [n, c, spatial...].
 graph_value *op_per_channel(graph_builder *builder, graph_value *numbers, const graph_value *x);
 

@@ -22,7 +22,13 @@
     X(optimizer) \
     /* Networks */ \
     X(conv) \
+    X(matmul) \
+    X(integer_product) \
+    X(einsum) \
+    X(pool) \
+    X(normalization) \
     X(resize) \
+    X(warp) \
     /* The end */
 // clang-format on
 

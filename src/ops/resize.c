@@ -167,11 +167,6 @@ static bool resize_keeps(const resize_axis *axis) {
     return axis->from == axis->to && axis->scale == 1 && !axis->start;
 }
 
-static graph_value *resize_by_extent(graph_builder *builder, graph_function function,
-                                     graph_value *x, double number) {
-    return graph_binary(builder, function, x, graph_extent(builder, x->type, number));
-}
-
 // For the rules that put the first and last results on the ends of the input, or of its crop.
 static graph_value *resize_align(graph_builder *builder, const resize_axis *axis,
                                  graph_value *position) {
@@ -183,10 +178,10 @@ static graph_value *resize_align(graph_builder *builder, const resize_axis *axis
         if (axis->to == 1) position = graph_binary_scalar(builder, GRAPH_ADD, position, 0.5);
         position = graph_multiply(builder, position, graph_subtract(builder, end, start));
     }
-    position = resize_by_extent(builder, GRAPH_MULTIPLY, position, last);
-    position = resize_by_extent(builder, GRAPH_DIVIDE, position, (double)MAX(axis->to - 1, 1));
+    position = op_with_extent(builder, GRAPH_MULTIPLY, position, last);
+    position = op_with_extent(builder, GRAPH_DIVIDE, position, (double)MAX(axis->to - 1, 1));
     if (!start) return position;
-    return graph_add(builder, resize_by_extent(builder, GRAPH_MULTIPLY, start, last), position);
+    return graph_add(builder, op_with_extent(builder, GRAPH_MULTIPLY, start, last), position);
 }
 
 // Where in the input each result along an axis lies. It runs along `place` of `rank` axes.
@@ -199,11 +194,11 @@ static graph_value *resize_coordinates(graph_builder *builder, const resize_job 
     if (job->rule == RESIZE_PYTORCH_HALF_PIXEL && axis->to == 1) return position;
 
     position = graph_binary_scalar(builder, GRAPH_ADD, position, resize_shifts[job->rule].before);
-    position = resize_by_extent(builder, GRAPH_DIVIDE, position, axis->scale);
+    position = op_with_extent(builder, GRAPH_DIVIDE, position, axis->scale);
     position = graph_binary_scalar(builder, GRAPH_ADD, position, -resize_shifts[job->rule].after);
     if (job->rule != RESIZE_HALF_PIXEL_SYMMETRIC) return position;
     const double uncovered = (double)axis->from - (double)axis->to / axis->scale;
-    return resize_by_extent(builder, GRAPH_ADD, position, uncovered / 2);
+    return op_with_extent(builder, GRAPH_ADD, position, uncovered / 2);
 }
 
 // --- Sampling ---
@@ -257,8 +252,8 @@ static void resize_confine(graph_builder *builder, const resize_job *job, const 
     graph_value *clamped = op_clamp_index(builder, *index, axis->from);
     *weight = graph_cast(builder, *weight, job->blend_type);
     if (job->excludes_outside)
-        *weight = graph_select(builder, graph_binary(builder, GRAPH_EQUAL, clamped, *index),
-                               *weight, graph_scalar(builder, job->blend_type, 0));
+        *weight =
+            op_where(builder, graph_binary(builder, GRAPH_EQUAL, clamped, *index), *weight, 0);
     *index = clamped;
 }
 
@@ -297,22 +292,20 @@ static graph_value *resize_antialiased(graph_builder *builder, const resize_job 
     const resize_axis *axis = &job->axes[place];
     const int64_t radius = (int64_t)ceil(op_filter_width(job->filter) / 2.0 / axis->scale);
     graph_value *coordinate = resize_coordinates(builder, job, axis, 0, 2);
-    graph_value *offset = resize_by_extent(
+    graph_value *offset = op_with_extent(
         builder, GRAPH_SUBTRACT, op_positions(builder, 2 * radius, 1, 2), (double)(radius - 1));
     graph_value *left = graph_unary(builder, GRAPH_FLOOR, coordinate);
     graph_value *index = graph_add(builder, graph_cast(builder, left, BRAZEN_INT64), offset);
     graph_value *distance =
         graph_subtract(builder, graph_cast(builder, index, coordinate->type), coordinate);
     graph_value *weight = op_filter_weight(
-        builder, job->filter, resize_by_extent(builder, GRAPH_MULTIPLY, distance, axis->scale));
+        builder, job->filter, op_with_extent(builder, GRAPH_MULTIPLY, distance, axis->scale));
     resize_confine(builder, job, axis, &index, &weight);
     weight = graph_divide(builder, weight, graph_reduce(builder, GRAPH_ADD, weight, 1 << 1));
     weight = graph_reshape(builder, weight, GRAPH_SHAPE(axis->to, 2 * radius, 1));
 
     graph_shape shape = x->shape;
-    x = graph_reshape(builder, x,
-                      GRAPH_SHAPE(graph_shape_span(&shape, 0, place), axis->from,
-                                  graph_shape_span(&shape, place + 1, shape.rank)));
+    x = op_reshape_around(builder, x, place, place + 1);
     x = graph_cast(builder, graph_take(builder, x, 1, index), job->blend_type);
     x = graph_reduce(builder, GRAPH_ADD, graph_multiply(builder, x, weight), 1 << 2);
     shape.extents[place] = axis->to;
@@ -351,7 +344,7 @@ static graph_value *resize_extrapolate(graph_builder *builder, const resize_job 
         graph_value *coordinate = resize_coordinates(builder, job, axis, place, job->rank);
         graph_value *inside = graph_binary(builder, GRAPH_EQUAL, coordinate,
                                            op_clamp_index(builder, coordinate, axis->from));
-        y = graph_select(builder, inside, y, graph_scalar(builder, y->type, fill));
+        y = op_where(builder, inside, y, fill);
     }
     return y;
 }
@@ -372,7 +365,7 @@ static graph_value *resize_lower(graph_builder *builder, op_node *node) {
     graph_shape shape = x->shape;
     for (int axis = 0; axis < job.rank; axis++) shape.extents[axis] = job.axes[axis].to;
     if (graph_shape_count(&shape) == 0 || graph_count(x) == 0)
-        return graph_expand(builder, graph_scalar(builder, x->type, 0), shape);
+        return op_zeros(builder, x->type, shape);
     graph_value *repeated = resize_by_repeating(builder, &job, x, shape);
     if (repeated) return repeated;
     return resize_extrapolate(builder, &job, resize_by_sampling(builder, &job, x),

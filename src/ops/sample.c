@@ -49,9 +49,8 @@ op_taps op_filter_taps(graph_builder *builder, op_filter filter, graph_value *co
 }
 
 graph_value *op_clamp_index(graph_builder *builder, graph_value *index, int64_t extent) {
-    return graph_binary(builder, GRAPH_MINIMUM,
-                        graph_binary_scalar(builder, GRAPH_MAXIMUM, index, 0),
-                        graph_extent(builder, index->type, (double)(extent - 1)));
+    return op_clamp(builder, index, graph_scalar(builder, index->type, 0),
+                    graph_extent(builder, index->type, (double)(extent - 1)));
 }
 
 // Blends the axes from `axis` on, at the `indices` already chosen for those before it.
@@ -81,8 +80,5 @@ brazen_type op_blend_type(brazen_type type) {
 
 graph_value *op_round_blend(graph_builder *builder, graph_value *blend, brazen_type type) {
     if (blend->type == type || number_is_float(type)) return graph_cast(builder, blend, type);
-    blend = graph_unary(builder, GRAPH_ROUND, blend);
-    blend = graph_binary_scalar(builder, GRAPH_MAXIMUM, blend, number_lowest(type));
-    blend = graph_binary_scalar(builder, GRAPH_MINIMUM, blend, number_highest(type));
-    return graph_cast(builder, blend, type);
+    return op_saturate(builder, graph_unary(builder, GRAPH_ROUND, blend), type);
 }

@@ -1,7 +1,7 @@
 // Reads a tensor between its elements. Coordinates are floats, in which element i lies at i.
 #pragma once
 
-#include "ops/compose.h"
+#include "ops/network.h"
 
 enum { OP_MOST_TAPS = 4 };
 

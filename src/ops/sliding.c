@@ -88,6 +88,12 @@ bool op_count_windows(const op_node *node, op_sliding *sliding) {
     return !graph_failed(node->builder);
 }
 
+int64_t op_window_size(const op_sliding *sliding) {
+    double size = 1; // a double, since hostile sizes would wrap an integer round to 0
+    for (int axis = 0; axis < sliding->rank; axis++) size *= (double)sliding->axes[axis].size;
+    return (int64_t)MIN(size, 0x1p53);
+}
+
 graph_shape op_sliding_shape(const op_sliding *sliding, int64_t batch, int64_t channels) {
     graph_shape shape = GRAPH_SHAPE(batch, channels);
     for (int axis = 0; axis < sliding->rank; axis++)
@@ -99,9 +105,8 @@ graph_value *op_unfold(graph_builder *builder, graph_value *x, const op_sliding 
                        graph_value *fill) {
     for (int axis = 0; axis < sliding->rank; axis++) {
         const op_slide *slide = &sliding->axes[axis];
-        const int64_t end = (slide->count - 1) * slide->stride + op_slide_reach(slide);
-        x = graph_pad(builder, x, 2 + axis, slide->before,
-                      MAX(end - slide->before - slide->extent, 0), fill);
+        const int64_t after = MAX(op_slide_end(slide) - slide->extent, 0);
+        x = graph_pad(builder, x, 2 + axis, slide->before, after, fill);
     }
     for (int axis = 0; axis < sliding->rank; axis++) {
         const op_slide *slide = &sliding->axes[axis];
@@ -109,6 +114,14 @@ graph_value *op_unfold(graph_builder *builder, graph_value *x, const op_sliding 
                          slide->dilation);
     }
     return x;
+}
+
+graph_value *op_swap_window_axes(graph_builder *builder, graph_value *x) {
+    const int count = x->shape.rank - 2;
+    graph_axes order = GRAPH_AXES(0, 1);
+    for (int axis = 0; axis < count; axis++)
+        order.order[order.count++] = 2 + (axis + count / 2) % count;
+    return graph_permute(builder, x, order);
 }
 
 graph_value *op_unfolded_coordinates(graph_builder *builder, const op_sliding *sliding, int axis) {
