@@ -65,3 +65,7 @@ add_subdirectory(cli)
 if(BRAZEN_TESTS)
   add_subdirectory(tests)
 endif()
+
+if(SKBUILD)
+  install(TARGETS brazen_shared brazen_command DESTINATION brazen COMPONENT python)
+endif()

@@ -1,0 +1,45 @@
+"""brazen runs ONNX models on NVIDIA GPUs and on CPUs.
+
+The names are ONNX Runtime's, so `import brazen as ort` ports a program.
+"""
+
+from brazen._binding import IOBinding
+from brazen._engine import set_default_logger_severity
+from brazen._library import (
+    DeviceError,
+    Error,
+    FileError,
+    InvalidArgumentError,
+    InvalidModelError,
+    OutOfMemoryError,
+    UnsupportedError,
+    library,
+)
+from brazen._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
+from brazen._providers import get_available_providers, get_device
+from brazen._session import InferenceSession, ModelMetadata, NodeArg
+from brazen._value import OrtValue
+
+__version__: str = library.brazen_version().decode()
+
+__all__ = [
+    "DeviceError",
+    "Error",
+    "ExecutionMode",
+    "FileError",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "InvalidArgumentError",
+    "InvalidModelError",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "OutOfMemoryError",
+    "RunOptions",
+    "SessionOptions",
+    "UnsupportedError",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+]

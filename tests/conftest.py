@@ -1,0 +1,57 @@
+"""The fixtures that all tests share. `environment` says what is under test, and where."""
+
+import os
+
+import pytest
+
+import environment
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_report_header():
+    return f"brazen: {environment.BUILD}, GPU: {environment.GPU or 'none'}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keeps compiled kernels out of the user's cache."""
+    os.environ.setdefault("BRAZEN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """Skips the test unless there is a GPU or its stand-in."""
+    if not environment.GPU:
+        pytest.skip("there is no GPU, and the stand-in is not built")
+    return "cuda"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Runs the test on each device. One marked `heavy` is left out on the slow stand-in."""
+    if request.param == "cpu":
+        return "cpu"
+    if environment.GPU == "stand-in" and request.node.get_closest_marker("heavy"):
+        pytest.skip("too much arithmetic for the GPU stand-in")
+    return request.getfixturevalue("gpu")
+
+
+@pytest.fixture
+def stand_in(device):
+    """Whether `device` is the stand-in, which takes cases of up to about 50 MFLOP."""
+    return device == "cuda" and environment.GPU == "stand-in"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder with other people's models and photos."""
+    if not (environment.SHARED / "models").is_dir():
+        pytest.skip(f"{environment.SHARED} has no models; name the folder in BRAZEN_SHARED")
+    return environment.SHARED
+
+
+@pytest.fixture(scope="session")
+def command():
+    """The path of the `brazen` command."""
+    return environment.BUILD / "brazen"

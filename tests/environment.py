@@ -1,0 +1,41 @@
+"""Finds the build, the shared files and the GPU, for this process and its children.
+
+BRAZEN_BUILD     the build folder; build/ by default
+BRAZEN_SHARED    the folder with models/ and photos/; ../shared by default
+BRAZEN_TEST_GPU  `real` demands a real GPU and `none` leaves the GPU out; by default the stand-in is
+                 used if it is built, or else a real GPU if there is one
+"""
+
+import ctypes
+import importlib
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("BRAZEN_BUILD") or ROOT / "build").resolve()
+SHARED = Path(os.environ.get("BRAZEN_SHARED") or ROOT.parent / "shared").resolve()
+STAND_IN = BUILD / "standin"
+
+
+def _load_stand_in():
+    for name in ("libcuda.so.1", "libnvrtc.so.13"):
+        ctypes.CDLL(str(STAND_IN / name))
+    folders = [str(STAND_IN), os.environ.get("LD_LIBRARY_PATH")]
+    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+
+
+def _choose_gpu():
+    choice = os.environ.get("BRAZEN_TEST_GPU")
+    if choice == "none":
+        return None
+    if choice == "real":
+        return "real"
+    if (STAND_IN / "libcuda.so.1").exists():
+        _load_stand_in()
+        return "stand-in"
+    return "real" if importlib.import_module("brazen").get_device() == "GPU" else None
+
+
+os.environ.setdefault("BRAZEN_LIBRARY", str(BUILD / "libbrazen.so"))
+os.environ.pop("BRAZEN_DEVICE", None)
+GPU = _choose_gpu()

@@ -1,0 +1,70 @@
+"""ONNX's own node tests, at its tolerances. Choose among them with -k, as in `-k "cpu and conv"`.
+
+They come with onnx up to 1.22. With a later one, name a copy of their folder in BRAZEN_NODE_CASES.
+"""
+
+import json
+import os
+import zlib
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import brazen.backend
+from support import assert_same
+
+FOLDER = Path(
+    os.environ.get("BRAZEN_NODE_CASES") or Path(onnx.__file__).parent / "backend/test/data/node"
+)
+CASES = sorted(path.parent.name for path in FOLDER.glob("*/model.onnx"))
+
+# The stand-in takes a second to compile a kernel, so it runs one case in this many.
+STAND_IN_STRIDE = int(os.environ.get("BRAZEN_STAND_IN_STRIDE", "40"))
+
+# Patterns of cases, and why they fail. A case that passes must not match.
+KNOWN_FAILURES = {
+    "test_bernoulli*": "the expected values are one draw of numpy's generator",
+}
+
+
+def read_value(path, declared):
+    data, kind = path.read_bytes(), declared.type.WhichOneof("value")
+    if kind == "sequence_type":
+        return numpy_helper.to_list(onnx.SequenceProto.FromString(data))
+    if kind == "optional_type":
+        return numpy_helper.to_optional(onnx.OptionalProto.FromString(data))
+    return numpy_helper.to_array(onnx.TensorProto.FromString(data))
+
+
+def read_values(folder, role, declared):
+    paths = [folder / f"{role}_{index}.pb" for index in range(len(declared))]
+    return [read_value(*pair) for pair in zip(paths, declared, strict=True) if pair[0].exists()]
+
+
+def tolerances(folder):
+    path = folder / "data.json"
+    given = json.loads(path.read_text()) if path.exists() else {}
+    return given.get("rtol", 1e-3), given.get("atol", 1e-7)
+
+
+def with_known_failure(name):
+    reasons = [reason for pattern, reason in KNOWN_FAILURES.items() if fnmatchcase(name, pattern)]
+    return pytest.param(name, marks=[pytest.mark.xfail(reason=r, strict=True) for r in reasons])
+
+
+@pytest.mark.skipif(not CASES, reason=f"there are no node tests in {FOLDER}")
+@pytest.mark.parametrize("name", [with_known_failure(name) for name in CASES or ["none"]])
+def test_case(name, device, stand_in):
+    if stand_in and zlib.crc32(name.encode()) % STAND_IN_STRIDE:
+        pytest.skip("not in the stand-in's sample")
+    folder = FOLDER / name
+    graph = onnx.load(folder / "model.onnx").graph
+    prepared = brazen.backend.prepare(folder / "model.onnx", device.upper())
+    data_sets = sorted(folder.glob("test_data_set_*"))
+    assert data_sets
+    for data_set in data_sets:
+        outputs = prepared.run(read_values(data_set, "input", graph.input))
+        assert_same(outputs, read_values(data_set, "output", graph.output), *tolerances(folder))
