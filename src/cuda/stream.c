@@ -4,7 +4,8 @@
 static brazen_status *stream_open(cuda_stream *stream) {
     const cuda_driver *driver = &stream->device->driver;
     if (!stream->handle) {
-        DRIVER_TRY(driver, cuStreamCreate, &stream->handle, DRIVER_STREAM_NON_BLOCKING);
+        // A blocking stream follows the default one, where other libraries put their work.
+        DRIVER_TRY(driver, cuStreamCreate, &stream->handle, 0);
         stream->owned = true;
     }
     void *fault = NULL;

@@ -1,0 +1,53 @@
+// Takes the place of src/cuda/kernels/ptx.cuh, which says what these do.
+#pragma once
+
+inline char *dynamic_shared_memory() { return standin_dynamic_shared; }
+
+// Addresses in shared memory count from here.
+inline char *standin_shared_origin() { return standin_dynamic_shared - (1 << 20); }
+inline unsigned shared_address(const void *pointer) {
+    return unsigned(static_cast<const char *>(pointer) - standin_shared_origin());
+}
+
+inline float float_from_half(unsigned short bits) { return standin_float_from_half(bits); }
+
+inline unsigned short half_from_float(float value) {
+    const unsigned sign = __float_as_uint(value) >> 16 & 0x8000;
+    const unsigned magnitude = __float_as_uint(value) & 0x7fffffff;
+    if (magnitude > 0x7f800000) return 0x7fff;
+    if (magnitude >= 0x47800000) return sign | 0x7c00;
+    // Adding a half rounds to a multiple of 2^-24, the step of the subnormals.
+    if (magnitude < 0x38800000) return sign | (__float_as_uint(fabsf(value) + 0.5F) - 0x3f000000);
+    return sign | (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
+}
+
+inline unsigned half_pair(float first, float second) {
+    return half_from_float(first) | unsigned(half_from_float(second)) << 16;
+}
+
+inline float standin_flush(float value) { return fabsf(value) < 0x1p-126F ? 0 * value : value; }
+inline float approximate_exp2(float value) { return standin_flush(exp2f(value)); }
+inline float approximate_reciprocal(float value) { return standin_flush(1 / standin_flush(value)); }
+
+inline void let_later_kernels_start() {}
+inline void wait_for_earlier_kernels() {}
+
+#if __CUDA_ARCH__ >= 800
+
+inline void copy_async(unsigned target, const void *source, bool present) {
+    standin->copy(standin_shared_origin() + target, present ? source : nullptr);
+}
+
+inline void commit_copies() { standin->commit(); }
+template <int PENDING> inline void wait_for_copies() { standin->wait(PENDING); }
+
+inline void load_matrices(unsigned (&fragment)[4], unsigned row) {
+    standin->load_matrices(fragment, 4, standin_shared_origin() + row, false);
+}
+
+template <bool BFLOAT>
+inline void multiply_16x8x16(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    standin->multiply(sums, a, b0, b1, BFLOAT);
+}
+
+#endif
