@@ -49,7 +49,8 @@ endforeach()
 file(GLOB kernels CONFIGURE_DEPENDS src/cuda/kernels/*)
 
 add_library(brazen_objects OBJECT ${sources})
-brazen_embed(brazen_objects cuda_kernel_files ${kernels} ${PROJECT_SOURCE_DIR}/src/base/minifloat.h)
+brazen_embed(brazen_objects cuda_kernel_files ${kernels} ${PROJECT_SOURCE_DIR}/src/base/minifloat.h
+             ${PROJECT_SOURCE_DIR}/src/graph/function.h)
 target_include_directories(brazen_objects PUBLIC include src PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(brazen_objects PRIVATE BRAZEN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(brazen_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})

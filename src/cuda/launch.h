@@ -52,6 +52,7 @@ typedef struct cuda_launch {
 
     unsigned char *arguments; // the bytes of `Arguments`
     size_t argument_bytes, argument_alignment;
+    size_t field_bytes, argument_capacity;
     cuda_binding *bindings;
     size_t binding_count;
 } cuda_launch;
@@ -60,14 +61,23 @@ void cuda_launch_init(cuda_launch *launch, arena *arena, const cuda_limits *limi
                       backend_weights weights);
 brazen_status *cuda_launch_source(cuda_launch *launch, const char **source);
 
+// A null status changes nothing.
+void cuda_launch_fail(cuda_launch *launch, brazen_status *status);
+// Zeroed. Null, and a failed launch, if there is no memory.
+void *cuda_launch_allocate(cuda_launch *launch, size_t count, size_t size);
+
 void cuda_define(cuda_launch *launch, const char *name, int64_t value);
 void cuda_define_text(cuda_launch *launch, const char *name, const char *value);
+void cuda_define_list(cuda_launch *launch, const char *name, const int64_t *values, int count);
 
 // Each adds a field to `Arguments`.
 void cuda_add_field(cuda_launch *launch, const char *type, const char *name, const void *bytes,
                     size_t size);
 void cuda_add_int(cuda_launch *launch, const char *name, int64_t value);
 void cuda_add_long(cuda_launch *launch, const char *name, int64_t value);
+void cuda_add_divisor(cuda_launch *launch, const char *name, int64_t value);
+// A `Space`, which turns a flat index into coordinates on those of the `axes` that have their bit.
+void cuda_add_space(cuda_launch *launch, const char *name, const graph_shape *space, uint32_t axes);
 // A pointer to the buffer's elements, in their storage type.
 void cuda_add_buffer(cuda_launch *launch, const char *name, const buffer *buffer);
 void cuda_add_weights(cuda_launch *launch, const char *name, graph_value *value);
@@ -80,5 +90,6 @@ void cuda_add_fault_word(cuda_launch *launch, const char *name);
 enum { CUDA_WORKSPACE_BYTES = 1 << 20, CUDA_WORKSPACE_COUNTERS = 1024 };
 void cuda_add_workspace(cuda_launch *launch, const char *name);
 
-// A type's name in kernel source.
+// In kernel source, the type of an element in memory, and of one in a register.
 const char *cuda_type_name(brazen_type type);
+const char *cuda_compute_type_name(brazen_type type);

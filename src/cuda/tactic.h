@@ -14,6 +14,10 @@ typedef struct cuda_tactic {
     const void *settings;
 } cuda_tactic;
 
+// The estimate of a general tactic: it runs any kernel, but only if no other can.
+double cuda_estimate_last_resort(const cuda_tactic *tactic, const kernel *kernel,
+                                 const cuda_limits *limits);
+
 // Row number `index` of all the tables, or null past the last.
 const cuda_tactic *cuda_tactic_at(size_t index);
 

@@ -105,6 +105,7 @@ typedef struct graph_value {
     hash identity;    // equal for equal computations, also between graphs of one model
     const char *node; // the name of the model's node that first made it; lives as long as the model
     int holds;        // how many of the model's names for it have readers yet to come
+    int order;        // its place among the values that are being scheduled, if it is one of them
     graph_walk walk;
 } graph_value;
 

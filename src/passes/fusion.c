@@ -4,10 +4,6 @@
 
 enum { MAX_MEMBERS = 64, COST_OF_LIBRARY_CALL = 8, COST_LIMIT = 1000 };
 
-static const graph_value *anchor_value(const scheduler *scheduler, int anchor) {
-    return scheduler->builder->values[anchor];
-}
-
 // The frame that all the inputs from this anchor share, or 0 if they share none.
 static uint64_t common_frame(const scheduler *scheduler, const graph_value *value, int anchor) {
     uint64_t frame = 0;
@@ -44,12 +40,12 @@ static bool spreads_over_rows(const graph_value *view, const graph_value *reduct
 }
 
 // The frame in which a value would be a member of the anchor's kernel, or 0 if it cannot be one.
-static uint64_t member_frame(const scheduler *scheduler, const graph_value *value, int id) {
-    if (id == PLACEMENT_NONE || scheduler->options->unfused) return 0;
-    const graph_value *anchor = anchor_value(scheduler, id);
+static uint64_t member_frame(const scheduler *scheduler, const graph_value *value, int latest) {
+    if (latest == PLACEMENT_NONE || scheduler->options->unfused) return 0;
+    const graph_value *anchor = scheduler->values[latest];
     if (!placement_is_product(anchor) && anchor->primitive != GRAPH_REDUCE) return 0;
-    if (scheduler->placements[id].kernel_size >= MAX_MEMBERS) return 0;
-    const uint64_t frame = common_frame(scheduler, value, id);
+    if (scheduler->placements[latest].kernel_size >= MAX_MEMBERS) return 0;
+    const uint64_t frame = common_frame(scheduler, value, latest);
     if (!frame || value->primitive == GRAPH_MAP) return frame;
     if (value->primitive == GRAPH_REDUCE)
         return frame == FRAME_REDUCED_INPUT && graph_shape_equal(&value->shape, &anchor->shape)
@@ -87,7 +83,7 @@ static void place(scheduler *scheduler, const graph_value *value) {
             MAX(placement->latest, placement_of(scheduler, value->inputs[input])->latest);
     placement->frame = member_frame(scheduler, value, placement->latest);
     if (!placement->frame && value->primitive >= GRAPH_REDUCE) {
-        placement->latest = value->id;
+        placement->latest = value->order;
         placement->frame = FRAME_RESULT;
     }
     if (placement->frame) {
@@ -103,7 +99,7 @@ static void place(scheduler *scheduler, const graph_value *value) {
 }
 
 void fusion_pass(scheduler *scheduler) {
-    for (size_t index = 0; index < scheduler->value_count; index++)
-        if (!placement_of(scheduler, scheduler->values[index])->is_known)
-            place(scheduler, scheduler->values[index]);
+    for (size_t order = 0; order < scheduler->value_count; order++)
+        if (scheduler->placements[order].is_live && !scheduler->placements[order].is_known)
+            place(scheduler, scheduler->values[order]);
 }

@@ -161,8 +161,8 @@ static void write_member(scheduler *scheduler, graph_value *value, const emitter
 }
 
 static graph_value *next_member(const scheduler *scheduler, const graph_value *value) {
-    const int id = placement_of(scheduler, value)->next_member;
-    return id == PLACEMENT_NONE ? NULL : scheduler->builder->values[id];
+    const int next = placement_of(scheduler, value)->next_member;
+    return next == PLACEMENT_NONE ? NULL : scheduler->values[next];
 }
 
 static void write_rows(scheduler *scheduler, graph_value *anchor) {
@@ -248,7 +248,7 @@ static void write_anchor(scheduler *scheduler, graph_value *anchor) {
 
 // --- The order ---
 
-// An anchor's position is its id. A stored value goes before the first kernel that reads it.
+// An anchor's position is its own order. A stored value goes before the first kernel that reads it.
 typedef struct job {
     int position;
     bool is_anchor;
@@ -258,7 +258,8 @@ typedef struct job {
 static int compare_jobs(const void *left, const void *right) {
     const job *a = left, *b = right;
     if (a->position != b->position) return a->position < b->position ? -1 : 1;
-    return a->is_anchor != b->is_anchor ? a->is_anchor - b->is_anchor : a->value->id - b->value->id;
+    return a->is_anchor != b->is_anchor ? a->is_anchor - b->is_anchor
+                                        : a->value->order - b->value->order;
 }
 
 // An output that is an input, a constant or another output needs a copy.
@@ -281,7 +282,7 @@ void kernel_pass(scheduler *scheduler) {
     for (size_t index = 0; index < scheduler->value_count; index++) {
         graph_value *value = scheduler->values[index];
         const placement *placement = placement_of(scheduler, value);
-        if (placement->anchor == value->id) jobs[count++] = (job){value->id, true, value};
+        if (placement->anchor == value->order) jobs[count++] = (job){value->order, true, value};
         if (placement->has_own_kernel)
             jobs[count++] = (job){placement->readers.position, false, value};
     }

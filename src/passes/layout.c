@@ -26,18 +26,18 @@ bool layout_reads_planes(const scheduler *scheduler, const graph_value *conv) {
 bool layout_is_conv_result(const scheduler *scheduler, const graph_value *value) {
     const placement *placement = placement_of(scheduler, value);
     return placement->anchor != PLACEMENT_NONE && placement->frame == FRAME_RESULT &&
-           scheduler->builder->values[placement->anchor]->primitive == GRAPH_CONV;
+           scheduler->values[placement->anchor]->primitive == GRAPH_CONV;
 }
 
 bool layout_prefers_planes(const scheduler *scheduler, const graph_value *value) {
     if (!layout_is_conv_result(scheduler, value)) return false;
-    const graph_value *conv = scheduler->builder->values[placement_of(scheduler, value)->anchor];
+    const graph_value *conv = scheduler->values[placement_of(scheduler, value)->anchor];
     return value->type == conv->type && layout_reads_planes(scheduler, conv) &&
            value->shape.extents[1] >= THIN_CHANNELS;
 }
 
 bool layout_kernel_fills_planes(const scheduler *scheduler, const graph_value *value) {
-    const graph_value *anchor = scheduler->builder->values[placement_of(scheduler, value)->anchor];
+    const graph_value *anchor = scheduler->values[placement_of(scheduler, value)->anchor];
     if (layout_is_conv_result(scheduler, value) && layout_reads_planes(scheduler, anchor))
         return true;
     return (placement_is_product(anchor) || anchor->primitive == GRAPH_REDUCE) &&

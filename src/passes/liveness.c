@@ -1,4 +1,6 @@
 // Finds what the outputs need, and where that search can stop because a value is known already.
+#include <stdlib.h>
+
 #include "passes/placement.h"
 
 enum { SMALL_ELEMENTS = 64 };
@@ -29,30 +31,55 @@ static bool feeds_index(const placement *placement, const graph_value *value, in
     return placement->is_exact && !placement_is_product(value);
 }
 
-void liveness_pass(scheduler *scheduler) {
-    graph_value *const *all = scheduler->builder->values;
-    const size_t total = scheduler->builder->value_count;
-    scheduler->placements = scheduler_allocate(scheduler, total, sizeof(placement));
-    graph_value **live = scheduler_allocate(scheduler, total, sizeof(graph_value *));
-    if (!scheduler->placements || !live) return;
+static void reach(scheduler *scheduler, graph_value *value) {
+    const size_t order = (size_t)value->order;
+    if (order < scheduler->value_count && scheduler->values[order] == value) return;
+    value->order = (int)scheduler->value_count;
+    graph_value **entry =
+        ARENA_APPEND(&scheduler->scratch, scheduler->values, scheduler->value_count);
+    if (entry)
+        *entry = value;
+    else
+        graph_fail_with(scheduler->builder, status_no_memory());
+}
 
-    for (size_t id = 0; id < total; id++) classify(scheduler, all[id]);
+static int compare_ids(const void *a, const void *b) {
+    return (*(graph_value *const *)a)->id - (*(graph_value *const *)b)->id;
+}
+
+// A graph is scheduled once for each cut and each weight, so this must not visit all of it.
+static void gather_values(scheduler *scheduler) {
+    for (size_t slot = 0; slot < scheduler->output_count; slot++)
+        reach(scheduler, scheduler->outputs[slot]);
+    for (size_t next = 0; next < scheduler->value_count; next++)
+        for (int input = 0; input < scheduler->values[next]->input_count; input++)
+            reach(scheduler, scheduler->values[next]->inputs[input]);
+    if (scheduler->values)
+        qsort(scheduler->values, scheduler->value_count, sizeof(graph_value *), compare_ids);
+    for (size_t order = 0; order < scheduler->value_count; order++)
+        scheduler->values[order]->order = (int)order;
+}
+
+void liveness_pass(scheduler *scheduler) {
+    gather_values(scheduler);
+    scheduler->placements =
+        scheduler_allocate(scheduler, scheduler->value_count, sizeof(placement));
+    if (graph_failed(scheduler->builder)) return;
+    for (size_t order = 0; order < scheduler->value_count; order++)
+        classify(scheduler, scheduler->values[order]);
     for (int slot = (int)scheduler->output_count - 1; slot >= 0; slot--) {
-        placement *placement = placement_of(scheduler, scheduler->outputs[slot]);
-        placement->is_live = graph_count(scheduler->outputs[slot]) > 0;
-        placement->output_slot = slot;
+        if (graph_count(scheduler->outputs[slot]) == 0) continue;
+        placement_of(scheduler, scheduler->outputs[slot])->is_live = true;
+        placement_of(scheduler, scheduler->outputs[slot])->output_slot = slot;
     }
-    size_t first = total;
-    for (size_t id = total; id-- > 0;) {
-        const placement *reader = &scheduler->placements[id];
-        if (!reader->is_live) continue;
-        live[--first] = all[id];
-        for (int input = 0; !reader->is_known && input < all[id]->input_count; input++) {
-            placement *read = placement_of(scheduler, all[id]->inputs[input]);
+    for (size_t order = scheduler->value_count; order-- > 0;) {
+        const graph_value *value = scheduler->values[order];
+        const placement *reader = &scheduler->placements[order];
+        if (!reader->is_live || reader->is_known) continue;
+        for (int input = 0; input < value->input_count; input++) {
+            placement *read = placement_of(scheduler, value->inputs[input]);
             read->is_live = true;
-            read->is_exact |= feeds_index(reader, all[id], input);
+            read->is_exact |= feeds_index(reader, value, input);
         }
     }
-    scheduler->values = live + first;
-    scheduler->value_count = total - first;
 }

@@ -22,9 +22,10 @@ typedef enum demand {
     DEMAND_PLAIN,    // from a row-major buffer
 } demand;
 
+// Here and below, a value is named by its `order`.
 typedef struct readers {
     demand demand;
-    int kernel;    // the id of the value whose kernel reads it; PLACEMENT_NONE for several
+    int kernel;    // the value whose kernel reads it; PLACEMENT_NONE for several
     uint64_t path; // stands for the views between that kernel and the value
     int depth;     // how many inlined values lie between them
     int position;  // where in the order of kernels it is first read
@@ -62,9 +63,9 @@ typedef struct scheduler {
     const schedule_options *options;
     graph_value *const *outputs;
     size_t output_count;
-    graph_value **values; // the live ones, in order
+    graph_value **values; // the outputs and all that they derive from, oldest first
     size_t value_count;
-    placement *placements; // by id
+    placement *placements; // for each of them
     schedule *schedule;
     emitter emitter;
     int program_count;
@@ -72,7 +73,7 @@ typedef struct scheduler {
 } scheduler;
 
 static inline placement *placement_of(const scheduler *scheduler, const graph_value *value) {
-    return &scheduler->placements[value->id];
+    return &scheduler->placements[value->order];
 }
 
 static inline bool placement_is_view(const graph_value *value) {

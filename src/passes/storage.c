@@ -27,7 +27,7 @@ static readers with_demand(readers reader, demand demand) {
 
 // For a reader that looks at other points of the value than its own.
 static readers through(readers reader, const graph_value *value, int input) {
-    reader.path = hash_mix(hash_mix(reader.path, (uint64_t)value->id), (uint64_t)input);
+    reader.path = hash_mix(hash_mix(reader.path, (uint64_t)value->order), (uint64_t)input);
     return reader;
 }
 
@@ -146,7 +146,7 @@ static void place_member(scheduler *scheduler, graph_value *value) {
     placement *anchor = &scheduler->placements[member->anchor];
     if (member != anchor) {
         member->next_member = anchor->next_member;
-        anchor->next_member = value->id;
+        anchor->next_member = value->order;
     }
     read_inputs(scheduler, value,
                 (readers){DEMAND_ONCE, member->anchor, member->frame, 0, member->anchor});
@@ -162,18 +162,18 @@ static void place_other(scheduler *scheduler, graph_value *value) {
         return;
     }
     placement->has_own_kernel = true;
-    placement->readers.position = MIN(placement->readers.position, value->id);
+    placement->readers.position = MIN(placement->readers.position, value->order);
     placement->needs_plain |=
         !placement->needs_planes || wants_plain(placement) || layout_is_stored_by_pieces(value);
     read_inputs(scheduler, value,
-                (readers){DEMAND_ONCE, value->id, FRAME_RESULT, 0, placement->readers.position});
+                (readers){DEMAND_ONCE, value->order, FRAME_RESULT, 0, placement->readers.position});
 }
 
 static void place(scheduler *scheduler, graph_value *value) {
     placement *placement = placement_of(scheduler, value);
     const bool is_output = placement->output_slot != PLACEMENT_NONE;
     if (placement->readers.demand == DEMAND_NONE && !placement->has_member_reader && !is_output)
-        return; // a concat whose pieces are read in its place
+        return; // dead, or a concat whose pieces are read in its place
     placement->needs_plain |= is_output;
     if (placement->readers.demand == DEMAND_NONE) placement->readers.position = INT_MAX;
 

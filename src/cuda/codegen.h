@@ -1,0 +1,20 @@
+// Prints a program as a CUDA struct, for a kernel's template to call; see kernels/program.cuh.
+#pragma once
+
+#include "cuda/launch.h"
+
+// Indices up to here are 32-bit, which leaves a template room to round them up.
+enum { CUDA_NARROW_INDEX_LIMIT = INT32_MAX - (1 << 20) };
+
+typedef struct cuda_program_form {
+    const char *name; // of the struct
+    // One call handles `lanes` neighbours along `lane_axis`, from a multiple of `lanes` on. That
+    // is 0 or a power of two that divides the axis' extent.
+    int lane_axis, lanes;
+    uint32_t fixed_axes; // those whose extents the weights fix, so that they may be literals
+} cuda_program_form;
+
+void cuda_generate(cuda_launch *launch, const program *program, cuda_program_form form);
+
+// The most lanes along `axis` that divide its extent and keep each access within 16 bytes.
+int cuda_widest_lanes(const program *program, int axis);

@@ -1,0 +1,37 @@
+// The graph's scalar functions, as `apply_NAME<T>(a, b)`. Those of one operand ignore `b`.
+#pragma once
+
+#include "function.h"
+
+#define DEFINE_FUNCTION(name, count, expression)                                                   \
+    template <class T> INLINE T apply_##name(T a, T b) { return expression; }
+GRAPH_FLOAT_FUNCTIONS(DEFINE_FUNCTION)
+GRAPH_INTEGER_FUNCTIONS(DEFINE_FUNCTION)
+
+#define DEFINE_COMPARISON(name, count, expression)                                                 \
+    template <class T> INLINE bool apply_##name(T a, T b) { return expression; }
+GRAPH_COMPARISONS(DEFINE_COMPARISON)
+
+// `Combine_NAME` is the same function as an object, for reductions.
+#define DEFINE_ARITHMETIC(name, count, for_floats, for_integers)                                   \
+    template <class T> INLINE T apply_##name(T a, T b) {                                           \
+        if constexpr (is_float<T>)                                                                 \
+            return for_floats;                                                                     \
+        else                                                                                       \
+            return for_integers;                                                                   \
+    }                                                                                              \
+    struct Combine_##name {                                                                        \
+        template <class T> INLINE T operator()(T a, T b) const { return apply_##name(a, b); }      \
+    };
+GRAPH_ARITHMETIC_FUNCTIONS(DEFINE_ARITHMETIC)
+
+// Four instructions where the library takes twenty, and as exact to within two last places.
+template <> INLINE float apply_SIGMOID(float a, float) {
+    constexpr float LOG2_E = 1.44269504F;
+    return approximate_reciprocal(1 + approximate_exp2(-LOG2_E * a));
+}
+
+template <class T> INLINE T require(bool holds, T value, uint32_t *fault_word, int fault) {
+    if (!holds) *fault_word = fault;
+    return value;
+}

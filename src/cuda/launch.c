@@ -1,0 +1,202 @@
+#include "cuda/launch.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_ALIGNMENT = 64 };
+
+const char *cuda_type_name(brazen_type type) {
+    static const char *const names[] = {
+        [BRAZEN_FLOAT32] = "float",
+        [BRAZEN_FLOAT64] = "double",
+        [BRAZEN_FLOAT16] = "Half",
+        [BRAZEN_BFLOAT16] = "BFloat",
+        [BRAZEN_FLOAT8_E4M3FN] = "Minifloat<MINIFLOAT_E4M3FN>",
+        [BRAZEN_FLOAT8_E4M3FNUZ] = "Minifloat<MINIFLOAT_E4M3FNUZ>",
+        [BRAZEN_FLOAT8_E5M2] = "Minifloat<MINIFLOAT_E5M2>",
+        [BRAZEN_FLOAT8_E5M2FNUZ] = "Minifloat<MINIFLOAT_E5M2FNUZ>",
+        [BRAZEN_FLOAT8_E8M0] = "Minifloat<MINIFLOAT_E8M0>",
+        [BRAZEN_FLOAT4_E2M1] = "Minifloat<MINIFLOAT_E2M1>",
+        [BRAZEN_BOOL] = "Bool",
+        [BRAZEN_INT2] = "int8_t",
+        [BRAZEN_INT4] = "int8_t",
+        [BRAZEN_INT8] = "int8_t",
+        [BRAZEN_INT16] = "int16_t",
+        [BRAZEN_INT32] = "int32_t",
+        [BRAZEN_INT64] = "int64_t",
+        [BRAZEN_UINT2] = "uint8_t",
+        [BRAZEN_UINT4] = "uint8_t",
+        [BRAZEN_UINT8] = "uint8_t",
+        [BRAZEN_UINT16] = "uint16_t",
+        [BRAZEN_UINT32] = "uint32_t",
+        [BRAZEN_UINT64] = "uint64_t",
+        [BRAZEN_STRING] = "uint64_t",
+    };
+    return names[type];
+}
+
+const char *cuda_compute_type_name(brazen_type type) {
+    return type == BRAZEN_BOOL ? "bool" : cuda_type_name(number_compute_type(type));
+}
+
+void cuda_launch_fail(cuda_launch *launch, brazen_status *status) {
+    launch->status = status_first(launch->status, status);
+}
+
+void *cuda_launch_allocate(cuda_launch *launch, size_t count, size_t size) {
+    void *memory = arena_allocate(launch->arena, count, size);
+    if (!memory) cuda_launch_fail(launch, status_no_memory());
+    return memory;
+}
+
+void cuda_launch_init(cuda_launch *launch, arena *arena, const cuda_limits *limits,
+                      backend_weights weights) {
+    *launch = (cuda_launch){.arena = arena,
+                            .limits = limits,
+                            .weights = weights,
+                            .defines = {.arena = arena},
+                            .fields = {.arena = arena},
+                            .generated = {.arena = arena},
+                            .argument_alignment = 1};
+}
+
+brazen_status *cuda_launch_source(cuda_launch *launch, const char **source) {
+    STATUS_TRY(status_first(launch->status, graph_take_status(launch->weights.builder)));
+    const char *defines = text_string(&launch->defines), *fields = text_string(&launch->fields);
+    const char *generated = text_string(&launch->generated);
+    STATUS_TRY_MEMORY(defines && fields && generated);
+    *source = arena_print(launch->arena,
+                          "%s#include \"prelude.cuh\"\n\nstruct Arguments {\n%s};\n%s\n"
+                          "#include \"%s.cu\"\n",
+                          defines, fields, generated, launch->entry);
+    STATUS_TRY_MEMORY(*source);
+    return NULL;
+}
+
+void cuda_define(cuda_launch *launch, const char *name, int64_t value) {
+    text_print(&launch->defines, "#define %s %" PRId64 "\n", name, value);
+}
+
+void cuda_define_text(cuda_launch *launch, const char *name, const char *value) {
+    text_print(&launch->defines, "#define %s %s\n", name, value);
+}
+
+void cuda_define_list(cuda_launch *launch, const char *name, const int64_t *values, int count) {
+    text_print(&launch->defines, "#define %s", name);
+    for (int index = 0; index < count; index++)
+        text_print(&launch->defines, "%s %" PRId64, index ? "," : "", values[index]);
+    text_append(&launch->defines, "\n");
+}
+
+// Lays a field out as the compiler will, and returns its offset; -1 on failure. The bytes so far
+// are padded to the struct's alignment, so they can be passed as they are.
+static int64_t reserve_field(cuda_launch *launch, size_t size, size_t alignment) {
+    const size_t offset = (size_t)round_up((int64_t)launch->field_bytes, (int64_t)alignment);
+    launch->argument_alignment = MAX(launch->argument_alignment, alignment);
+    const size_t total =
+        (size_t)round_up((int64_t)(offset + size), (int64_t)launch->argument_alignment);
+    if (total > CUDA_MAX_ARGUMENT_BYTES)
+        cuda_launch_fail(launch, status_create(BRAZEN_UNSUPPORTED,
+                                               "a fused kernel needs too many arguments; "
+                                               "set the option `fusion` to `off`"));
+    if (total > launch->argument_capacity) {
+        launch->argument_capacity = MAX(2 * total, 256);
+        unsigned char *grown = cuda_launch_allocate(launch, launch->argument_capacity, 1);
+        if (grown && launch->arguments) memcpy(grown, launch->arguments, launch->field_bytes);
+        launch->arguments = grown;
+    }
+    if (launch->status) return -1;
+    launch->field_bytes = offset + size;
+    launch->argument_bytes = total;
+    return (int64_t)offset;
+}
+
+void cuda_add_field(cuda_launch *launch, const char *type, const char *name, const void *bytes,
+                    size_t size) {
+    const size_t alignment = MIN(size & -size, sizeof(int64_t));
+    text_print(&launch->fields, "    alignas(%zu) %s %s;\n", alignment, type, name);
+    const int64_t offset = reserve_field(launch, size, alignment);
+    if (offset >= 0) memcpy(launch->arguments + offset, bytes, size);
+}
+
+void cuda_add_int(cuda_launch *launch, const char *name, int64_t value) {
+    const int32_t narrow = (int32_t)value;
+    cuda_add_field(launch, "int", name, &narrow, sizeof narrow);
+}
+
+void cuda_add_long(cuda_launch *launch, const char *name, int64_t value) {
+    cuda_add_field(launch, "int64_t", name, &value, sizeof value);
+}
+
+// As `Divisor` in index.cuh.
+typedef struct cuda_divisor {
+    int64_t value;
+    uint32_t multiplier, shift;
+} cuda_divisor;
+
+static cuda_divisor divisor_of(int64_t value) {
+    cuda_divisor divisor = {.value = value};
+    if (value > INT32_MAX) return (cuda_divisor){value, 0, 31};
+    while (INT64_C(1) << divisor.shift < value) divisor.shift++;
+    const uint64_t excess = (uint64_t)((INT64_C(1) << divisor.shift) - value);
+    divisor.multiplier = (uint32_t)((excess << 32) / (uint64_t)value + 1);
+    return divisor;
+}
+
+void cuda_add_divisor(cuda_launch *launch, const char *name, int64_t value) {
+    const cuda_divisor divisor = divisor_of(value);
+    cuda_add_field(launch, "Divisor", name, &divisor, sizeof divisor);
+}
+
+void cuda_add_space(cuda_launch *launch, const char *name, const graph_shape *space,
+                    uint32_t axes) {
+    cuda_divisor extents[GRAPH_MAX_RANK];
+    for (int axis = 0; axis < space->rank; axis++) extents[axis] = divisor_of(space->extents[axis]);
+    char type[32];
+    (void)snprintf(type, sizeof type, "Space<%d, %u>", space->rank,
+                   axes & ((1U << space->rank) - 1));
+    cuda_add_field(launch, type, name, extents, (size_t)space->rank * sizeof *extents);
+}
+
+static void add_binding(cuda_launch *launch, int64_t offset, const buffer *buffer,
+                        const cuda_tensor_map *map) {
+    if (offset < 0) return;
+    cuda_binding *binding = ARENA_APPEND(launch->arena, launch->bindings, launch->binding_count);
+    if (binding)
+        *binding = (cuda_binding){(size_t)offset, buffer, map};
+    else
+        cuda_launch_fail(launch, status_no_memory());
+}
+
+static int64_t add_pointer(cuda_launch *launch, brazen_type type, const char *name) {
+    text_print(&launch->fields, "    %s *%s;\n", cuda_type_name(type), name);
+    return reserve_field(launch, sizeof(uint64_t), sizeof(uint64_t));
+}
+
+void cuda_add_buffer(cuda_launch *launch, const char *name, const buffer *buffer) {
+    add_binding(launch, add_pointer(launch, buffer->type, name), buffer, NULL);
+}
+
+void cuda_add_fault_word(cuda_launch *launch, const char *name) {
+    add_binding(launch, add_pointer(launch, BRAZEN_UINT32, name), NULL, NULL);
+}
+
+void cuda_add_weights(cuda_launch *launch, const char *name, graph_value *value) {
+    cuda_launch_fail(launch, graph_take_status(launch->weights.builder));
+    const int64_t offset = add_pointer(launch, value->type, name);
+    if (offset < 0) return;
+    const void *address = NULL;
+    cuda_launch_fail(launch, launch->weights.acquire(launch->weights.self, value, &address));
+    memcpy(launch->arguments + offset, (const void *)&address, sizeof address);
+}
+
+void cuda_add_tensor_maps(cuda_launch *launch, const char *name, const buffer *const *buffers,
+                          const cuda_tensor_map *maps, int count) {
+    text_print(&launch->fields, "    TensorMap %s[%d];\n", name, count);
+    cuda_tensor_map *kept = cuda_launch_allocate(launch, (size_t)count, sizeof *kept);
+    for (int index = 0; kept && index < count; index++) {
+        kept[index] = maps[index];
+        add_binding(launch, reserve_field(launch, TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT),
+                    buffers[index], &kept[index]);
+    }
+}
