@@ -29,6 +29,12 @@
     X(normalization) \
     X(resize) \
     X(warp) \
+    X(region) \
+    X(recurrent) \
+    X(attention) \
+    X(fused_attention) \
+    X(signal) \
+    X(loss) \
     /* The end */
 // clang-format on
 
