@@ -69,10 +69,9 @@ static graph_value *conv_slide(graph_builder *builder, graph_value *x, graph_val
     for (int axis = 0; axis < sliding->rank; axis++) {
         const op_slide *slide = &sliding->axes[axis];
         const int place = GRAPH_SPATIAL_AXES - sliding->rank + axis;
-        if (slide->before < 0) x = graph_pad(builder, x, 2 + axis, slide->before, 0, NULL);
         geometry.strides[place] = slide->stride;
         geometry.dilations[place] = slide->dilation;
-        geometry.pads[place] = MAX(slide->before, 0);
+        geometry.pads[place] = slide->before;
     }
     return graph_conv(builder, x, weights, geometry, shape);
 }

@@ -30,6 +30,7 @@
     X(resize) \
     X(warp) \
     X(region) \
+    X(suppression) \
     X(recurrent) \
     X(attention) \
     X(fused_attention) \

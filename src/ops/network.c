@@ -10,7 +10,7 @@ graph_value *op_with_extent(graph_builder *builder, graph_function function, gra
 }
 
 graph_value *op_zeros(graph_builder *builder, brazen_type type, graph_shape shape) {
-    return graph_expand(builder, graph_scalar(builder, type, 0), shape);
+    return graph_expand(builder, op_zero(builder, type), shape);
 }
 
 graph_value *op_where(graph_builder *builder, graph_value *condition, graph_value *x,

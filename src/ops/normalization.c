@@ -161,7 +161,7 @@ static graph_value *norm_layer_lower(graph_builder *builder, op_node *node) {
     graph_value *x = node->inputs[0], *gain = node->inputs[1];
     const norm_kind kind = (norm_kind)node->definition->variant;
     const int rank = x->shape.rank, first = op_axis(node, op_integer(node, "axis", -1), rank);
-    const brazen_type stash_type = (brazen_type)(int)op_integer(node, "stash_type", BRAZEN_FLOAT32);
+    const brazen_type stash_type = op_type_attribute(node, "stash_type", BRAZEN_FLOAT32);
     graph_value *y = stash_type == BRAZEN_FLOAT64 ? graph_cast(builder, x, stash_type) : x;
     norm_statistics statistics;
     y = norm_standardize(builder, y, op_axis_bits(first, rank), kind, norm_epsilon(node),
@@ -261,10 +261,9 @@ static graph_value *norm_mean_variance_lower(graph_builder *builder, op_node *no
     op_list listed = op_integers(node, "axes", -1);
     static const int64_t all_but_channels[] = {0, 2, 3};
     if (!listed.items) listed = (op_list){all_but_channels, ARRAY_COUNT(all_but_channels)};
-    // The two attributes besides `axes` are from before opset 9.
-    uint32_t axes = op_integer(node, "across_channels", 0) ? 1 << 1 : 0;
-    for (size_t index = 0; index < listed.count; index++)
-        axes |= 1U << op_axis(node, listed.items[index], x->shape.rank);
+    uint32_t axes = op_axes_of_list(node, listed, x->shape.rank);
+    // This attribute and the next are from before opset 9.
+    if (op_integer(node, "across_channels", 0)) axes |= 1 << 1;
     x = graph_subtract(builder, x, op_mean(builder, x, axes));
     if (op_integer(node, "normalize_variance", 1)) {
         graph_value *variance = op_mean(builder, graph_multiply(builder, x, x), axes);

@@ -146,8 +146,7 @@ static graph_value *signal_complex_multiply_lower(graph_builder *builder, op_nod
 // --- Windows and filter banks ---
 
 static graph_value *signal_cast_as_asked(const op_node *node, graph_value *x) {
-    const int64_t type = op_integer(node, "output_datatype", BRAZEN_FLOAT32);
-    return graph_cast(node->builder, x, (brazen_type)(int)type);
+    return graph_cast(node->builder, x, op_type_attribute(node, "output_datatype", BRAZEN_FLOAT32));
 }
 
 typedef enum signal_window { SIGNAL_HANN, SIGNAL_HAMMING, SIGNAL_BLACKMAN } signal_window;
