@@ -1,0 +1,91 @@
+// The tactics of kernels/conv_strip.cu: 3x3 convolutions whose weights fit in shared memory.
+#include "cuda/conv.h"
+
+enum { STRIP = 64, TEAMS = 2, THREADS = 128 * TEAMS, LEAST_RING = 2, MOST_RING = 4 };
+enum { SOURCE_ALIGNMENT = 512, BARRIER_BYTES = 128 };
+
+typedef struct strip_plan {
+    conv_problem problem;
+    int slice, ring;
+    int64_t slices, strips, shares, shared_bytes;
+} strip_plan;
+
+static bool is_plain_3_taps(const conv_axis *axis) {
+    return axis->taps == 3 && axis->stride == 1 && axis->dilation == 1;
+}
+
+static bool plan_strips(const cuda_tactic *tactic, const kernel *kernel, const cuda_limits *limits,
+                        strip_plan *plan) {
+    const conv_problem *problem = &plan->problem;
+    if (!limits->has_wgmma || kernel->source_count == 0 ||
+        !conv_describe(kernel, limits, &plan->problem) || !is_plain_3_taps(&problem->y) ||
+        !is_plain_3_taps(&problem->x))
+        return false;
+    plan->slice = *(const int *)tactic->settings;
+    plan->slices = divide_up(problem->outputs, plan->slice);
+    plan->strips = divide_up(problem->x.output, TEAMS * STRIP);
+    plan->shares = limits->multiprocessors / plan->slices;
+
+    int64_t slot_bytes = 0;
+    for (int source = 0; source < kernel->source_count; source++)
+        slot_bytes += round_up(conv_source_channels(kernel->sources[source]) * 2 * (STRIP + 2),
+                               SOURCE_ALIGNMENT);
+    const int64_t fixed_bytes = problem->steps * 9 * plan->slice * CONV_STEP_BYTES + BARRIER_BYTES;
+    plan->ring = (int)MIN((limits->shared_bytes - fixed_bytes) / (TEAMS * slot_bytes), MOST_RING);
+    plan->shared_bytes = fixed_bytes + TEAMS * plan->ring * slot_bytes;
+    return plan->ring >= LEAST_RING && plan->shares > 0;
+}
+
+static double strip_estimate(const cuda_tactic *tactic, const kernel *kernel,
+                             const cuda_limits *limits) {
+    strip_plan plan;
+    if (!plan_strips(tactic, kernel, limits, &plan)) return -1;
+    const conv_problem *problem = &plan.problem;
+    // A product takes the longer of its arithmetic and of reading both operands, and a little of
+    // the other.
+    const double arithmetic = 1.5 * plan.slice, reading = 16 + 0.75 * plan.slice;
+    const double product = MAX(arithmetic, reading) + reading / 8;
+    const int64_t rows = divide_up(problem->batch * plan.strips * problem->y.output, plan.shares);
+    const double cycles = (double)((rows + 1) * TEAMS * problem->steps * 3) * product;
+    return cycles + conv_memory_cycles(kernel, limits);
+}
+
+static void add_source_maps(cuda_launch *launch, const kernel *kernel, const conv_problem *problem) {
+    cuda_tensor_map maps[KERNEL_MAX_SOURCES];
+    for (int source = 0; source < kernel->source_count; source++) {
+        const uint32_t plane = (uint32_t)kernel->sources[source]->plane;
+        const uint32_t planes = (uint32_t)conv_source_channels(kernel->sources[source]) / plane;
+        const uint64_t width = (uint64_t)problem->x.input, height = (uint64_t)problem->y.input;
+        const uint64_t pixel = 2 * (uint64_t)plane;
+        maps[source] = (cuda_tensor_map){
+            .extents = {plane, width, height, planes, (uint64_t)problem->batch},
+            .strides = {pixel, pixel * width, pixel * width * height, pixel * width * height * planes},
+            .box = {plane, STRIP + 2, 1, planes, 1},
+            .swizzle_bytes = (int)pixel,
+        };
+    }
+    cuda_add_tensor_maps(launch, "sources", kernel->sources, maps, kernel->source_count);
+}
+
+static void strip_build(const cuda_tactic *tactic, const kernel *kernel, cuda_launch *launch) {
+    strip_plan plan;
+    if (!plan_strips(tactic, kernel, launch->limits, &plan)) return;
+    const int64_t rows = plan.problem.batch * plan.strips * plan.problem.y.output;
+    launch->entry = "conv_strip";
+    launch->threads = THREADS;
+    launch->blocks = (uint32_t)(MIN(plan.shares, rows) * plan.slices);
+    launch->shared_bytes = (uint32_t)plan.shared_bytes;
+    cuda_define(launch, "RING", plan.ring);
+    add_source_maps(launch, kernel, &plan.problem);
+    cuda_add_int(launch, "strips", plan.strips);
+    cuda_add_int(launch, "rows", rows);
+    cuda_add_int(launch, "reverse", kernel->position % 2);
+    conv_build_common(launch, kernel, &plan.problem, plan.slice);
+}
+
+#define STRIP_TACTIC(slice) \
+    {"conv_strip_" #slice, KERNEL_CONV, true, strip_estimate, strip_build, &(const int){slice}}
+
+const cuda_tactic cuda_conv_strip_tactics[] = {
+    STRIP_TACTIC(16), STRIP_TACTIC(32), STRIP_TACTIC(48), STRIP_TACTIC(64), {0},
+};

@@ -1,0 +1,76 @@
+// What the tensor-core convolutions share. Pixels are the rows of a product and output channels its
+// columns. A block computes one SLICE of the OUTPUTS, over STEPS steps of 16 input channels.
+#pragma once
+
+constexpr bool BFLOAT = is_same<OPERAND, BFloat>;
+constexpr int SLICES = divide_up(OUTPUTS, SLICE);
+constexpr int TAP_BYTES = SLICE * 32; // the weights of one tap and one step
+
+// A thread's sums for 16 pixels in a row: two pixels, 8 apart, and in each of GROUPS groups LANES
+// neighbouring channels. A part is the channels of one group at one of the pixels.
+constexpr int SUMS = SLICE / 2, LANES = Body::LANES, GROUPS = SLICE / (4 * LANES);
+
+// The input's channels come from SOURCES buffers, each in planes of its own width.
+constexpr int source_channels(int source) {
+    constexpr int CHANNELS[SOURCES + 1] = {SOURCE_CHANNELS};
+    return CHANNELS[source];
+}
+
+constexpr int source_plane(int source) {
+    constexpr int PLANES[SOURCES + 1] = {SOURCE_PLANES};
+    return PLANES[source];
+}
+
+constexpr int first_step(int source) {
+    return source == 0 ? 0 : first_step(source - 1) + source_channels(source - 1) / 16;
+}
+
+// Runs `Body` on a thread's sums for a row of 16 pixels, in two steps so that the loads of the
+// first can be in flight while the sums are made.
+struct Epilogue {
+    const Arguments &arguments;
+    int first_channel;
+    Body::Steady steady[GROUPS];
+
+    struct Row {
+        int image, y, x; // of the thread's first pixel
+        Body::Fetched fetched[GROUPS][2];
+    };
+
+    INLINE Epilogue(const Arguments &arguments, int slice)
+        : arguments(arguments), first_channel(slice * SLICE + threadIdx.x % 4 * LANES) {
+        UNROLLED (group, GROUPS)
+            steady[group] = has_group(group) ? load_steady<Body>(arguments, {0, channel(group)})
+                                             : Body::Steady{};
+    }
+
+    INLINE int channel(int group) const { return first_channel + group * 4 * LANES; }
+    INLINE bool has_group(int group) const { return OUTPUTS % SLICE == 0 || channel(group) < OUTPUTS; }
+
+    template <class Visit> INLINE void each_part(const Row &row, Visit visit) const {
+        UNROLLED (half, 2) {
+            const int x = row.x + 8 * half;
+            if (x >= arguments.width) continue;
+            UNROLLED (group, GROUPS)
+                if (has_group(group))
+                    visit(group, half, Point<Body>{row.image, channel(group), 0, row.y, x});
+        }
+    }
+
+    // `left` is the first of the warp's 16 pixels.
+    INLINE Row begin(int image, int y, int left) const {
+        Row row = {image, y, left + int(threadIdx.x % 32 / 4)};
+        each_part(row, [&](int group, int half, const Point<Body> &point) {
+            row.fetched[group][half] = fetch<Body>(arguments, point, steady[group]);
+        });
+        return row;
+    }
+
+    INLINE void end(const Row &row, const float *sums) const {
+        each_part(row, [&](int group, int half, const Point<Body> &point) {
+            Values<Body> values;
+            EACH_LANE values[lane] = sums[(group * LANES / 2 + lane / 2) * 4 + half * 2 + lane % 2];
+            finish<Body>(arguments, point, steady[group], row.fetched[group][half], values);
+        });
+    }
+};

@@ -1,0 +1,198 @@
+// Body(convolution of the input), of any size, stride, dilation and channel count.
+// Tile:  a warp has ROWS rows of 16 pixels by SLICE channels; a block goes from tile to tile.
+// Holds: shared memory, a RING of stages, each CHUNK steps of a tile's pixels with their halo and of
+//        the weights; registers, the sums. The ring runs on across tiles.
+// Why:   all taps are shifted views of one tile, and a row of pixels, once in registers, serves
+//        every vertical tap. The pixels' two halves of 8 channels lie apart, so that any 8
+//        neighbours fill the banks, and each view is a constant offset.
+// The products are a warp's `mma.sync`, or with WGMMA a warpgroup's.
+#include "conv.cuh"
+#if WGMMA
+#include "ptx_hopper.cuh"
+#endif
+
+struct Axis {
+    int taps, stride, dilation, warps, halo;
+};
+
+constexpr Axis Y = {AXIS_Y}, X = {AXIS_X};
+constexpr int THREADS = 32 * Y.warps * X.warps, PIXELS = Y.halo * X.halo, CHUNKS = STEPS / CHUNK;
+constexpr int FILTER_BYTES = Y.taps * X.taps * TAP_BYTES; // of one step
+constexpr int FILTER_AT = CHUNK * PIXEL_BYTES, STAGE_BYTES = FILTER_AT + CHUNK * FILTER_BYTES;
+
+// A thin input is computed as it is loaded. The 8 values of a pixel are then those of FOLD / 2 taps,
+// and the second half of a step is the pixel that many taps further on.
+constexpr int SECOND_HALF = FOLD == 1 ? PIXEL_BYTES / 2 : FOLD / 2 * X.dilation * 16;
+
+// The first output pixel of a tile.
+struct Corner {
+    int image, y, x;
+};
+
+INLINE Corner corner_of(const Arguments &arguments, int tile) {
+    int place[3];
+    arguments.tiles.locate(tile, place);
+    return {place[0], place[1] * ROWS * Y.warps, place[2] * 16 * X.warps};
+}
+
+// Calls `visit(item)` for this thread's share of COUNT items.
+template <int COUNT, class Visit> INLINE void share_out(Visit visit) {
+    UNROLLED (round, divide_up(COUNT, THREADS)) {
+        const int item = round * THREADS + threadIdx.x;
+        if ((round + 1) * THREADS <= COUNT || item < COUNT) visit(item);
+    }
+}
+
+#if SOURCES
+INLINE void load_pixels(const Arguments &arguments, char *target, int image, int top, int left, int step) {
+    const int64_t area = arguments.input_height * arguments.input_width;
+    const OPERAND *channels = nullptr;
+    int plane = 0;
+    repeat<SOURCES>([&](auto source) {
+        constexpr int SOURCE = decltype(source)::VALUE, PLANE = source_plane(SOURCE);
+        constexpr int FIRST = first_step(SOURCE), CHANNELS = source_channels(SOURCE);
+        if (SOURCE > 0 && step < FIRST) return;
+        const unsigned channel = (step - FIRST) * 16;
+        channels = arguments.sources[SOURCE] + channel % PLANE +
+                   (int64_t(image) * CHANNELS + channel / PLANE * PLANE) * area;
+        plane = PLANE;
+    });
+    const unsigned address = shared_address(target);
+    share_out<2 * PIXELS>([&](unsigned item) {
+        const unsigned pixel = item / 2, half = threadIdx.x % 2;
+        const int y = top + pixel / X.halo, x = left + pixel % X.halo;
+        const bool inside = within(y, arguments.input_height) && within(x, arguments.input_width);
+        const int offset = inside ? (y * arguments.input_width + x) * plane + 8 * half : 0;
+        copy_async(address + half * SECOND_HALF + 16 * pixel, channels + offset, inside);
+    });
+}
+#else
+INLINE void load_pixels(const Arguments &arguments, char *target, int image, int top, int left, int) {
+    constexpr int CHANNELS = 16 / FOLD;
+    share_out<PIXELS>([&](unsigned pixel) {
+        float unit[8] = {};
+        UNROLLED (tap, FOLD / 2) {
+            const int y = top + pixel / X.halo, x = left + pixel % X.halo + tap * X.dilation;
+            if (!within(y, arguments.input_height) || !within(x, arguments.input_width)) continue;
+            UNROLLED (channel, INPUTS) {
+                Values<Input> value;
+                run<Input>(arguments, {image, channel, 0, y, x}, value);
+                unit[tap * CHANNELS + channel] = value[0];
+            }
+        }
+        store_vector(reinterpret_cast<OPERAND *>(target) + 8 * pixel, unit);
+    });
+}
+#endif
+
+// Fills a stage with this block's chunk number `number`, if it has that many.
+INLINE void load_chunk(const Arguments &arguments, char *stage, unsigned number) {
+    const int tile = blockIdx.x / SLICES + number / CHUNKS * (gridDim.x / SLICES);
+    const int step = number % CHUNKS * CHUNK;
+    if (tile < arguments.tile_count) {
+        const Corner corner = corner_of(arguments, tile);
+        UNROLLED (part, CHUNK)
+            load_pixels(arguments, stage + part * PIXEL_BYTES, corner.image,
+                        corner.y * Y.stride - arguments.pad_y, corner.x * X.stride - arguments.pad_x,
+                        step + part);
+    }
+    const bool has_weights = RING % CHUNKS == 0 && number >= RING;
+    if (tile < arguments.tile_count && !has_weights) {
+        const char *weights = reinterpret_cast<const char *>(arguments.weights) +
+                              (int64_t(blockIdx.x % SLICES) * STEPS + step) * FILTER_BYTES;
+        share_out<CHUNK * FILTER_BYTES / 16>([&](int item) {
+            copy_async(shared_address(stage) + FILTER_AT + 16 * item, weights + 16 * item, true);
+        });
+    }
+    commit_copies();
+}
+
+constexpr int SPAN = (ROWS - 1) * Y.stride + (Y.taps - 1) * Y.dilation + 1; // a warp's input rows
+
+INLINE bool is_read(int input_row) {
+    bool found = false;
+    UNROLLED (row, ROWS)
+        UNROLLED (tap, Y.taps) found |= row * Y.stride + tap * Y.dilation == input_row;
+    return found;
+}
+
+// Adds one column of taps. `pixels` is where this lane's row of the first fragment lies.
+INLINE void multiply_column(float (&sums)[ROWS][SUMS], unsigned pixels, unsigned taps) {
+    unsigned inputs[SPAN][4];
+    UNROLLED (row, SPAN)
+        if (is_read(row)) load_matrices(inputs[row], pixels + row * X.halo * 16);
+#if WGMMA
+    begin_products();
+    UNROLLED (tap, Y.taps)
+        UNROLLED (row, ROWS)
+            add_product<BFLOAT>(sums[row], inputs[row * Y.stride + tap * Y.dilation],
+                                blocked_matrix(taps, tap * TAP_BYTES));
+    commit_products();
+    wait_for_products();
+    UNROLLED (row, ROWS) pin_sums(sums[row]);
+#else
+    UNROLLED (block, Y.taps * SLICE / 16) {
+        const int tap = block / (SLICE / 16), first = block % (SLICE / 16) * 8;
+        unsigned weights[4];
+        load_matrices(weights, taps + block * 512 + threadIdx.x % 32 * 16);
+        UNROLLED (row, ROWS) {
+            const unsigned(&input)[4] = inputs[row * Y.stride + tap * Y.dilation];
+            multiply_16x8x16<BFLOAT>(&sums[row][first], input, weights[0], weights[1]);
+            multiply_16x8x16<BFLOAT>(&sums[row][first + 4], input, weights[2], weights[3]);
+        }
+    }
+#endif
+}
+
+INLINE void multiply_chunk(float (&sums)[ROWS][SUMS], unsigned stage, unsigned lane_offset) {
+    constexpr int COLUMN_BYTES = FOLD * X.dilation * 16;
+#pragma unroll 4
+    for (int column = 0; column < CHUNK * X.taps; column++)
+        multiply_column(sums,
+                        stage + lane_offset + column / X.taps * PIXEL_BYTES + column % X.taps * COLUMN_BYTES,
+                        stage + FILTER_AT + column * Y.taps * TAP_BYTES);
+}
+
+INLINE void store_rows(const Arguments &arguments, const float (&sums)[ROWS][SUMS], int image, int top,
+                       int left) {
+    const Epilogue epilogue(arguments, blockIdx.x % SLICES);
+    Epilogue::Row rows[ROWS + 1];
+    if (top < arguments.height) rows[0] = epilogue.begin(image, top, left);
+    UNROLLED (row, ROWS) {
+        if (top + row >= arguments.height) return;
+        if (row + 1 < ROWS && top + row + 1 < arguments.height)
+            rows[row + 1] = epilogue.begin(image, top + row + 1, left);
+        epilogue.end(rows[row], sums[row]);
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+    conv_tile(const __grid_constant__ Arguments arguments) {
+    char *ring = dynamic_shared_memory();
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int top = warp / X.warps * ROWS, left = warp % X.warps * 16;
+    const unsigned lane_offset =
+        (top * Y.stride * X.halo + (left + lane % 16) * X.stride) * 16 + lane / 16 * SECOND_HALF;
+    let_later_kernels_start();
+    wait_for_earlier_kernels();
+
+#pragma unroll 1
+    for (int ahead = 0; ahead < RING - 1; ahead++) load_chunk(arguments, ring + ahead * STAGE_BYTES, ahead);
+    unsigned number = 0;
+    for (int tile = blockIdx.x / SLICES; tile < arguments.tile_count; tile += gridDim.x / SLICES) {
+        float sums[ROWS][SUMS] = {};
+#pragma unroll 1
+        for (int chunk = 0; chunk < CHUNKS; chunk++, number++) {
+            wait_for_copies<RING - 2>();
+#if WGMMA
+            fence_asynchronous_units();
+#endif
+            __syncthreads();
+            const unsigned ahead = number + RING - 1;
+            load_chunk(arguments, ring + ahead % RING * STAGE_BYTES, ahead);
+            multiply_chunk(sums, shared_address(ring) + number % RING * STAGE_BYTES, lane_offset);
+        }
+        const Corner corner = corner_of(arguments, tile);
+        store_rows(arguments, sums, corner.image, corner.y + top, corner.x + left);
+    }
+}

@@ -1,0 +1,144 @@
+// The instructions of sm_90a: transaction barriers, the copy engine, and a warpgroup's products.
+#pragma once
+
+// --- Barriers in shared memory that count the bytes of copies ---
+
+INLINE void barrier_init(unsigned barrier) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
+}
+
+INLINE void barrier_expect(unsigned barrier, unsigned bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
+}
+
+INLINE void barrier_wait(unsigned barrier, unsigned parity) {
+    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+                 " @!done bra again; }" ::"r"(barrier), "r"(parity)
+                 : "memory");
+}
+
+// --- Numbered barriers for some of a block's threads ---
+
+template <int COUNT> INLINE void threads_meet(int barrier) {
+    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(COUNT) : "memory");
+}
+
+template <int COUNT> INLINE void threads_arrive(int barrier) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(COUNT) : "memory");
+}
+
+// --- The copy engine ---
+
+// Shows this thread's writes to shared memory to the copy engine and the tensor cores.
+INLINE void fence_asynchronous_units() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+INLINE void prefetch_tensor_map(const TensorMap *map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(map));
+}
+
+INLINE void copy_bulk(unsigned target, const void *source, unsigned bytes, unsigned barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1], %2, [%3];" ::"r"(target), "l"(source), "r"(bytes), "r"(barrier)
+                 : "memory");
+}
+
+// The box of a map over [image, plane, y, x, channel] that starts at plane and channel 0.
+INLINE void copy_pixels(unsigned target, const TensorMap *map, int image, int y, int x,
+                        unsigned barrier) {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {0, %2, %3, 0, %4}], [%5];" ::"r"(target), "l"(map), "r"(x), "r"(y),
+                 "r"(image), "r"(barrier)
+                 : "memory");
+}
+
+// --- A warpgroup's products ---
+
+// A matrix of 16 columns whose rows are ROW_BYTES apart, as the copy engine swizzles them. The
+// swizzle is a function of the address, so the matrix may start at any row. `offset` is a constant.
+template <int ROW_BYTES> INLINE uint64_t swizzled_matrix(unsigned address, int offset) {
+    constexpr uint64_t MODE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
+    return MODE << 62 | uint64_t(8 * ROW_BYTES / 16) << 32 | (address / 16 + offset / 16);
+}
+
+// A matrix of 16 columns in blocks of 8 by 8, two blocks to each 8 rows.
+INLINE uint64_t blocked_matrix(unsigned address, int offset) {
+    return uint64_t(256 / 16) << 32 | ((128 / 16 << 16) + address / 16 + offset / 16);
+}
+
+INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+INLINE void wait_for_products() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+
+// Keeps the compiler from moving any use of the sums across this point.
+template <int COUNT> INLINE void pin_sums(float (&sums)[COUNT]) {
+    UNROLLED (index, COUNT) asm volatile("" : "+f"(sums[index]));
+}
+
+// A move that ptxas cannot merge. It serialises all products if two shapes share a register.
+INLINE float distinct_copy(float value) {
+    float copy;
+    asm volatile("add.f32 %0, %1, 0f00000000;" : "=f"(copy) : "f"(value));
+    return copy;
+}
+
+// clang-format off
+#define PTX_EIGHT_SUMS(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
+    "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
+#define PTX_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define PTX_NAMES_32 PTX_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define PTX_NAMES_48 PTX_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define PTX_NAMES_64 PTX_NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define PTX_NAMES_80 PTX_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define PTX_NAMES_96 PTX_NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define PTX_NAMES_112 PTX_NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define PTX_NAMES_128 PTX_NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define PTX_NAMES_144 PTX_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define PTX_NAMES_160 PTX_NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define PTX_NAMES_176 PTX_NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define PTX_NAMES_192 PTX_NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define PTX_SUMS_16 PTX_EIGHT_SUMS(0)
+#define PTX_SUMS_32 PTX_SUMS_16, PTX_EIGHT_SUMS(8)
+#define PTX_SUMS_48 PTX_SUMS_32, PTX_EIGHT_SUMS(16)
+#define PTX_SUMS_64 PTX_SUMS_48, PTX_EIGHT_SUMS(24)
+#define PTX_SUMS_80 PTX_SUMS_64, PTX_EIGHT_SUMS(32)
+#define PTX_SUMS_96 PTX_SUMS_80, PTX_EIGHT_SUMS(40)
+#define PTX_SUMS_112 PTX_SUMS_96, PTX_EIGHT_SUMS(48)
+#define PTX_SUMS_128 PTX_SUMS_112, PTX_EIGHT_SUMS(56)
+#define PTX_SUMS_144 PTX_SUMS_128, PTX_EIGHT_SUMS(64)
+#define PTX_SUMS_160 PTX_SUMS_144, PTX_EIGHT_SUMS(72)
+#define PTX_SUMS_176 PTX_SUMS_160, PTX_EIGHT_SUMS(80)
+#define PTX_SUMS_192 PTX_SUMS_176, PTX_EIGHT_SUMS(88)
+#define PTX_FRAGMENT "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
+
+#define PTX_WGMMA_OF(type, n, operands, ...)                                                       \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                   \
+                 " {" PTX_NAMES_##n "}, " operands ";" : PTX_SUMS_##n : __VA_ARGS__)
+#define PTX_WGMMA(n, ...)                                                                          \
+    if constexpr (2 * COUNT == n && BFLOAT) PTX_WGMMA_OF("bf16", n, __VA_ARGS__);                  \
+    if constexpr (2 * COUNT == n && !BFLOAT) PTX_WGMMA_OF("f16", n, __VA_ARGS__)
+// clang-format on
+
+// sums += a (64 x 16) times the transpose of b (2 * COUNT x 16), both in shared memory.
+template <bool BFLOAT, int COUNT> INLINE void add_product(float (&sums)[COUNT], uint64_t a, uint64_t b) {
+    PTX_WGMMA(16, "%8, %9, 1, 1, 1, 0, 0", "l"(a), "l"(b));
+    PTX_WGMMA(32, "%16, %17, 1, 1, 1, 0, 0", "l"(a), "l"(b));
+    PTX_WGMMA(48, "%24, %25, 1, 1, 1, 0, 0", "l"(a), "l"(b));
+    PTX_WGMMA(64, "%32, %33, 1, 1, 1, 0, 0", "l"(a), "l"(b));
+    PTX_WGMMA(96, "%48, %49, 1, 1, 1, 0, 0", "l"(a), "l"(b));
+    PTX_WGMMA(128, "%64, %65, 1, 1, 1, 0, 0", "l"(a), "l"(b));
+    PTX_WGMMA(144, "%72, %73, 1, 1, 1, 0, 0", "l"(a), "l"(b));
+    PTX_WGMMA(192, "%96, %97, 1, 1, 1, 0, 0", "l"(a), "l"(b));
+}
+
+// The same, with each warp's 16 rows of a in its registers.
+template <bool BFLOAT, int COUNT>
+INLINE void add_product(float (&sums)[COUNT], const unsigned (&a)[4], uint64_t b) {
+    PTX_WGMMA(16, "{%8,%9,%10,%11}, %12, 1, 1, 1, 0", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 0", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(48, "{%24,%25,%26,%27}, %28, 1, 1, 1, 0", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 0", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 0", PTX_FRAGMENT, "l"(b));
+}
