@@ -65,8 +65,8 @@ static graph_value *weights_by_step(graph_builder *builder, const kernel *kernel
         const int64_t channels = CONV_STEP / problem->fold;
         const int64_t taps = divide_up(problem->x.taps, problem->fold);
         weights = pad_to(builder, pad_to(builder, weights, 1, channels), 3, problem->fold);
-        weights = graph_reshape(builder, weights,
-                                GRAPH_SHAPE(outputs, channels, problem->y.taps, taps, problem->fold));
+        weights = graph_reshape(
+            builder, weights, GRAPH_SHAPE(outputs, channels, problem->y.taps, taps, problem->fold));
         return graph_reshape(builder, graph_permute(builder, weights, GRAPH_AXES(0, 4, 1, 2, 3)),
                              GRAPH_SHAPE(outputs, CONV_STEP, problem->y.taps, taps));
     }

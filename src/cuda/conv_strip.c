@@ -50,7 +50,8 @@ static double strip_estimate(const cuda_tactic *tactic, const kernel *kernel,
     return cycles + conv_memory_cycles(kernel, limits);
 }
 
-static void add_source_maps(cuda_launch *launch, const kernel *kernel, const conv_problem *problem) {
+static void add_source_maps(cuda_launch *launch, const kernel *kernel,
+                            const conv_problem *problem) {
     cuda_tensor_map maps[KERNEL_MAX_SOURCES];
     for (int source = 0; source < kernel->source_count; source++) {
         const uint32_t plane = (uint32_t)kernel->sources[source]->plane;
@@ -59,7 +60,8 @@ static void add_source_maps(cuda_launch *launch, const kernel *kernel, const con
         const uint64_t pixel = 2 * (uint64_t)plane;
         maps[source] = (cuda_tensor_map){
             .extents = {plane, width, height, planes, (uint64_t)problem->batch},
-            .strides = {pixel, pixel * width, pixel * width * height, pixel * width * height * planes},
+            .strides = {pixel, pixel * width, pixel * width * height,
+                        pixel * width * height * planes},
             .box = {plane, STRIP + 2, 1, planes, 1},
             .swizzle_bytes = (int)pixel,
         };
@@ -83,8 +85,12 @@ static void strip_build(const cuda_tactic *tactic, const kernel *kernel, cuda_la
     conv_build_common(launch, kernel, &plan.problem, plan.slice);
 }
 
-#define STRIP_TACTIC(slice) \
-    {"conv_strip_" #slice, KERNEL_CONV, true, strip_estimate, strip_build, &(const int){slice}}
+#define STRIP_TACTIC(slice)                                                                        \
+    {                                                                                              \
+        "conv_strip_" #slice, KERNEL_CONV, true, strip_estimate, strip_build, &(const int) {       \
+            slice                                                                                  \
+        }                                                                                          \
+    }
 
 const cuda_tactic cuda_conv_strip_tactics[] = {
     STRIP_TACTIC(16), STRIP_TACTIC(32), STRIP_TACTIC(48), STRIP_TACTIC(64), {0},

@@ -6,10 +6,10 @@ enum { WARP_PIXELS = 16, LEAST_STAGES = 2, MOST_STAGES = 4, BLOCK_OVERHEAD_BYTES
 
 typedef struct tile_settings {
     bool wgmma;
-    int slice;                 // output channels of a block
-    int rows;                  // of a warp
-    int warps_y, warps_x;      // of a block
-    int blocks;                // that can share a multiprocessor's registers
+    int slice;            // output channels of a block
+    int rows;             // of a warp
+    int warps_y, warps_x; // of a block
+    int blocks;           // that can share a multiprocessor's registers
 } tile_settings;
 
 typedef struct tile_plan {
@@ -30,10 +30,12 @@ static bool fit_shared_memory(tile_plan *plan, int64_t budget) {
     const int64_t step_bytes = plan->pixel_bytes + plan->filter_bytes;
     for (plan->chunk = MAX(4 / plan->taps, 1); plan->chunk > 0; plan->chunk--) {
         plan->stages = MIN(budget / (plan->chunk * step_bytes), MOST_STAGES);
-        if (plan->problem.steps % plan->chunk || plan->stages < LEAST_STAGES + (plan->chunk > 1)) continue;
+        if (plan->problem.steps % plan->chunk || plan->stages < LEAST_STAGES + (plan->chunk > 1))
+            continue;
         // Weights stay where they are if each stage always gets the same chunk.
         const int64_t chunks = plan->problem.steps / plan->chunk;
-        if (chunks <= plan->stages) plan->stages = chunks == 1 ? LEAST_STAGES : plan->stages / chunks * chunks;
+        if (chunks <= plan->stages)
+            plan->stages = chunks == 1 ? LEAST_STAGES : plan->stages / chunks * chunks;
         plan->shared_bytes = plan->stages * plan->chunk * step_bytes;
         return true;
     }
@@ -56,7 +58,9 @@ static bool plan_tiles(const tile_settings *settings, const kernel *kernel,
     plan->filter_bytes = plan->taps * settings->slice * CONV_STEP_BYTES;
 
     plan->resident_blocks = settings->blocks;
-    while (!fit_shared_memory(plan, (limits->shared_bytes + BLOCK_OVERHEAD_BYTES) / plan->resident_blocks - BLOCK_OVERHEAD_BYTES))
+    while (!fit_shared_memory(plan, (limits->shared_bytes + BLOCK_OVERHEAD_BYTES) /
+                                            plan->resident_blocks -
+                                        BLOCK_OVERHEAD_BYTES))
         if (--plan->resident_blocks == 0) return false;
     plan->tiles_y = divide_up(problem->y.output, height);
     plan->tiles_x = divide_up(problem->x.output, width);
@@ -86,8 +90,8 @@ static double tile_estimate(const cuda_tactic *tactic, const kernel *kernel,
 static void define_axis(cuda_launch *launch, const char *name, const conv_axis *axis, int warps,
                         int64_t outputs, int64_t fold) {
     cuda_define_list(launch, name,
-                     (const int64_t[]){divide_up(axis->taps, fold), axis->stride, axis->dilation, warps,
-                                       halo_extent(axis, outputs * warps, fold)},
+                     (const int64_t[]){divide_up(axis->taps, fold), axis->stride, axis->dilation,
+                                       warps, halo_extent(axis, outputs * warps, fold)},
                      5);
 }
 
@@ -100,7 +104,8 @@ static void add_input(cuda_launch *launch, const kernel *kernel) {
         return;
     }
     cuda_define(launch, "INPUTS", input->space.extents[KERNEL_CHANNEL]);
-    cuda_generate(launch, input, (cuda_program_form){"Input", KERNEL_CHANNEL, 1, 1U << KERNEL_CHANNEL});
+    cuda_generate(launch, input,
+                  (cuda_program_form){"Input", KERNEL_CHANNEL, 1, 1U << KERNEL_CHANNEL});
 }
 
 static void tile_build(const cuda_tactic *tactic, const kernel *kernel, cuda_launch *launch) {
@@ -122,14 +127,19 @@ static void tile_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     define_axis(launch, "AXIS_Y", &problem->y, settings->warps_y, settings->rows, 1);
     define_axis(launch, "AXIS_X", &problem->x, settings->warps_x, WARP_PIXELS, problem->fold);
     cuda_add_int(launch, "tile_count", plan.tiles);
-    cuda_add_space(launch, "tiles", &GRAPH_SHAPE(problem->batch, plan.tiles_y, plan.tiles_x), UINT32_MAX);
+    cuda_add_space(launch, "tiles", &GRAPH_SHAPE(problem->batch, plan.tiles_y, plan.tiles_x),
+                   UINT32_MAX);
     add_input(launch, kernel);
     conv_build_common(launch, kernel, problem, settings->slice);
 }
 
 #define TILE_TACTIC(family, wgmma, slice, rows, warps_y, warps_x, blocks)                          \
-    {"conv_" family "_" #slice "_" #rows "x" #warps_y "x" #warps_x, KERNEL_CONV, true, tile_estimate, tile_build, \
-     &(const tile_settings){wgmma, slice, rows, warps_y, warps_x, blocks}}
+    {                                                                                              \
+        "conv_" family "_" #slice "_" #rows "x" #warps_y "x" #warps_x, KERNEL_CONV, true,          \
+            tile_estimate, tile_build, &(const tile_settings) {                                    \
+            wgmma, slice, rows, warps_y, warps_x, blocks                                           \
+        }                                                                                          \
+    }
 #define MMA_TACTIC(...) TILE_TACTIC("mma", false, __VA_ARGS__)
 #define WGMMA_TACTIC(...) TILE_TACTIC("wgmma", true, __VA_ARGS__)
 

@@ -177,10 +177,12 @@ void cuda_add_buffer(cuda_launch *launch, const char *name, const buffer *buffer
     add_binding(launch, add_pointer(launch, buffer->type, name), buffer, NULL);
 }
 
-void cuda_add_buffers(cuda_launch *launch, const char *name, const buffer *const *buffers, int count) {
+void cuda_add_buffers(cuda_launch *launch, const char *name, const buffer *const *buffers,
+                      int count) {
     text_print(&launch->fields, "    %s *%s[%d];\n", cuda_type_name(buffers[0]->type), name, count);
     for (int index = 0; index < count; index++)
-        add_binding(launch, reserve_field(launch, sizeof(uint64_t), sizeof(uint64_t)), buffers[index], NULL);
+        add_binding(launch, reserve_field(launch, sizeof(uint64_t), sizeof(uint64_t)),
+                    buffers[index], NULL);
 }
 
 void cuda_add_fault_word(cuda_launch *launch, const char *name) {

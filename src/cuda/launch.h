@@ -81,7 +81,8 @@ void cuda_add_space(cuda_launch *launch, const char *name, const graph_shape *sp
 // A pointer to the buffer's elements, in their storage type.
 void cuda_add_buffer(cuda_launch *launch, const char *name, const buffer *buffer);
 // An array of such pointers, for buffers of one type.
-void cuda_add_buffers(cuda_launch *launch, const char *name, const buffer *const *buffers, int count);
+void cuda_add_buffers(cuda_launch *launch, const char *name, const buffer *const *buffers,
+                      int count);
 void cuda_add_weights(cuda_launch *launch, const char *name, graph_value *value);
 // An array of `TensorMap`.
 void cuda_add_tensor_maps(cuda_launch *launch, const char *name, const buffer *const *buffers,

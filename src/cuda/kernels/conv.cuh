@@ -45,7 +45,9 @@ struct Epilogue {
     }
 
     INLINE int channel(int group) const { return first_channel + group * 4 * LANES; }
-    INLINE bool has_group(int group) const { return OUTPUTS % SLICE == 0 || channel(group) < OUTPUTS; }
+    INLINE bool has_group(int group) const {
+        return OUTPUTS % SLICE == 0 || channel(group) < OUTPUTS;
+    }
 
     template <class Visit> INLINE void each_part(const Row &row, Visit visit) const {
         UNROLLED (half, 2) {

@@ -25,7 +25,8 @@ INLINE void take_turn(int team) { threads_meet<2 * TEAM>(TURN_BARRIER + team); }
 INLINE void pass_turn(int team) { threads_arrive<2 * TEAM>(TURN_BARRIER + 1 - team); }
 
 // sums += the input row at `pixels`, times the vertical taps from `taps` on.
-template <int COUNT> INLINE void multiply_row(float (&sums)[COUNT], unsigned pixels, unsigned taps) {
+template <int COUNT>
+INLINE void multiply_row(float (&sums)[COUNT], unsigned pixels, unsigned taps) {
     begin_products();
     repeat<SOURCES>([&](auto source) {
         constexpr int SOURCE = decltype(source)::VALUE, PLANE = source_plane(SOURCE);
@@ -35,7 +36,8 @@ template <int COUNT> INLINE void multiply_row(float (&sums)[COUNT], unsigned pix
             const int channel = column / 3 * 16;
             const int pixel = channel / PLANE * (STRIP + 2) + column % 3;
             add_product<BFLOAT>(
-                sums, swizzled_matrix<2 * PLANE>(pixels, OFFSET + 2 * (pixel * PLANE + channel % PLANE)),
+                sums,
+                swizzled_matrix<2 * PLANE>(pixels, OFFSET + 2 * (pixel * PLANE + channel % PLANE)),
                 blocked_matrix(taps, (FIRST * 3 + column) * 3 * TAP_BYTES));
         }
     });
@@ -107,7 +109,8 @@ struct Run {
 };
 
 // Going down, it is the bottom tap that completes a row, so the vertical taps are reversed.
-INLINE void request_filter(const Arguments &arguments, unsigned filter, unsigned barrier, bool upward) {
+INLINE void request_filter(const Arguments &arguments, unsigned filter, unsigned barrier,
+                           bool upward) {
     const char *weights = reinterpret_cast<const char *>(arguments.weights) +
                           int64_t(blockIdx.x % SLICES) * FILTER_TAPS * TAP_BYTES;
     for (int tap = threadIdx.x; tap < FILTER_TAPS; tap += 2 * TEAM)
@@ -137,8 +140,13 @@ extern "C" __global__ void __launch_bounds__(2 * TEAM, 1)
     wait_for_earlier_kernels();
 
     const Epilogue epilogue(arguments, blockIdx.x % SLICES);
-    Run run = {arguments, epilogue, team, filter, filter + RINGS_AT + team * RING * SLOT_BYTES,
-               filter_barrier + 8 + 8 * RING * team, upward};
+    Run run = {arguments,
+               epilogue,
+               team,
+               filter,
+               filter + RINGS_AT + team * RING * SLOT_BYTES,
+               filter_barrier + 8 + 8 * RING * team,
+               upward};
     const int end = int64_t(arguments.rows) * (share + 1) / shares;
     for (int next = int64_t(arguments.rows) * share / shares; next < end; next += run.count) {
         const int strip = next / arguments.height;

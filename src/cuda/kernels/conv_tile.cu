@@ -1,6 +1,7 @@
 // Body(convolution of the input), of any size, stride, dilation and channel count.
 // Tile:  a warp has ROWS rows of 16 pixels by SLICE channels; a block goes from tile to tile.
-// Holds: shared memory, a RING of stages, each CHUNK steps of a tile's pixels with their halo and of
+// Holds: shared memory, a RING of stages, each CHUNK steps of a tile's pixels with their halo and
+// of
 //        the weights; registers, the sums. The ring runs on across tiles.
 // Why:   all taps are shifted views of one tile, and a row of pixels, once in registers, serves
 //        every vertical tap. The pixels' two halves of 8 channels lie apart, so that any 8
@@ -20,8 +21,8 @@ constexpr int THREADS = 32 * Y.warps * X.warps, PIXELS = Y.halo * X.halo, CHUNKS
 constexpr int FILTER_BYTES = Y.taps * X.taps * TAP_BYTES; // of one step
 constexpr int FILTER_AT = CHUNK * PIXEL_BYTES, STAGE_BYTES = FILTER_AT + CHUNK * FILTER_BYTES;
 
-// A thin input is computed as it is loaded. The 8 values of a pixel are then those of FOLD / 2 taps,
-// and the second half of a step is the pixel that many taps further on.
+// A thin input is computed as it is loaded. The 8 values of a pixel are then those of FOLD / 2
+// taps, and the second half of a step is the pixel that many taps further on.
 constexpr int SECOND_HALF = FOLD == 1 ? PIXEL_BYTES / 2 : FOLD / 2 * X.dilation * 16;
 
 // The first output pixel of a tile.
@@ -44,7 +45,8 @@ template <int COUNT, class Visit> INLINE void share_out(Visit visit) {
 }
 
 #if SOURCES
-INLINE void load_pixels(const Arguments &arguments, char *target, int image, int top, int left, int step) {
+INLINE void load_pixels(const Arguments &arguments, char *target, int image, int top, int left,
+                        int step) {
     const int64_t area = arguments.input_height * arguments.input_width;
     const OPERAND *channels = nullptr;
     int plane = 0;
@@ -67,7 +69,8 @@ INLINE void load_pixels(const Arguments &arguments, char *target, int image, int
     });
 }
 #else
-INLINE void load_pixels(const Arguments &arguments, char *target, int image, int top, int left, int) {
+INLINE void load_pixels(const Arguments &arguments, char *target, int image, int top, int left,
+                        int) {
     constexpr int CHANNELS = 16 / FOLD;
     share_out<PIXELS>([&](unsigned pixel) {
         float unit[8] = {};
@@ -93,8 +96,8 @@ INLINE void load_chunk(const Arguments &arguments, char *stage, unsigned number)
         const Corner corner = corner_of(arguments, tile);
         UNROLLED (part, CHUNK)
             load_pixels(arguments, stage + part * PIXEL_BYTES, corner.image,
-                        corner.y * Y.stride - arguments.pad_y, corner.x * X.stride - arguments.pad_x,
-                        step + part);
+                        corner.y * Y.stride - arguments.pad_y,
+                        corner.x * X.stride - arguments.pad_x, step + part);
     }
     const bool has_weights = RING % CHUNKS == 0 && number >= RING;
     if (tile < arguments.tile_count && !has_weights) {
@@ -149,12 +152,13 @@ INLINE void multiply_chunk(float (&sums)[ROWS][SUMS], unsigned stage, unsigned l
 #pragma unroll 4
     for (int column = 0; column < CHUNK * X.taps; column++)
         multiply_column(sums,
-                        stage + lane_offset + column / X.taps * PIXEL_BYTES + column % X.taps * COLUMN_BYTES,
+                        stage + lane_offset + column / X.taps * PIXEL_BYTES +
+                            column % X.taps * COLUMN_BYTES,
                         stage + FILTER_AT + column * Y.taps * TAP_BYTES);
 }
 
-INLINE void store_rows(const Arguments &arguments, const float (&sums)[ROWS][SUMS], int image, int top,
-                       int left) {
+INLINE void store_rows(const Arguments &arguments, const float (&sums)[ROWS][SUMS], int image,
+                       int top, int left) {
     const Epilogue epilogue(arguments, blockIdx.x % SLICES);
     Epilogue::Row rows[ROWS + 1];
     if (top < arguments.height) rows[0] = epilogue.begin(image, top, left);
@@ -177,7 +181,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     wait_for_earlier_kernels();
 
 #pragma unroll 1
-    for (int ahead = 0; ahead < RING - 1; ahead++) load_chunk(arguments, ring + ahead * STAGE_BYTES, ahead);
+    for (int ahead = 0; ahead < RING - 1; ahead++)
+        load_chunk(arguments, ring + ahead * STAGE_BYTES, ahead);
     unsigned number = 0;
     for (int tile = blockIdx.x / SLICES; tile < arguments.tile_count; tile += gridDim.x / SLICES) {
         float sums[ROWS][SUMS] = {};

@@ -13,9 +13,11 @@ INLINE void barrier_expect(unsigned barrier, unsigned bytes) {
 }
 
 INLINE void barrier_wait(unsigned barrier, unsigned parity) {
-    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-                 " @!done bra again; }" ::"r"(barrier), "r"(parity)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+        " @!done bra again; }" ::"r"(barrier),
+        "r"(parity)
+        : "memory");
 }
 
 // --- Numbered barriers for some of a block's threads ---
@@ -41,7 +43,8 @@ INLINE void prefetch_tensor_map(const TensorMap *map) {
 
 INLINE void copy_bulk(unsigned target, const void *source, unsigned bytes, unsigned barrier) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1], %2, [%3];" ::"r"(target), "l"(source), "r"(bytes), "r"(barrier)
+                 " [%0], [%1], %2, [%3];" ::"r"(target),
+                 "l"(source), "r"(bytes), "r"(barrier)
                  : "memory");
 }
 
@@ -49,8 +52,8 @@ INLINE void copy_bulk(unsigned target, const void *source, unsigned bytes, unsig
 INLINE void copy_pixels(unsigned target, const TensorMap *map, int image, int y, int x,
                         unsigned barrier) {
     asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {0, %2, %3, 0, %4}], [%5];" ::"r"(target), "l"(map), "r"(x), "r"(y),
-                 "r"(image), "r"(barrier)
+                 " [%0], [%1, {0, %2, %3, 0, %4}], [%5];" ::"r"(target),
+                 "l"(map), "r"(x), "r"(y), "r"(image), "r"(barrier)
                  : "memory");
 }
 
@@ -122,7 +125,8 @@ INLINE float distinct_copy(float value) {
 // clang-format on
 
 // sums += a (64 x 16) times the transpose of b (2 * COUNT x 16), both in shared memory.
-template <bool BFLOAT, int COUNT> INLINE void add_product(float (&sums)[COUNT], uint64_t a, uint64_t b) {
+template <bool BFLOAT, int COUNT>
+INLINE void add_product(float (&sums)[COUNT], uint64_t a, uint64_t b) {
     PTX_WGMMA(16, "%8, %9, 1, 1, 1, 0, 0", "l"(a), "l"(b));
     PTX_WGMMA(32, "%16, %17, 1, 1, 1, 0, 0", "l"(a), "l"(b));
     PTX_WGMMA(48, "%24, %25, 1, 1, 1, 0, 0", "l"(a), "l"(b));
