@@ -57,8 +57,8 @@ brazen_status *cli_feed_files(cli_session *session) {
     const cli_call *call = session->call;
     for (size_t index = 0; index < call->argument_count; index++) {
         if (strcmp(call->arguments[index].option->name, "--input") != 0) continue;
-        cli_feed *feed;
-        const char *path;
+        cli_feed *feed = NULL;
+        const char *path = NULL;
         brazen_tensor tensor;
         STATUS_TRY(find_feed(session, call->arguments[index].value, &feed, &path));
         STATUS_TRY(read_tensor(path, feed->port->type, call->arena, &tensor));
