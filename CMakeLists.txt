@@ -16,8 +16,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-# Integers in models wrap, and nothing reads errno after arithmetic.
-add_compile_options(-fwrapv -fno-math-errno -Wall -Wextra -Wpedantic -Wvla
+# Integers in models wrap, and nothing reads errno or exception flags after arithmetic.
+add_compile_options(-fwrapv -fno-math-errno -fno-trapping-math -Wall -Wextra -Wpedantic -Wvla
                     -Wno-missing-field-initializers $<$<BOOL:${BRAZEN_WERROR}>:-Werror>)
 # A parameter may be named after its type, as in `arena *arena`.
 add_compile_options($<$<C_COMPILER_ID:GNU>:-Wshadow=local>)

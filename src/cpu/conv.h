@@ -1,0 +1,82 @@
+// Convolutions. A task takes a tile of pixels through three steps: it fetches the patch of the
+// input that they see, a method turns that into sums, and the body runs on those.
+#pragma once
+
+#include "cpu/product.h"
+
+enum { CONV_DEPTH, CONV_HEIGHT, CONV_WIDTH };
+
+typedef struct cpu_conv_axis {
+    int64_t input, output, taps, stride, dilation, pad;
+    int64_t tile; // in outputs
+    // A patch has one piece, or, where the taps lie far apart, one for each of them.
+    int64_t pieces, piece_length;
+} cpu_conv_axis;
+
+// Where a tile's input lies. Strides count elements.
+typedef struct cpu_patch_layout {
+    int64_t strides[GRAPH_SPATIAL_AXES];
+    int64_t channel_stride;  // between planes, if there are planes
+    const ptrdiff_t *depths; // for each input channel and tap
+} cpu_patch_layout;
+
+typedef struct cpu_conv cpu_conv;
+
+typedef struct cpu_conv_task {
+    const cpu_conv *conv;
+    cpu_worker *worker;
+    int64_t batch, group, first_panel, end_panel;
+    int64_t starts[GRAPH_SPATIAL_AXES], extents[GRAPH_SPATIAL_AXES];
+    const void *patch;
+    const cpu_patch_layout *layout;
+} cpu_conv_task;
+
+typedef struct cpu_conv_method {
+    const char *name;
+    bool (*accepts)(const cpu_conv *conv); // null if it takes all
+    // Packs the weights, chooses the tile, and reserves scratch.
+    brazen_status *(*prepare)(cpu_planner *planner, cpu_conv *conv, cpu_round *packing);
+    // Computes the task's panels, and hands them to `cpu_conv_finish`.
+    void (*run)(cpu_conv_task *task);
+} cpu_conv_method;
+
+struct cpu_conv {
+    const kernel *kernel;
+    const cpu_conv_method *method;
+    brazen_type type;
+    cpu_conv_axis axes[GRAPH_SPATIAL_AXES];
+    // A depthwise convolution counts as one with a group for each plane.
+    bool is_depthwise;
+    int64_t groups, inputs, outputs; // the channels are those of one group
+    int64_t part_panels, parts;
+    cpu_panels panels;
+    cpu_routine body;
+
+    bool has_planes;    // the patch, which else is channel by channel
+    bool copies_planes; // from the kernel's sources; else `operand` computes the patch
+    cpu_routine operand;
+    int64_t patch_layers; // planes or channels
+    cpu_patch_layout patch, in_place;
+
+    // In a worker's scratch.
+    size_t scratch_bytes, patch_offset, sums_offset, rows_offset;
+};
+
+extern const cpu_conv_method cpu_conv_direct, cpu_conv_depthwise;
+
+bool cpu_conv_reads_planes(const schedule_target *target, const graph_value *conv,
+                           brazen_type type);
+
+// Runs the body on some panels of a task. The sums are [panel, z, y, x, CPU_BLOCK], and `extents`
+// are theirs, which may be more than the task's.
+void cpu_conv_finish(const cpu_conv_task *task, int64_t panel, int64_t panel_count, void *sums,
+                     const int64_t *extents);
+
+// --- patch.c ---
+
+// Sets `has_planes`, `copies_planes` and `patch_layers`.
+void cpu_patch_choose(cpu_conv *conv);
+// Lays the patch out, once the tile is known.
+brazen_status *cpu_patch_prepare(cpu_planner *planner, cpu_conv *conv);
+// Sets a task's `patch` and `layout`, for outputs of these extents.
+void cpu_patch_fetch(cpu_conv_task *task, const int64_t *extents);

@@ -1,0 +1,140 @@
+// Runs routines, and the steps that compute.
+#include <string.h>
+
+#include "cpu/value.h"
+
+cpu_frame cpu_frame_open(cpu_worker *worker, const cpu_routine *routine) {
+    cpu_frame frame = {worker, worker->level, routine};
+    frame.values = cpu_spare(&frame, CPU_SPARE_COUNT);
+    return frame;
+}
+
+void cpu_frame_run(cpu_frame *frame, cpu_pass pass, const cpu_tile *tile) {
+    const cpu_step *steps = frame->routine->steps;
+    frame->tile = tile;
+    for (int index = pass.first; index < pass.end; index++)
+        steps[index].action(frame, &steps[index], &frame->values[index]);
+}
+
+void cpu_routine_sweep(const cpu_routine *routine, cpu_worker *worker, cpu_nest *nest, void *port) {
+    cpu_frame frame = cpu_frame_open(worker, routine);
+    frame.port = port;
+    cpu_nest_fill(nest, CPU_LANES, CPU_TILE_RANK, NULL);
+    const int64_t count = cpu_nest_tile_count(nest);
+    for (int64_t index = 0; index < count; index++) {
+        cpu_tile tile;
+        cpu_nest_tile(nest, index, &tile);
+        cpu_frame_run(&frame, routine->passes[0], &tile);
+    }
+}
+
+static const cpu_value *with_data(cpu_frame *frame, const cpu_tile *tile, int step) {
+    cpu_value *value = &frame->values[step];
+    if (value->data) return value;
+    int64_t *lanes = cpu_register(frame, &frame->routine->steps[step]);
+    cpu_linear_expand(frame->level, tile, &value->linear, value->form, lanes);
+    value->data = lanes;
+    return value;
+}
+
+cpu_operand cpu_operand_of(cpu_frame *frame, int step) {
+    const cpu_value *value = with_data(frame, frame->tile, step);
+    return (cpu_operand){value->data, value->form == CPU_FULL ? CPU_BLOCK : 0};
+}
+
+const void *cpu_all_lanes(cpu_frame *frame, const cpu_tile *tile, int step, cpu_temporary spare) {
+    const cpu_value *value = with_data(frame, tile, step);
+    if (value->form == CPU_FULL || tile->lanes <= CPU_BLOCK) return value->data;
+    void *lanes = cpu_spare(frame, spare);
+    frame->level->movers[frame->routine->steps[step].size]->copy(
+        lanes, (cpu_strides){CPU_BLOCK, 1}, value->data, (cpu_strides){0, 1},
+        (int)divide_up(tile->lanes, CPU_BLOCK), CPU_BLOCK);
+    return lanes;
+}
+
+void cpu_do_literal(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
+    (void)frame;
+    cpu_set_lanes(result, step->block, CPU_UNIFORM);
+}
+
+// `first` wraps the result of a type that is narrower than its lanes.
+void cpu_do_apply(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
+    cpu_operand operands[CPU_OPERANDS];
+    cpu_form form = CPU_UNIFORM;
+    for (int index = 0; index < step->operand_count; index++) {
+        operands[index] = cpu_operand_of(frame, step->operands[index]);
+        form = MAX(form, frame->values[step->operands[index]].form);
+    }
+    for (int index = step->operand_count; index < CPU_OPERANDS; index++)
+        operands[index] = cpu_operand_of(frame, step->operands[step->operand_count - 1]);
+    void *lanes = cpu_register(frame, step), *unwrapped = cpu_spare(frame, CPU_SPARE_RAW);
+    const int blocks = cpu_blocks(frame, form);
+    const bool wraps = cpu_converts(&step->first);
+    step->loop(wraps ? unwrapped : lanes, operands, blocks);
+    if (wraps) cpu_convert(&step->first, lanes, unwrapped, blocks * CPU_BLOCK);
+    cpu_set_lanes(result, lanes, form);
+}
+
+static void copy_value(cpu_frame *frame, const cpu_step *step, int source, cpu_value *result) {
+    void *lanes = cpu_register(frame, step);
+    cpu_set_lanes(result, lanes, frame->values[source].form);
+    memcpy(lanes, cpu_operand_of(frame, source).data,
+           (size_t)cpu_blocks(frame, result->form) * CPU_BLOCK * (size_t)step->size);
+}
+
+void cpu_do_select(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
+    const cpu_value *condition = &frame->values[step->operands[0]];
+    if (condition->form == CPU_UNIFORM)
+        copy_value(frame, step, step->operands[*(const uint8_t *)condition->data ? 1 : 2], result);
+    else
+        cpu_do_apply(frame, step, result);
+}
+
+// `first` leads to the bits of the result's type, and `second` from those to its lanes.
+void cpu_do_convert(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
+    const void *source = cpu_operand_of(frame, step->operands[0]).data;
+    void *lanes = cpu_register(frame, step), *bits = cpu_spare(frame, CPU_SPARE_RAW);
+    cpu_set_lanes(result, lanes, frame->values[step->operands[0]].form);
+    const int count = cpu_blocks(frame, result->form) * CPU_BLOCK;
+    const bool widens = cpu_converts(&step->second);
+    cpu_convert(&step->first, widens ? bits : lanes, source, count);
+    if (widens) cpu_convert(&step->second, lanes, bits, count);
+}
+
+void cpu_do_require(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
+    const cpu_value *condition = &frame->values[step->operands[0]];
+    const int count = condition->form == CPU_FULL ? frame->tile->lanes : CPU_BLOCK;
+    uint32_t *fault = &frame->worker->fault;
+    if (memchr(condition->data, 0, (size_t)count) && (!*fault || step->instruction->fault < *fault))
+        *fault = step->instruction->fault;
+    copy_value(frame, step, step->operands[1], result);
+}
+
+// Rows that span several tiles keep their totals in a second register, in a type that may be wider:
+// `first` converts to it, and `second` back.
+static void add_to_totals(cpu_frame *frame, const cpu_step *step, void *lanes) {
+    const int blocks = (int)divide_up(frame->rows->lanes, CPU_BLOCK), count = blocks * CPU_BLOCK;
+    void *totals = (char *)lanes + CPU_REGISTER_BYTES;
+    if (frame->is_first) {
+        cpu_convert(&step->first, totals, lanes, count);
+        return;
+    }
+    void *terms = cpu_spare(frame, CPU_SPARE_NEW), *earlier = cpu_spare(frame, CPU_SPARE_OLD);
+    cpu_convert(&step->first, terms, lanes, count);
+    memcpy(earlier, totals, (size_t)count * number_bytes(step->first.to));
+    const cpu_operand a = {earlier, CPU_BLOCK}, b = {terms, CPU_BLOCK};
+    step->loop(totals, (cpu_operand[]){a, b, b, b}, blocks);
+}
+
+// Its result has a lane for each row.
+void cpu_do_reduce(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
+    const void *terms = cpu_all_lanes(frame, frame->tile, step->operands[0], CPU_SPARE_LANES);
+    const int rows = frame->rows->lanes, length = frame->tile->lanes / rows;
+    const bool outermost = frame->routine->rows_outermost;
+    void *lanes = cpu_register(frame, step), *totals = (char *)lanes + CPU_REGISTER_BYTES;
+    step->fold(lanes, terms, outermost ? rows : length, outermost ? length : rows);
+    cpu_set_lanes(result, lanes, CPU_FULL);
+    if (frame->is_first && frame->is_last && !cpu_converts(&step->second)) return;
+    add_to_totals(frame, step, lanes);
+    if (frame->is_last) cpu_convert(&step->second, lanes, totals, rows);
+}

@@ -1,0 +1,128 @@
+// The microkernels of matmuls and convolutions.
+// Tile:  a few rows x a few panels of the product, over the whole depth that it is given.
+// Holds: registers, all of its sums.
+// Why:   each element of `a` is broadcast from where it lies, so only `b` is ever packed. A sum
+//        takes its terms in the same order in every tile shape, so tiling changes no value.
+#pragma once
+
+#include "cpu/kernels/vector.h"
+
+enum { MOST_ROWS = 8, MOST_VECTORS = 4 };
+
+// Where a tile's vector lies, given the stride between panels.
+KERNEL_INLINE ptrdiff_t vector_offset(ptrdiff_t index, ptrdiff_t panel_stride) {
+    return index / BLOCK_VECTORS * panel_stride + index % BLOCK_VECTORS * VECTOR_LANES;
+}
+
+KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int rows, int vectors) {
+    const float *a[MOST_ROWS];
+    vector sums[MOST_ROWS][MOST_VECTORS];
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        a[row] = (const float *)product->a + product->rows[first + row];
+        __asm__("" : "+r"(a[row])); // or the compiler adds the three parts of each address anew
+        UNROLLED
+        for (int index = 0; index < vectors; index++) sums[row][index] = (vector){0};
+    }
+    const float *b = product->b;
+    const ptrdiff_t *depth = product->depths, *end = depth + product->depth;
+    do {
+        vector factors[MOST_VECTORS];
+        UNROLLED
+        for (int index = 0; index < vectors; index++)
+            factors[index] = vector_load(b + vector_offset(index, product->b_panel_stride));
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            const vector element = vector_splat(a[row][*depth]);
+            UNROLLED
+            for (int index = 0; index < vectors; index++)
+                sums[row][index] = vector_fma(element, factors[index], sums[row][index]);
+        }
+        b += product->b_depth_stride;
+    } while (++depth < end);
+
+    const ptrdiff_t row_stride = product->c_row_stride, panel_stride = product->c_panel_stride;
+    const bool accumulates = product->accumulates;
+    float *c = (float *)product->c + first * row_stride;
+    UNROLLED
+    for (int row = 0; row < rows; row++, c += row_stride) {
+        UNROLLED
+        for (int index = 0; index < vectors; index++) {
+            float *target = c + vector_offset(index, panel_stride);
+            if (accumulates) sums[row][index] += vector_load(target);
+            vector_store(target, sums[row][index]);
+        }
+    }
+}
+
+#define MICROKERNEL(rows, panels)                                                                  \
+    KERNEL void multiply_##rows##x##panels(const cpu_product *product, int64_t first,              \
+                                           int64_t end) {                                          \
+        for (; first < end; first += (rows))                                                       \
+            multiply_tile(product, first, rows, (panels)*BLOCK_VECTORS);                           \
+    }
+MICROKERNELS(MICROKERNEL)
+
+// The other types take one row at a time. Unsigned sums wrap as signed ones do.
+#define OTHER_TYPES(X) X(FLOAT64, double) X(INT32, uint32_t) X(INT64, uint64_t)
+
+#define PLAIN_MICROKERNEL(type, T)                                                                 \
+    KERNEL void multiply_##type(const cpu_product *product, int64_t first, int64_t end) {          \
+        typedef T loose __attribute__((aligned(1)));                                               \
+        for (int64_t row = first; row < end; row++) {                                              \
+            const T *a = (const T *)product->a + product->rows[row];                               \
+            void *c = (T *)product->c + row * product->c_row_stride;                               \
+            T sums[CPU_BLOCK] = {0};                                                               \
+            if (product->accumulates) memcpy(sums, c, sizeof sums);                                \
+            for (int64_t k = 0; k < product->depth; k++) {                                         \
+                const loose *b = (const loose *)product->b + k * product->b_depth_stride;          \
+                for (int lane = 0; lane < CPU_BLOCK; lane++)                                       \
+                    sums[lane] += a[product->depths[k]] * b[lane];                                 \
+            }                                                                                      \
+            memcpy(c, sums, sizeof sums);                                                          \
+        }                                                                                          \
+    }
+OTHER_TYPES(PLAIN_MICROKERNEL)
+
+#define MICROKERNEL_ROW(rows, panels) {BRAZEN_FLOAT32, rows, panels, multiply_##rows##x##panels},
+#define PLAIN_MICROKERNEL_ROW(type, T) {BRAZEN_##type, 1, 1, multiply_##type},
+static const cpu_microkernel microkernels[] = {
+    MICROKERNELS(MICROKERNEL_ROW) OTHER_TYPES(PLAIN_MICROKERNEL_ROW){0},
+};
+
+KERNEL_INLINE void depthwise_tile(const cpu_product *product, int64_t first, int rows) {
+    const float *a[MOST_ROWS];
+    vector sums[MOST_ROWS][BLOCK_VECTORS];
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        a[row] = (const float *)product->a + product->rows[first + row];
+        __asm__("" : "+r"(a[row]));
+        UNROLLED
+        for (int index = 0; index < BLOCK_VECTORS; index++) sums[row][index] = (vector){0};
+    }
+    for (int64_t tap = 0; tap < product->depth; tap++) {
+        UNROLLED
+        for (ptrdiff_t index = 0; index < BLOCK_VECTORS; index++) {
+            const ptrdiff_t lane = index * VECTOR_LANES, offset = product->depths[tap] + lane;
+            const vector weights = vector_load((const float *)product->b + tap * CPU_BLOCK + lane);
+            UNROLLED
+            for (int row = 0; row < rows; row++)
+                sums[row][index] =
+                    vector_fma(vector_load(a[row] + offset), weights, sums[row][index]);
+        }
+    }
+    float *c = (float *)product->c + first * CPU_BLOCK;
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        UNROLLED
+        for (int index = 0; index < BLOCK_VECTORS; index++, c += VECTOR_LANES)
+            vector_store(c, sums[row][index]);
+    }
+}
+
+KERNEL void depthwise(const cpu_product *product) {
+    enum { ROWS = MOST_ROWS / BLOCK_VECTORS };
+    int64_t row = 0;
+    for (; row + ROWS <= product->row_count; row += ROWS) depthwise_tile(product, row, ROWS);
+    for (; row < product->row_count; row++) depthwise_tile(product, row, 1);
+}

@@ -1,0 +1,107 @@
+// The inner loops, compiled once for each level of the instruction set and picked at run time.
+#pragma once
+
+#include "graph/graph.h"
+
+// Loops work on whole blocks of lanes. A block is also a plane of channels, and a panel of the
+// second operand of a product.
+enum { CPU_BLOCK = 16 };
+
+// Loops are indexed by the C type of their lanes, and `uint64_t` is the last of those.
+enum { CPU_LANE_TYPES = BRAZEN_UINT64 + 1 };
+
+// `step` is CPU_BLOCK, or 0 for one block that stands for all.
+typedef struct cpu_operand {
+    const void *data;
+    ptrdiff_t step;
+} cpu_operand;
+
+// There are always CPU_OPERANDS operands, of which the spare ones repeat another. The result
+// overlaps none.
+enum { CPU_OPERANDS = 4 };
+typedef void cpu_loop(void *result, const cpu_operand *operands, int blocks);
+
+// Reduces a row-major matrix to one element for each row, or for each column.
+typedef void cpu_fold(void *result, const void *matrix, int rows, int columns);
+
+typedef struct cpu_type_loops {
+    cpu_loop *apply[GRAPH_FUNCTION_COUNT];
+    cpu_loop *choose[GRAPH_FUNCTION_COUNT]; // comparison(a, b) ? c : d
+    cpu_fold *fold_rows[GRAPH_FUNCTION_COUNT], *fold_columns[GRAPH_FUNCTION_COUNT];
+} cpu_type_loops;
+
+// As `number_convert`. A table of them ends in `{0}`.
+typedef struct cpu_converter {
+    brazen_type to, from;
+    void (*loop)(void *target, const void *source, int count);
+} cpu_converter;
+
+typedef struct cpu_strides {
+    ptrdiff_t row, column;
+} cpu_strides;
+
+// For elements of one size, aligned or not. A `mask` may be null; where it is 0, a gather gives 0.
+typedef struct cpu_movers {
+    void (*copy)(void *target, cpu_strides to, const void *source, cpu_strides from, int rows,
+                 int columns);
+    void (*gather)(void *lanes, const void *memory, const int64_t *indices, const uint8_t *mask,
+                   int count);
+    void (*scatter)(void *memory, const void *lanes, const int64_t *indices, const uint8_t *mask,
+                    int count);
+} cpu_movers;
+
+// c[r][n] = sum over k of a[rows[r] + depths[k]] * b[k][n]. The two tables of offsets make one
+// microkernel serve matmuls in any layout, and convolutions of any geometry without unfolding them.
+// The columns n come in panels of CPU_BLOCK. Offsets and strides count elements.
+typedef struct cpu_product {
+    const void *a, *b;
+    void *c;
+    const ptrdiff_t *rows, *depths;
+    ptrdiff_t b_depth_stride, b_panel_stride, c_row_stride, c_panel_stride;
+    int64_t row_count, depth, panel_count;
+    bool accumulates; // onto what c holds
+} cpu_product;
+
+// Computes `panels` panels of the rows from `first` to `end`, `rows` at a time. A table of them has
+// the widest first, the tallest first among those, and ends in `{0}`.
+typedef struct cpu_microkernel {
+    brazen_type type;
+    int rows, panels;
+    void (*run)(const cpu_product *product, int64_t first, int64_t end);
+} cpu_microkernel;
+
+typedef struct cpu_level {
+    const char *name;
+    const cpu_type_loops *loops[CPU_LANE_TYPES];    // null where the portable ones serve
+    cpu_loop *approximations[GRAPH_FUNCTION_COUNT]; // for float32, in place of the C library
+    const cpu_converter *converters;
+    const cpu_movers *movers[sizeof(uint64_t) + 1]; // by the size of an element
+    const cpu_microkernel *microkernels;
+
+    // target[i] = source[i] + amount, for `count` indices. The two may be adjacent.
+    void (*shift_indices)(int64_t *target, const int64_t *source, int64_t amount, int count);
+    // sums += factor * terms
+    void (*add_indices)(int64_t *sums, cpu_operand terms, int64_t factor, int blocks);
+    // As PROGRAM_CONFINE and PROGRAM_WITHIN. `count` is a whole number of blocks.
+    void (*confine_indices)(int64_t *lanes, const int64_t *indices, int64_t end, int count);
+    void (*test_indices)(uint8_t *lanes, const int64_t *indices, int64_t end, int count);
+
+    // A product of one float32 panel in which `a` has a whole block at each offset, one element for
+    // each column.
+    void (*depthwise)(const cpu_product *product);
+} cpu_level;
+
+extern const cpu_level cpu_level_avx512, cpu_level_avx2, cpu_level_portable;
+
+// The best level that the processor has, or the one that BRAZEN_CPU_LEVEL names.
+brazen_status *cpu_level_choose(const cpu_level **level);
+
+// The C type that values of `type` are computed in.
+brazen_type cpu_lane_type(brazen_type type);
+const cpu_type_loops *cpu_level_loops(const cpu_level *level, brazen_type type);
+
+cpu_converter cpu_level_converter(const cpu_level *level, brazen_type to, brazen_type from);
+static inline bool cpu_converts(const cpu_converter *converter) {
+    return converter->to != converter->from;
+}
+void cpu_convert(const cpu_converter *converter, void *target, const void *source, int count);

@@ -1,0 +1,204 @@
+// The input of a convolution's tile. Inside the picture it is read where it lies; at the edges, or
+// from several sources, it is copied with its padding, so that no microkernel knows of either.
+#include <string.h>
+
+#include "cpu/conv.h"
+
+static int64_t channels_of(const buffer *source) { return source->value->shape.extents[1]; }
+static int64_t planes_of(const buffer *source) { return divide_up(channels_of(source), CPU_BLOCK); }
+
+void cpu_patch_choose(cpu_conv *conv) {
+    const kernel *kernel = conv->kernel;
+    int64_t planes = 0;
+    conv->copies_planes = kernel->source_count > 0;
+    for (int index = 0; index < kernel->source_count; index++) {
+        const buffer *source = kernel->sources[index];
+        const bool has_gap = index + 1 < kernel->source_count && channels_of(source) % CPU_BLOCK;
+        if (source->type != conv->type || source->plane != CPU_BLOCK ||
+            (has_gap && (conv->groups > 1 || conv->is_depthwise)))
+            conv->copies_planes = false;
+        planes += planes_of(source);
+    }
+    conv->has_planes = conv->copies_planes || conv->is_depthwise;
+    if (conv->copies_planes && conv->groups == 1)
+        conv->patch_layers = planes;
+    else
+        conv->patch_layers = conv->has_planes ? conv->inputs / CPU_BLOCK : conv->inputs;
+}
+
+// Where a channel of a group lies in a patch. Each source starts a plane.
+static int64_t channel_offset(const cpu_conv *conv, const cpu_patch_layout *layout,
+                              int64_t channel) {
+    if (!conv->has_planes) return channel * layout->channel_stride;
+    int64_t plane = 0;
+    const buffer *const *source = conv->kernel->sources;
+    for (; conv->copies_planes && channel >= channels_of(*source); source++) {
+        channel -= channels_of(*source);
+        plane += planes_of(*source);
+    }
+    return (plane + channel / CPU_BLOCK) * layout->channel_stride + channel % CPU_BLOCK;
+}
+
+static brazen_status *list_depths(arena *arena, const cpu_conv *conv, cpu_patch_layout *layout) {
+    const cpu_conv_axis *axes = conv->axes;
+    const int64_t taps = axes[0].taps * axes[1].taps * axes[2].taps;
+    const int64_t channels = conv->is_depthwise ? 1 : conv->inputs;
+    ptrdiff_t *depths = ARENA_NEW(arena, ptrdiff_t, (size_t)(channels * taps));
+    STATUS_TRY_MEMORY(depths);
+    for (int64_t tap = 0; tap < taps; tap++) {
+        int64_t rest = tap;
+        for (int axis = GRAPH_SPATIAL_AXES - 1; axis >= 0; rest /= axes[axis--].taps) {
+            const bool in_pieces = layout == &conv->patch && axes[axis].pieces > 1;
+            depths[tap] += rest % axes[axis].taps * layout->strides[axis] *
+                           (in_pieces ? axes[axis].piece_length : axes[axis].dilation);
+        }
+    }
+    for (int64_t channel = 1; channel < channels; channel++) {
+        const int64_t offset = channel_offset(conv, layout, channel);
+        for (int64_t tap = 0; tap < taps; tap++)
+            depths[channel * taps + tap] = depths[tap] + offset;
+    }
+    layout->depths = depths;
+    return NULL;
+}
+
+static int64_t reach(const cpu_conv_axis *axis, int64_t outputs, int64_t taps) {
+    return (outputs - 1) * axis->stride + (taps - 1) * axis->dilation + 1;
+}
+
+brazen_status *cpu_patch_prepare(cpu_planner *planner, cpu_conv *conv) {
+    int64_t stride = conv->has_planes ? CPU_BLOCK : 1, source_stride = CPU_BLOCK;
+    for (int index = GRAPH_SPATIAL_AXES - 1; index >= 0; index--) {
+        cpu_conv_axis *axis = &conv->axes[index];
+        axis->pieces = axis->dilation > reach(axis, axis->tile, 1) ? axis->taps : 1;
+        axis->piece_length = reach(axis, axis->tile, axis->taps / axis->pieces);
+        conv->patch.strides[index] = stride;
+        conv->in_place.strides[index] = source_stride;
+        source_stride *= axis->input;
+        if (__builtin_mul_overflow(stride, axis->pieces * axis->piece_length, &stride))
+            return status_no_memory();
+    }
+    conv->patch.channel_stride = stride;
+    conv->in_place.channel_stride = source_stride;
+    conv->patch_offset = cpu_reserve(&conv->scratch_bytes, stride,
+                                     (size_t)conv->patch_layers * number_bytes(conv->type));
+    STATUS_TRY(list_depths(planner->arena, conv, &conv->patch));
+    if (!conv->copies_planes)
+        return cpu_routine_create(planner, &conv->kernel->operands[0],
+                                  (cpu_routine_options){conv->type}, &conv->operand);
+    for (int index = 0; index < conv->kernel->source_count; index++)
+        STATUS_TRY(cpu_planner_will_read(planner, conv->kernel->sources[index]));
+    return conv->kernel->source_count == 1 ? list_depths(planner->arena, conv, &conv->in_place)
+                                           : NULL;
+}
+
+// A box of the input, and where it goes in each layer of the patch.
+typedef struct region {
+    int64_t starts[GRAPH_SPATIAL_AXES], extents[GRAPH_SPATIAL_AXES];
+    int64_t offset;
+} region;
+
+// The start of one of the planes that a task reads.
+static const float *find_plane(const cpu_conv_task *task, int64_t layer) {
+    const cpu_conv *conv = task->conv;
+    const buffer *const *source = conv->kernel->sources;
+    int64_t plane = task->group * conv->patch_layers + layer;
+    for (; plane >= planes_of(*source); source++) plane -= planes_of(*source);
+    const int64_t picture = (*source)->count / conv->kernel->body.space.extents[KERNEL_BATCH];
+    return (const float *)task->worker->addresses[(*source)->index] + task->batch * picture +
+           plane * conv->in_place.channel_stride;
+}
+
+static int64_t offset_of(const cpu_patch_layout *layout, const int64_t *position) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < GRAPH_SPATIAL_AXES; axis++)
+        offset += position[axis] * layout->strides[axis];
+    return offset;
+}
+
+static void copy_region(const cpu_conv_task *task, const region *region, float *patch) {
+    const cpu_patch_layout *to = &task->conv->patch, *from = &task->conv->in_place;
+    for (int64_t layer = 0; layer < task->conv->patch_layers; layer++) {
+        const float *source = find_plane(task, layer) + offset_of(from, region->starts);
+        float *target = patch + layer * to->channel_stride + region->offset;
+        for (int64_t z = 0; z < region->extents[CONV_DEPTH]; z++)
+            task->worker->level->movers[sizeof(float)]->copy(
+                target + z * to->strides[CONV_DEPTH], (cpu_strides){to->strides[CONV_HEIGHT], 1},
+                source + z * from->strides[CONV_DEPTH],
+                (cpu_strides){from->strides[CONV_HEIGHT], 1}, (int)region->extents[CONV_HEIGHT],
+                (int)region->extents[CONV_WIDTH] * CPU_BLOCK);
+    }
+}
+
+static void compute_region(const cpu_conv_task *task, const region *region, char *patch) {
+    const cpu_conv *conv = task->conv;
+    const int64_t first = task->group * conv->inputs;
+    const int64_t channels =
+        MIN(conv->inputs, conv->kernel->operands[0].space.extents[KERNEL_CHANNEL] - first);
+    cpu_nest nest;
+    cpu_nest_init(&nest);
+    nest.origin[KERNEL_BATCH] = task->batch;
+    nest.origin[KERNEL_CHANNEL] = first;
+    if (!conv->has_planes)
+        cpu_nest_add(&nest, KERNEL_CHANNEL, 1, channels, conv->patch.channel_stride);
+    for (int axis = 0; axis < GRAPH_SPATIAL_AXES; axis++) {
+        nest.origin[KERNEL_DEPTH + axis] = region->starts[axis];
+        cpu_nest_add(&nest, KERNEL_DEPTH + axis, 1, region->extents[axis],
+                     conv->patch.strides[axis]);
+    }
+    if (conv->has_planes) cpu_nest_add(&nest, KERNEL_CHANNEL, 1, channels, 1);
+    cpu_routine_sweep(&conv->operand, task->worker, &nest,
+                      patch + (size_t)region->offset * number_bytes(conv->type));
+}
+
+// The part of a piece that is inside the input. Returns false if there is none.
+static bool clip_piece(const cpu_conv_task *task, const int64_t *extents, int64_t piece,
+                       region *region) {
+    region->offset = 0;
+    for (int index = GRAPH_SPATIAL_AXES - 1; index >= 0; index--) {
+        const cpu_conv_axis *axis = &task->conv->axes[index];
+        const int64_t tap = piece % axis->pieces;
+        const int64_t start = task->starts[index] * axis->stride + tap * axis->dilation - axis->pad;
+        const int64_t end = start + reach(axis, extents[index], axis->taps / axis->pieces);
+        region->starts[index] = MAX(start, 0);
+        region->extents[index] = MIN(end, axis->input) - region->starts[index];
+        if (region->extents[index] <= 0) return false;
+        region->offset += (tap * axis->piece_length + region->starts[index] - start) *
+                          task->conv->patch.strides[index];
+        piece /= axis->pieces;
+    }
+    return true;
+}
+
+void cpu_patch_fetch(cpu_conv_task *task, const int64_t *extents) {
+    const cpu_conv *conv = task->conv;
+    int64_t starts[GRAPH_SPATIAL_AXES], pieces = 1;
+    bool is_inside = true;
+    for (int index = 0; index < GRAPH_SPATIAL_AXES; index++) {
+        const cpu_conv_axis *axis = &conv->axes[index];
+        starts[index] = task->starts[index] * axis->stride - axis->pad;
+        is_inside &= starts[index] >= 0 &&
+                     starts[index] + reach(axis, extents[index], axis->taps) <= axis->input;
+        pieces *= axis->pieces;
+    }
+    if (is_inside && conv->in_place.depths) {
+        task->layout = &conv->in_place;
+        task->patch = find_plane(task, 0) + offset_of(&conv->in_place, starts);
+        return;
+    }
+    void *patch = task->worker->scratch + conv->patch_offset;
+    task->layout = &conv->patch;
+    task->patch = patch;
+    if (!is_inside)
+        memset(patch, 0,
+               (size_t)(conv->patch_layers * conv->patch.channel_stride) *
+                   number_bytes(conv->type));
+    for (int64_t piece = 0; piece < pieces; piece++) {
+        region region;
+        if (!clip_piece(task, extents, piece, &region)) continue;
+        if (conv->copies_planes)
+            copy_region(task, &region, patch);
+        else
+            compute_region(task, &region, patch);
+    }
+}

@@ -1,0 +1,66 @@
+// A routine is a program made ready for the interpreter: steps with their loops and registers.
+// Each step works on all the lanes of a tile, so the cost of interpreting it is shared among them.
+#pragma once
+
+#include "cpu/nest.h"
+#include "cpu/plan.h"
+
+typedef struct cpu_frame cpu_frame;
+typedef struct cpu_step cpu_step;
+typedef struct cpu_value cpu_value;
+
+typedef void cpu_action(cpu_frame *frame, const cpu_step *step, cpu_value *result);
+
+struct cpu_step {
+    cpu_action *action;
+    const program_instruction *instruction;
+    int *operands; // earlier steps, or PROGRAM_NONE; for a sum, those of its terms
+    int operand_count;
+    int size;      // of a lane of its result
+    size_t offset; // of its register in the frame
+    cpu_loop *loop;
+    cpu_fold *fold;
+    cpu_converter first, second; // what they convert is up to the action
+    const void *block;           // of a literal
+};
+
+// A run of steps. Without reductions, a routine is one pass. With them, passes over a tile of rows
+// alternate with passes over the points of those rows.
+typedef struct cpu_pass {
+    int first, end;
+} cpu_pass;
+
+typedef struct cpu_routine {
+    cpu_step *steps;
+    cpu_pass *passes;
+    int step_count, pass_count;
+    bool rows_outermost;
+} cpu_routine;
+
+typedef struct cpu_routine_options {
+    brazen_type port_type; // of the product that it reads, or the operand that it supplies
+    bool whole_rows;       // a tile has all the points of its rows, so values outlast a pass
+    bool rows_outermost;   // in a tile's lanes
+} cpu_routine_options;
+
+brazen_status *cpu_routine_create(cpu_planner *planner, const program *program,
+                                  cpu_routine_options options, cpu_routine *routine);
+
+// A routine at work.
+struct cpu_frame {
+    cpu_worker *worker;
+    const cpu_level *level;
+    const cpu_routine *routine;
+    cpu_value *values; // by step
+    const cpu_tile *tile;
+    void *port;
+    // For reductions: the rows of the tile, and which of their tiles it is.
+    const cpu_tile *rows;
+    bool is_first, is_last;
+};
+
+cpu_frame cpu_frame_open(cpu_worker *worker, const cpu_routine *routine);
+void cpu_frame_run(cpu_frame *frame, cpu_pass pass, const cpu_tile *tile);
+
+// Tiles a nest, and runs a routine without reductions on all of it.
+void cpu_routine_sweep(const cpu_routine *routine, cpu_worker *worker, cpu_nest *nest, void *port);
