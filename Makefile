@@ -1,0 +1,101 @@
+# make                     build build/brazen, and the libraries beside it
+# make demo                upscale a picture
+# make test                run the tests: on the CPU, and on a GPU or its stand-in
+# make test-sanitizer      the same under AddressSanitizer and UndefinedBehaviorSanitizer
+# make test-gpu            the same on a real GPU, failing without one
+# make test-gpu-sanitizer  the same under compute-sanitizer
+# make lint, make format   check the code, or tidy its layout
+#
+# All but plain `make` first install what they lack; see tools/install.sh.
+#
+# BUILD=DIR          where to build
+# CMAKE_FLAGS=...    such as -DBRAZEN_WERROR=ON
+# PYTEST_FLAGS=...   such as "tests/test_model.py -k sparse"
+# PYTHON=PROGRAM     a Python that has the tests' packages, in place of .venv
+# PREBUILT=1         test the files in BUILD as they are, say on a machine that cannot build them
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+VENV_PYTHON := .venv/bin/python
+PYTHON ?= $(VENV_PYTHON)
+
+MAKEFLAGS += --no-print-directory
+export PATH := $(PATH):$(CURDIR)/.venv/bin
+export CMAKE_PREFIX_PATH := $(CURDIR)/.deps/usr$(CMAKE_PREFIX_PATH:%=:%)
+
+INSTALL := tools/install.sh
+INSTALL_PYTHON = $(if $(filter $(VENV_PYTHON),$(PYTHON)),$(INSTALL) python)
+PYTEST = BRAZEN_BUILD="$(abspath $(BUILD))" $(RUN_UNDER) $(PYTHON) -m pytest -q -n $(WORKERS) \
+         $(PYTEST_FLAGS)
+WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
+
+SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \
+                  -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.[ch]pp' -o -name '*.cc')
+
+.PHONY: all demo test test-sanitizer test-gpu test-gpu-sanitizer test-build lint format clean
+.NOTPARALLEL:
+
+all:
+	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+	@cmake --build $(BUILD) --parallel $(JOBS)
+
+demo:
+	@$(INSTALL) build
+	@$(MAKE) all
+	@$(INSTALL) nvrtc-for-gpu $(BUILD)
+	$(BUILD)/brazen upscale examples/demo.png $(BUILD)/demo_upscaled.png
+	@echo "The upscaled picture is $(abspath $(BUILD))/demo_upscaled.png"
+
+test-build:
+	@$(INSTALL_PYTHON)
+ifndef PREBUILT
+	@$(INSTALL) build test
+	@$(MAKE) all CMAKE_FLAGS="-DBRAZEN_TESTS=ON $(CMAKE_FLAGS)"
+endif
+	@$(INSTALL) nvrtc $(BUILD)
+
+test: test-build
+	@$(PYTEST)
+
+# Python is not instrumented, so the runtime is preloaded, and it never frees all of its memory,
+# so leaks are sought only in programs that have an options file.
+test-sanitizer:
+	@$(MAKE) test BUILD=$(BUILD)/sanitizer CMAKE_FLAGS="-DBRAZEN_SANITIZE=ON $(CMAKE_FLAGS)" \
+	    RUN_UNDER='LD_PRELOAD="$(shell $(CC) -print-file-name=libasan.so) libstdc++.so.6" \
+	    ASAN_OPTIONS="$(ASAN_FLAGS)" UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1'
+
+ASAN_FLAGS := abort_on_error=1:allocator_may_return_null=1:protect_shadow_gap=0:detect_leaks=0
+ASAN_FLAGS := $(ASAN_FLAGS):include_if_exists=$(CURDIR)/tests/sanitizer/%b.options
+
+# Machines with a GPU often have the packages and no network, so their own Python will do.
+test-gpu test-gpu-sanitizer: export BRAZEN_TEST_GPU := real
+test-gpu test-gpu-sanitizer: PYTHON = $(shell $(INSTALL) choose-python)
+
+test-gpu: test-build
+	@$(PYTEST)
+
+COMPUTE_SANITIZER ?= $(shell PATH="$(PATH):$${CUDA_HOME:-/usr/local/cuda}/bin" command -v compute-sanitizer)
+test-gpu-sanitizer: RUN_UNDER = $(COMPUTE_SANITIZER) --target-processes all --error-exitcode 1 \
+                                --report-api-errors no --require-cuda-init no
+test-gpu-sanitizer: test-build
+	$(if $(COMPUTE_SANITIZER),,$(error compute-sanitizer is missing; install the CUDA toolkit))
+	@$(PYTEST)
+
+lint:
+	@$(INSTALL) build test lint
+	@$(INSTALL_PYTHON)
+	@cmake -S . -B $(BUILD) --log-level=WARNING -DBRAZEN_TESTS=ON $(CMAKE_FLAGS)
+	@echo clang-format && clang-format --dry-run --Werror $(SOURCES)
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+	$(PYTHON) tools/tidy.py $(BUILD)
+
+format:
+	@$(INSTALL) lint
+	@$(INSTALL_PYTHON)
+	@clang-format -i $(SOURCES)
+	@$(PYTHON) -m ruff format
+
+clean:
+	@test ! -e $(BUILD)/CMakeCache.txt -o -e $(BUILD)/CMakeLists.txt || rm -rf $(BUILD)

@@ -1,0 +1,167 @@
+#!/bin/sh
+# Installs what is missing for a task, and touches no network when nothing is.
+#
+#   install.sh [build] [test] [lint]   system packages
+#   install.sh python                  .venv, with tests/requirements.txt
+#   install.sh nvrtc DIR               NVIDIA's NVRTC wheel, linked into DIR
+#   install.sh nvrtc-for-gpu DIR       the same, but only where there is a driver
+#   install.sh choose-python           prints python3 if that can run the tests, else .venv's
+#
+# What needs no root goes into .venv and .deps, at the top of the checkout.
+set -eu
+cd "$(dirname "$0")/.."
+
+# Task, how to tell that it is there, and the package on Debian, Fedora and Arch.
+packages='
+build  program:cc                  gcc              gcc                  gcc
+build  header:stdio.h              libc6-dev        glibc-devel          glibc
+build  program:make                make             make                 make
+build  program:cmake               cmake            cmake                cmake
+build  header:xxhash.h             libxxhash-dev    xxhash-devel         xxhash
+build  header:zlib.h               zlib1g-dev       zlib-devel           zlib
+build  header:png.h                libpng-dev       libpng-devel         libpng
+build  header:jpeglib.h            libjpeg-dev      libjpeg-turbo-devel  libjpeg-turbo
+build  header:libexif/exif-data.h  libexif-dev      libexif-devel        libexif
+test   program:c++                 g++              gcc-c++              gcc
+lint   program:clang-format        clang-format     clang-tools-extra    clang
+lint   program:clang-tidy          clang-tidy       clang-tools-extra    clang
+venv   module:ensurepip            python3-venv     python3              python
+'
+
+fail() {
+    printf '%s\n' "$@" >&2
+    exit 1
+}
+
+has_program() { command -v "$1" >/dev/null || [ -x ".venv/bin/$1" ]; }
+has_module() { python3 -c "import $1" 2>/dev/null; }
+has_header() { echo "#include <$1>" | cc -E -isystem .deps/usr/include - >/dev/null 2>&1; }
+
+# Prints the missing packages of the tasks that follow $1, which names the distribution.
+missing() {
+    distribution=$1
+    shift
+    echo "$packages" | while read -r task probe debian fedora arch; do
+        case " $* " in *" $task "*) "has_${probe%%:*}" "${probe#*:}" && continue ;; *) continue ;; esac
+        case $distribution in debian) echo "$debian" ;; fedora) echo "$fedora" ;; *) echo "$arch" ;; esac
+    done | sort -u | xargs
+}
+
+# sudo may ask for a password only if there is a terminal to type it in.
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif [ -t 0 ]; then
+        sudo "$@"
+    else
+        sudo -n "$@"
+    fi
+}
+
+# shellcheck disable=SC2046 # each package is an argument
+apt_install() {
+    as_root apt-get update -qq || true # old lists may still do
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends $(missing debian "$@") >/dev/null
+}
+
+# Without root, the libraries' headers and archives are unpacked here, and CMake comes from PyPI.
+# shellcheck disable=SC2046,SC2086 # each package is an argument
+apt_unpack() {
+    libraries=$(missing debian "$@" | xargs -n 1 | grep -e -dev || true)
+    if [ -n "$libraries" ] && has_header stdio.h; then
+        mkdir -p .deps/apt/lists/partial .deps/usr/include
+        (
+            cd .deps/apt
+            apt() { apt-get -q -o Dir::State::lists="$PWD/lists" -o Dir::Cache="$PWD" "$@"; }
+            apt update >/dev/null
+            apt download $(apt install -s --no-install-recommends $libraries |
+                awk '$1 == "Inst" { print $2 }') >/dev/null
+            for package in ./*.deb; do dpkg-deb -x "$package" ..; done
+        )
+        find .deps/usr/include -path '*-linux-*' -name '*.h' -exec cp {} .deps/usr/include \;
+        rm -rf .deps/apt
+    fi
+    if ! has_program cmake && has_module ensurepip; then pip_install cmake; fi
+}
+
+install_packages() {
+    [ -n "$(missing debian "$@")" ] || return 0
+    if has_program apt-get; then
+        echo "Installing $(missing debian "$@")"
+        if as_root true 2>/dev/null; then apt_install "$@" || true; else apt_unpack "$@"; fi
+    fi
+    [ -z "$(missing debian "$@")" ] ||
+        fail "Some packages are missing; install them as root, and run make again:" \
+            "  Debian, Ubuntu:  apt-get install $(missing debian "$@")" \
+            "  Fedora:          dnf install $(missing fedora "$@")" \
+            "  Arch:            pacman -S $(missing arch "$@")"
+}
+
+pip_install() {
+    if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
+        install_packages venv
+        python3 -m venv --clear .venv
+    fi
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check "$@"
+}
+
+install_python() {
+    cmp -s tests/requirements.txt .venv/requirements.txt && .venv/bin/python -c '' && return
+    echo "Installing the tests' Python packages into .venv"
+    pip_install --requirement tests/requirements.txt
+    cp tests/requirements.txt .venv/requirements.txt
+}
+
+choose_python() {
+    if [ ! -e .venv/requirements.txt ] && has_module 'pytest, xdist, numpy, onnx, onnxruntime, PIL'; then
+        echo python3
+    else
+        echo .venv/bin/python
+    fi
+}
+
+# Whether the loader, or a look in the folders that follow $1, finds that library.
+has_library() {
+    name=$1
+    shift
+    PATH=$PATH:/sbin:/usr/sbin ldconfig -p 2>/dev/null | grep -qF "$name " && return
+    for folder in "$@" $(echo "${LD_LIBRARY_PATH:-}" | tr : ' '); do
+        [ -e "$folder/$name" ] && return
+    done
+    return 1
+}
+
+has_nvrtc() {
+    has_library "libnvrtc.so.$1" "$2" "${CUDA_HOME:-/usr/local/cuda}/lib64" \
+        "${CUDA_PATH:-/opt/cuda}/lib64"
+}
+
+# A driver runs what its own or an older NVRTC compiles, and CUDA 13 came with driver 580.
+install_nvrtc() {
+    driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null |
+        sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
+    if [ "${driver:-580}" -ge 580 ]; then
+        has_nvrtc 13 "$1" && return
+        version=13 wheel='nvidia-cuda-nvrtc==13.0.*'
+    else
+        version=12 wheel='nvidia-cuda-nvrtc-cu12'
+    fi
+    has_nvrtc 12 "$1" && return
+    folder=$PWD/.deps/nvrtc$version
+    if [ ! -d "$folder" ]; then
+        echo "Installing NVRTC $version, which compiles the GPU kernels"
+        pip_install --target "$folder.partial" --upgrade "$wheel"
+        mv "$folder.partial" "$folder"
+    fi
+    find "$folder" \( -name 'libnvrtc.so.*' -o -name 'libnvrtc-builtins.so.*' \) \
+        -exec ln -sf {} "$1" \;
+}
+
+case ${1:?name a task} in
+python) install_python ;;
+choose-python) choose_python ;;
+nvrtc) install_nvrtc "$2" ;;
+nvrtc-for-gpu) if has_library libcuda.so.1 /usr/lib/wsl/lib; then install_nvrtc "$2"; fi ;;
+*) install_packages "$@" ;;
+esac
