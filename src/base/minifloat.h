@@ -29,7 +29,7 @@ static inline minifloat_layout minifloat_layout_of(int type) {
     const minifloat_layout e4m3fnuz = {0x80, 3, 8, 0x7f, 0x80, 0x80};
     const minifloat_layout e5m2 = {0x80, 2, 15, 0x7b, 0x7c, 0x7e};
     const minifloat_layout e5m2fnuz = {0x80, 2, 16, 0x7f, 0x80, 0x80};
-    const minifloat_layout e2m1 = {0x8, 1, 1, 0x7, 0x7, 0x0}; // it has no NaN, which becomes zero
+    const minifloat_layout e2m1 = {0x8, 1, 1, 0x7, 0x7, 0x0}; // it has no NaN, which becomes a zero
     switch (type) {
     case MINIFLOAT_FLOAT16: return float16;
     case MINIFLOAT_BFLOAT16: return bfloat16;
@@ -94,7 +94,10 @@ static inline unsigned minifloat_encode(int type, float value) {
     const minifloat_layout layout = minifloat_layout_of(type);
     unsigned code = minifloat_round(layout, magnitude);
     if (code > layout.largest) code = layout.overflow;
-    if (magnitude > MINIFLOAT_WIDE_INFINITY) code = layout.nan;
+    if (magnitude > MINIFLOAT_WIDE_INFINITY) {
+        if (type == MINIFLOAT_E2M1) return bits >> 31 ? 0 : layout.sign; // as ONNX's tests have it
+        code = layout.nan;
+    }
     if (code == 0 && layout.nan == layout.sign) return 0; // negative zero's code means NaN
     return bits >> 31 ? code | layout.sign : code;
 }
