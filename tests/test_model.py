@@ -65,7 +65,9 @@ def test_tensor_encodings(name, raw):
     signed = name.startswith(("INT", "FLOAT", "BFLOAT", "DOUBLE")) and name != "FLOAT8E8M0"
     values = np.array([1, -2, 1, -1, -2] if signed else [1, 2, 2, 1, 2])
     array = values.astype(helper.tensor_dtype_to_np_dtype(kind))
-    tensor = numpy_helper.from_array(array, "w") if raw else helper.make_tensor("w", kind, [5], array)
+    tensor = (
+        numpy_helper.from_array(array, "w") if raw else helper.make_tensor("w", kind, [5], array)
+    )
     assert tensor.HasField("raw_data") == raw
     assert_same(value_of(tensor), array, rtol=0, atol=0)
 
@@ -110,7 +112,9 @@ def test_sparse_tensors(indices):
     assert_same(run(constant, {}, "cpu"), [expected])
 
 
-@pytest.mark.parametrize("indices", [[1, 6], [-1, 2], [[0, 3], [1, 2]], [1], [[0], [1]], [1.0, 2.0]])
+@pytest.mark.parametrize(
+    "indices", [[1, 6], [-1, 2], [[0, 3], [1, 2]], [1], [[0], [1]], [1.0, 2.0]]
+)
 def test_bad_sparse_indices(indices):
     assert "tensor 'w': its sparse indices" in refusal(holding(sparse(indices)))
 
@@ -201,7 +205,10 @@ def test_subgraphs_have_a_depth_limit():
 
 
 def sample_bytes():
-    nodes = [node("Concat", "x w", "a", axis=0), choice("y", node("LeakyRelu", "a", "b", alpha=0.5))]
+    nodes = [
+        node("Concat", "x w", "a", axis=0),
+        choice("y", node("LeakyRelu", "a", "b", alpha=0.5)),
+    ]
     model = make_model(nodes, X, weights={"w": noise(2), "yes": True})
     model.producer_name = "test"
     del model.opset_import[1:]
@@ -220,7 +227,9 @@ def test_changed_bytes_give_a_model_or_a_message():
     messages = []
     for _ in range(3000):
         changed = whole.copy()
-        changed[random.integers(len(whole), size=2)] = random.choice([0, 1, 2, 18, 127, 128, 255], 2)
+        changed[random.integers(len(whole), size=2)] = random.choice(
+            [0, 1, 2, 18, 127, 128, 255], 2
+        )
         try:
             open_session(changed.tobytes(), "cpu")
         except brazen.Error as error:

@@ -106,8 +106,12 @@ def test_short_runs_of_halves_convert_as_long_ones_do(convert):
 def test_doubles_round_once(convert, name):
     steps = ladder(name)
     ties = (steps[1:] + steps[:-1]) / 2
-    np.testing.assert_array_equal(convert(np.nextafter(ties, np.inf), name).astype(float), steps[1:])
-    np.testing.assert_array_equal(convert(np.nextafter(ties, -np.inf), name).astype(float), steps[:-1])
+    np.testing.assert_array_equal(
+        convert(np.nextafter(ties, np.inf), name).astype(float), steps[1:]
+    )
+    np.testing.assert_array_equal(
+        convert(np.nextafter(ties, -np.inf), name).astype(float), steps[:-1]
+    )
 
 
 @pytest.mark.parametrize(("name", "power"), [("int32", 30), ("int64", 62), ("uint64", 63)])
@@ -137,7 +141,9 @@ def test_floats_truncate_and_saturate(convert, source):
     values = np.array([0, 0.9, -1.9, 300.5, 2.0**63, 1e30, -1e30, np.inf, np.nan], source)
     for target in INTEGERS:
         highest = 2**64 - 1 if target == "uint64" else 2**63 - 1
-        whole = [0 if math.isnan(x) else int(min(max(x, -(2**63)), highest)) for x in values.tolist()]
+        whole = [
+            0 if math.isnan(x) else int(min(max(x, -(2**63)), highest)) for x in values.tolist()
+        ]
         assert convert(values, target).tolist() == [wrap(x, target) for x in whole], target
     assert convert(values, "bool").tolist() == values.astype(bool).tolist()
 
