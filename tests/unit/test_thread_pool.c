@@ -52,7 +52,8 @@ static void meet(void *arrivals, int64_t index, int worker) {
 
 static void gather_all_threads(thread_pool *pool) {
     alarm(60);
-    thread_pool_run(pool, SIZE, meet, &(atomic_int){0});
+    atomic_int arrivals = 0;
+    thread_pool_run(pool, SIZE, meet, &arrivals);
 }
 
 TEST(pool_takes_each_step_once_for_many_callers) {
