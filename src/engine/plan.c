@@ -28,13 +28,9 @@ static brazen_status *plan_add_step(plan_maker *maker, graph_value *const *outpu
     maker->parent = plan->last_step = step;
 
     // What the passes and the backend build from weights must not inherit the node's origin.
-    graph_builder *builder = &plan->builder;
-    const graph_origin extent_origin = builder->extent_origin, least_origin = builder->least_origin;
-    builder->extent_origin = builder->least_origin = GRAPH_FROM_WEIGHTS;
+    graph_begin_node(&plan->builder, plan->builder.node, GRAPH_FROM_WEIGHTS);
     STATUS_TRY(segment_create(maker->engine->device, weights_claim_source(&plan->weights), outputs,
                               count, &maker->engine->scheduling, &step->segment));
-    builder->extent_origin = extent_origin;
-    builder->least_origin = least_origin;
 
     const schedule *schedule = &step->segment.schedule;
     for (size_t index = 0; index < schedule->buffer_count; index++)

@@ -78,12 +78,13 @@ static brazen_status *weights_fill(weights_store *store, graph_builder *builder,
 }
 
 static brazen_status *weights_insert(weights_store *store, graph_builder *builder,
-                                     graph_value *value, hash key, weights_entry **inserted) {
+                                     graph_value *value, weights_entry **inserted) {
     weights_entry *entry = memory_allocate(store->kitchen.allocator, sizeof *entry);
     STATUS_TRY_MEMORY(entry);
     *entry = (weights_entry){
-        .key = key,
+        .key = value->identity,
         .cost = segment_bytes(value) + SCHEDULE_ALIGNMENT + sizeof *entry,
+        // A string is an address in one graph's arena, so no later graph would ask for it.
         .lasts = value->origin == GRAPH_FROM_WEIGHTS && value->type != BRAZEN_STRING,
     };
     brazen_status *status = weights_fill(store, builder, value, entry);
@@ -91,20 +92,15 @@ static brazen_status *weights_insert(weights_store *store, graph_builder *builde
         weights_free(store, entry);
         return status;
     }
-    *weights_find(store, key) = *inserted = entry;
+    *weights_find(store, entry->key) = *inserted = entry;
     return NULL;
 }
 
 static brazen_status *weights_use(weights_store *store, graph_builder *builder, graph_value *value,
                                   weights_entry **used) {
-    // A string is an address in its graph's arena, which no other graph may share.
-    const hash key =
-        value->type == BRAZEN_STRING
-            ? hash_bytes(value->identity, &(uintptr_t){(uintptr_t)builder}, sizeof(uintptr_t))
-            : value->identity;
-    weights_entry *entry = *weights_find(store, key);
+    weights_entry *entry = *weights_find(store, value->identity);
     if (!entry)
-        STATUS_TRY(weights_insert(store, builder, value, key, &entry));
+        STATUS_TRY(weights_insert(store, builder, value, &entry));
     else if (entry->users == 0)
         weights_leave_idle(store, entry);
     if (entry->users++ == 0) store->used_cost += entry->cost;
