@@ -16,6 +16,7 @@ typedef struct cuda_limits {
     int shared_bytes; // of one block
     bool has_mma;     // m16n8k16 and cp.async
     bool has_wgmma;   // and the tensor copy engine
+    const char *favoured_tactic; // runs every kernel that it can, so that it is tested; or null
 } cuda_limits;
 
 enum { CUDA_MAX_ARGUMENT_BYTES = 4096, CUDA_TENSOR_MAP_RANK = 5 };

@@ -1,6 +1,7 @@
 #include "cuda/tactic.h"
 
 #include <float.h>
+#include <string.h>
 
 // Each table ends in `{0}`.
 #define CUDA_TACTIC_TABLES(X)                                                                      \
@@ -32,6 +33,9 @@ const cuda_tactic *cuda_choose_tactic(const kernel *kernel, const cuda_limits *l
         for (const cuda_tactic *tactic = tables[table]; tactic->name; tactic++) {
             if (tactic->kind != kernel->kind) continue;
             const double cycles = tactic->estimate(tactic, kernel, limits);
+            if (cycles >= 0 && limits->favoured_tactic &&
+                strcmp(tactic->name, limits->favoured_tactic) == 0)
+                return tactic;
             if (cycles < 0 || (best && cycles >= least)) continue;
             best = tactic;
             least = cycles;
