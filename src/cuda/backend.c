@@ -107,6 +107,7 @@ static brazen_status *cuda_read_limits(cuda_device *device) {
                              device->backend.name, major, minor);
     device->limits =
         cuda_limits_for(architecture, multiprocessors, shared_bytes, device->options.family);
+    device->limits.favoured_tactic = os_variable("BRAZEN_TACTIC");
     return NULL;
 }
 
