@@ -103,7 +103,7 @@ static void print_json(const cli_session *session, const measurement *result) {
 
 static void print_summary(const cli_session *session, const measurement *result) {
     if (cli_value(session->call, "--profile")) {
-        cli_print_profile(&result->profile);
+        cli_print_profile(stdout, &result->profile);
         putchar('\n');
     }
     printf("device         %s (%s)\n", brazen_engine_property(session->engine, "device"),

@@ -30,9 +30,9 @@ static brazen_status *find_feed(cli_session *session, const char *pair, cli_feed
 static brazen_status *read_proto(os_mapping file, arena *arena, brazen_tensor *tensor) {
     model_tensor proto;
     brazen_status *status = model_read_tensor(file.bytes, file.size, arena, &proto);
-    if (brazen_status_code(status) == BRAZEN_INVALID_MODEL) {
+    if (brazen_status_code(status) == BRAZEN_INVALID_ARGUMENT) {
         brazen_status_destroy(status);
-        return status_create(BRAZEN_INVALID_ARGUMENT, "neither a .npy file nor a whole ONNX "
+        return status_create(BRAZEN_INVALID_ARGUMENT, "neither a .npy file nor an ONNX "
                                                       "tensor; save the array with numpy.save");
     }
     STATUS_TRY(status);

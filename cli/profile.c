@@ -12,29 +12,31 @@ static kernel_figures figures_of(const context_kernel_report *entry) {
                             kernel_bytes(entry->kernel) * rate / 1e9};
 }
 
-static void print_nodes(const kernel *kernel) {
+static void print_nodes(FILE *stream, const kernel *kernel) {
     enum { MOST_SHOWN = 6 };
     for (size_t index = 0; index < MIN(kernel->node_count, MOST_SHOWN); index++) {
-        if (index > 0) printf(", ");
-        cli_print_text(stdout, kernel->nodes[index]);
+        if (index > 0) fprintf(stream, ", ");
+        cli_print_text(stream, kernel->nodes[index]);
     }
-    if (kernel->node_count > MOST_SHOWN) printf(" and %zu more", kernel->node_count - MOST_SHOWN);
+    if (kernel->node_count > MOST_SHOWN)
+        fprintf(stream, " and %zu more", kernel->node_count - MOST_SHOWN);
 }
 
-void cli_print_profile(const context_report *report) {
-    printf("%6s %10s %8s %8s  %-20s %s\n", "kernel", "ms", "TFLOP/s", "GB/s", "tactic", "nodes");
+void cli_print_profile(FILE *stream, const context_report *report) {
+    fprintf(stream, "%6s %10s %8s %8s  %-20s %s\n", "kernel", "ms", "TFLOP/s", "GB/s", "tactic",
+            "nodes");
     double total = 0;
     for (size_t index = 0; index < report->kernel_count; index++) {
         const context_kernel_report *entry = &report->kernels[index];
         const kernel_figures figures = figures_of(entry);
-        printf("%6zu %10.4f %8.2f %8.1f  %-20s ", index, figures.milliseconds, figures.teraflops,
-               figures.gigabytes_per_second, entry->report.tactic);
-        print_nodes(entry->kernel);
-        putchar('\n');
+        fprintf(stream, "%6zu %10.4f %8.2f %8.1f  %-20s ", index, figures.milliseconds,
+                figures.teraflops, figures.gigabytes_per_second, entry->report.tactic);
+        print_nodes(stream, entry->kernel);
+        fputc('\n', stream);
         total += figures.milliseconds;
     }
-    printf("%6s %10.4f\n\nmemory: %.2f MB between kernels, %.2f MB of weights\n", "all", total,
-           (double)report->scratch_bytes / 1e6, (double)report->weight_bytes / 1e6);
+    fprintf(stream, "%6s %10.4f\n\nmemory: %.2f MB between kernels, %.2f MB of weights\n", "all",
+            total, (double)report->scratch_bytes / 1e6, (double)report->weight_bytes / 1e6);
 }
 
 void cli_print_profile_json(const context_report *report) {

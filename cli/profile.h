@@ -1,10 +1,12 @@
 // Prints the kernels of a run, each with its time and its rates.
 #pragma once
 
+#include <stdio.h>
+
 #include "engine/engine.h"
 
 // As a table, and the memory that they use.
-void cli_print_profile(const context_report *report);
+void cli_print_profile(FILE *stream, const context_report *report);
 
-// As a JSON array.
+// As a JSON array, to standard output.
 void cli_print_profile_json(const context_report *report);

@@ -4,6 +4,7 @@
 
 #include "base/embedded.h"
 #include "media/wrap.h"
+#include "profile.h"
 #include "session.h"
 
 extern const embedded_file cli_built_in_models[];
@@ -104,6 +105,14 @@ static brazen_status *write_result(arena *arena, const upscale_job *job) {
     return NULL;
 }
 
+// To standard error, as the picture may be on standard output.
+static brazen_status *print_profile(const cli_session *session) {
+    context_report report;
+    STATUS_TRY(context_profile(session->context, session->call->arena, &report));
+    cli_print_profile(stderr, &report);
+    return NULL;
+}
+
 static brazen_status *run_job(cli_session *session, upscale_job *job) {
     const cli_call *call = session->call;
     if (!is_pipe(job->output)) {
@@ -118,7 +127,7 @@ static brazen_status *run_job(cli_session *session, upscale_job *job) {
     STATUS_TRY(write_result(call->arena, job));
     status_log(call->logger, BRAZEN_DETAIL, "wrote %" PRId64 "x%" PRId64 " pixels to %s",
                job->result.width, job->result.height, job->output);
-    return NULL;
+    return cli_value(call, "--profile") ? print_profile(session) : NULL;
 }
 
 static brazen_status *upscale(const cli_call *call) {
@@ -139,6 +148,7 @@ const cli_command cli_upscale = {
     .options =
         (const cli_option[]){
             {"--model", "MODEL", "an RGB or luma upscaler (default: the built-in 2x one)"},
+            {"--profile", NULL, "then time each kernel"},
             {0},
         },
     .precision = "fp16",

@@ -58,7 +58,7 @@ const char *model_edit_parameter(model_editor *editor) {
 
 static model_node make_node(model_editor *editor, const char *type, const char *const *inputs,
                             const char *output) {
-    model_node node = {editor->function.name, type, "", "", .output_count = 1};
+    model_node node = {output, type, "", "", .output_count = 1};
     while (inputs[node.input_count]) node.input_count++;
     node.inputs = copied(editor, inputs, node.input_count, sizeof *inputs);
     node.outputs = copied(editor, &output, 1, sizeof output);
@@ -143,6 +143,7 @@ static brazen_status *add_call(model_editor *editor, const char *result, const c
     model_graph *body = &editor->function.body;
     APPEND(editor, body->outputs, body->output_count, untyped_port(result));
     model_node call = make_node(editor, editor->function.name, inputs, output);
+    call.name = call.type;
     call.domain = domain;
     const model_opset opset = {domain, 1};
     if (!imports_domain(model)) APPEND(editor, model->opsets, model->opset_count, opset);
