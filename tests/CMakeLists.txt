@@ -2,6 +2,9 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE brazen_static)
 
+add_executable(brazen_list_operators list_operators.c)
+target_link_libraries(brazen_list_operators PRIVATE brazen_static)
+
 # Lets test_numbers.py compare the conversions with ml_dtypes' directly.
 add_library(numbers MODULE ../src/base/number.c ../src/base/number_convert.c)
 target_include_directories(numbers PRIVATE ../include ../src)

@@ -5,7 +5,7 @@
 #include "ops/prepared.h"
 
 // Functions that call each other can stand for any number of nodes, and so for any memory.
-enum { MOST_DEPTH = 64, MOST_NODES = 1 << 21 };
+enum { MOST_DEPTH = 64, MOST_NODES = 1000000 };
 
 typedef struct op_preparation {
     const model *model;

@@ -1,0 +1,58 @@
+"""Random graphs give the same values fused, unfused, folded by the evaluator and on ONNX Runtime.
+
+BRAZEN_RANDOM_GRAPHS=5000 makes a long run, and BRAZEN_RANDOM_GRAPHS=4711:4712 repeats one seed.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from random_graphs import RandomGraph
+from support import assert_same, make_model, node, run, run_reference
+
+CHOSEN = os.environ.get("BRAZEN_RANDOM_GRAPHS")
+SEEDS = range(*map(int, (CHOSEN or "150").split(":")))
+# The stand-in takes about a second to compile a kernel.
+STAND_IN_SEEDS = SEEDS if CHOSEN else SEEDS[:3]
+
+
+def assert_close(actual, expected):
+    scale = max(1.0, *(np.abs(array).max() for array in expected))
+    assert_same(actual, expected, rtol=1e-4, atol=2e-5 * scale)
+
+
+def check_seeds(seeds, compute):
+    """Fail with all the seeds that are wrong, and the first one's shortest wrong graph."""
+
+    def fault(graph):
+        try:
+            assert_close(compute(graph), run_reference(graph.model(), graph.feeds))
+        except Exception as error:
+            return f"{graph}\n{error!r}"
+        return None
+
+    wrong = [seed for seed in seeds if fault(RandomGraph(seed))]
+    if wrong:
+        faults = (fault(RandomGraph(wrong[0], steps)) for steps in range(1, 100))
+        pytest.fail(f"seeds {wrong} are wrong; the first in short:\n{next(filter(None, faults))}")
+
+
+@pytest.mark.parametrize("fusion", ["on", "off"])
+def test_random_graphs(device, stand_in, fusion):
+    seeds = STAND_IN_SEEDS if stand_in else SEEDS
+    check_seeds(seeds, lambda graph: run(graph.model(), graph.feeds, device, fusion=fusion))
+
+
+def test_random_graphs_on_the_evaluator():
+    """A cast to strings reads its input while lowering, which evaluates what weights decide."""
+
+    def evaluate(graph):
+        names = [value.name for value in graph.outputs]
+        casts = [node("Cast", name, f"{name}_text", to=TensorProto.STRING) for name in names]
+        outputs = " ".join(cast.output[0] for cast in casts)
+        model = make_model(graph.nodes + casts, {}, outputs, graph.weights | graph.feeds, opset=18)
+        return [text.astype(np.float32) for text in run(model, {}, "cpu")]
+
+    check_seeds(SEEDS[: max(len(SEEDS) // 3, 1)], evaluate)
