@@ -82,8 +82,8 @@ class RandomGraph:
             f"{n}: {w.tolist() if w.dtype == np.int64 else w.shape}"
             for n, w in self.weights.items()
         ]
-        lines += [onnx.printer.to_text(node).strip() for node in self.nodes]
-        return "\n".join([*lines, f"outputs: {self.outputs}"])
+        graph = helper.make_graph(self.nodes, "random", [], self.model().graph.output)
+        return "\n".join([*lines, onnx.printer.to_text(graph)])
 
     def node(self, operator, inputs, shape, **attributes):
         result = Value(f"v{len(self.nodes)}", tuple(shape))

@@ -3,8 +3,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define FLOAT_ROW(name, operands, text) [GRAPH_##name] = {#name, operands, #text, NULL},
 #define INTEGER_ROW(name, operands, text) [GRAPH_##name] = {#name, operands, NULL, #text},
@@ -51,23 +49,15 @@ graph_shape_spelling graph_shape_text(const graph_shape *shape) {
     return spelling;
 }
 
-// How far the result's axes that run along `source` count without a gap, as digits of one number.
-static int64_t graph_tiled_extent(const graph_value *value, int source) {
-    int64_t covered = 1;
-    for (int axis = 0; axis < value->shape.rank; axis++) {
-        if (value->view.sources[axis] != source || value->shape.extents[axis] == 1) continue;
-        if (llabs(value->view.steps[axis]) != covered) continue;
-        covered *= value->shape.extents[axis];
-        axis = -1; // the next digit may be any axis
-    }
-    return covered;
-}
-
 bool graph_is_rearrangement(const graph_value *value) {
     if (value->primitive != GRAPH_VIEW) return value->primitive == GRAPH_RESHAPE;
     const graph_value *x = value->inputs[0];
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        if (graph_tiled_extent(value, axis) != x->shape.extents[axis]) return false;
+    for (int axis = 0; axis < value->shape.rank; axis++) {
+        const int64_t extent = value->shape.extents[axis];
+        if (extent == 1) continue;
+        if (value->view.steps[axis] != 1 || x->shape.extents[value->view.sources[axis]] != extent)
+            return false;
+    }
     return graph_count(value) == graph_count(x);
 }
 

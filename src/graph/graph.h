@@ -113,7 +113,7 @@ static inline int64_t graph_count(const graph_value *value) {
     return graph_shape_count(&value->shape);
 }
 
-// Whether a reshape or a view shows each element of its input exactly once.
+// Whether it is a reshape, or a view that only permutes axes and adds those of extent 1.
 bool graph_is_rearrangement(const graph_value *value);
 
 // The result of reducing nothing by GRAPH_ADD, MULTIPLY, MINIMUM or MAXIMUM, as one `type`.

@@ -42,11 +42,12 @@ TEST(graph_folds_what_changes_nothing) {
 
 TEST(graph_knows_rearrangements) {
     graph_builder *builder = new_builder(scratch);
-    graph_value *x = graph_input(builder, 0, BRAZEN_FLOAT32, GRAPH_SHAPE(6));
-    CHECK(graph_is_rearrangement(graph_slice(builder, x, 0, 5, 6, -1)));
-    CHECK(graph_is_rearrangement(graph_window(builder, x, 0, 2, 3, 3, 1)));
+    graph_value *x = graph_input(builder, 0, BRAZEN_FLOAT32, GRAPH_SHAPE(6, 2));
+    CHECK(graph_is_rearrangement(graph_permute(builder, x, GRAPH_AXES(1, 0))));
+    CHECK(graph_is_rearrangement(graph_expand(builder, x, GRAPH_SHAPE(1, 6, 2))));
+    CHECK(!graph_is_rearrangement(graph_slice(builder, x, 0, 5, 6, -1)));
     CHECK(!graph_is_rearrangement(graph_window(builder, x, 0, 2, 2, 3, 1)));
-    CHECK(!graph_is_rearrangement(graph_expand(builder, x, GRAPH_SHAPE(2, 6))));
+    CHECK(!graph_is_rearrangement(graph_expand(builder, x, GRAPH_SHAPE(2, 6, 2))));
 }
 
 TEST(graph_folds_zero_padding_into_a_convolution) {
