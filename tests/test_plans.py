@@ -39,10 +39,14 @@ class Allocator(ctypes.Structure):
         return resized
 
 
+ALLOCATORS = []  # kept, since the traceback of a failed test keeps its sessions
+
+
 @pytest.fixture
 def allocator(monkeypatch):
     """Gives the test's sessions their memory, and checks that they return all of it."""
     counting, create = Allocator(), library.brazen_options_create
+    ALLOCATORS.append(counting)
     brazen.get_device()  # opens an engine that stays
     monkeypatch.setattr(
         library, "brazen_options_create", lambda _, out: create(ctypes.byref(counting), out)
