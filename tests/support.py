@@ -47,13 +47,13 @@ def make_graph(nodes, inputs=None, outputs=None, weights=None):
 
     Else `outputs` is space-separated names, by default those of the last node.
     """
-    if not isinstance(outputs, dict):
-        outputs = dict.fromkeys(filter(None, outputs.split() if outputs else nodes[-1].output))
+    samples = outputs if isinstance(outputs, dict) else {}
+    names = outputs.split() if isinstance(outputs, str) else samples or nodes[-1].output
     return helper.make_graph(
         nodes,
         "graph",
         [declare(*item) for item in (inputs or {}).items()],
-        [declare(*item) for item in outputs.items()],
+        [declare(name, samples.get(name)) for name in names if name],
         [numpy_helper.from_array(np.asarray(data), name) for name, data in (weights or {}).items()],
     )
 
