@@ -29,12 +29,11 @@ def assert_passes_through(folder, array, kind, version=None):
     np.testing.assert_array_equal(result, expected, strict=True)
 
 
-@pytest.mark.parametrize(
-    "name", ["?", "i1", "u1", ">i2", "u2", "i4", ">u4", ">i8", "u8", "f2", ">f2", "f4", ">f4", "f8"]
-)
-def test_every_type_in_either_byte_order(tmp_path, name):
-    kind = helper.np_dtype_to_tensor_dtype(np.dtype(name.lstrip(">")))
-    assert_passes_through(tmp_path, VALUES.astype(name), kind)
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("name", ["?", "b", "B", "h", "H", "i", "I", "i8", "u8", "e", "f", "d"])
+def test_every_type_in_either_byte_order(tmp_path, name, order):
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(name))
+    assert_passes_through(tmp_path, VALUES.astype(order + name), kind)
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])

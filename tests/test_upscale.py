@@ -32,7 +32,7 @@ def save_doubler(path, channels=3, dtype=np.float32, opset=13, size=("h", "w"), 
 
 @pytest.fixture
 def upscale(tmp_path):
-    """Takes a file's bytes, under a name that says nothing of its format, and gives the result's."""
+    """From a file's bytes, under a name that says nothing of its format, to the result's."""
 
     def run(file, *words, suffix=".png", device="cpu", **model):
         source, result = tmp_path / "in.dat", tmp_path / f"out{suffix}"
