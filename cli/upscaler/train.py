@@ -53,7 +53,7 @@ class Upscaler(nn.Module):
 
 
 def as_tensor(pictures: list[Image.Image]) -> Tensor:
-    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 255
+    return torch.from_numpy(np.array(pictures)).permute(0, 3, 1, 2) / 255
 
 
 def resized(pictures: list[Image.Image], size: int) -> list[Image.Image]:
@@ -62,7 +62,8 @@ def resized(pictures: list[Image.Image], size: int) -> list[Image.Image]:
 
 def patches(random: np.random.Generator, small: Tensor, large: Tensor) -> tuple[Tensor, Tensor]:
     """A batch of matching crops, with the channels shuffled and perhaps mirrored."""
-    inputs, targets = [], []
+    inputs: list[Tensor] = []
+    targets: list[Tensor] = []
     for index in random.integers(len(small), size=BATCH):
         y, x = random.integers(small.shape[-1] - PATCH + 1, size=2)
         channels = random.permutation(3).tolist()
