@@ -26,7 +26,11 @@ STAND_IN_STRIDE = int(os.environ.get("BRAZEN_STAND_IN_STRIDE", "40"))
 
 # Patterns of cases, and why they fail. A case that passes must not match.
 KNOWN_FAILURES = {
+    "test_adam_multiple": "the expected values use an epsilon that the node does not set",
     "test_bernoulli*": "the expected values are one draw of numpy's generator",
+    "test_training_dropout": "the expected values are one draw of numpy's generator",
+    "test_training_dropout_default*": "the expected values are one draw of numpy's generator",
+    "test_training_dropout_mask": "the expected values are one draw of numpy's generator",
 }
 
 
