@@ -42,7 +42,7 @@ class IOBinding:
         """Bind an OrtValue, or any tensor that speaks DLPack."""
         self._inputs[name] = ortvalue
 
-    def bind_input(  # noqa: PLR0913
+    def bind_input(
         self,
         name: str,
         device_type: str,
@@ -61,7 +61,7 @@ class IOBinding:
         target = as_tensor(value, None, 0)
         self._outputs[name] = _Output(target.gpu is not None, target)
 
-    def bind_output(  # noqa: PLR0913
+    def bind_output(
         self,
         name: str,
         device_type: str = "cpu",
@@ -95,7 +95,7 @@ class IOBinding:
         """Nothing to wait for: a run returns when its outputs are ready."""
 
     def get_outputs(self) -> list[OrtValue]:
-        """The last run's outputs, in the order of binding. Later runs leave allocated ones alone."""
+        """The last run's outputs, in the order of binding. Those it allocated stay unchanged."""
         if self._results is None:
             raise InvalidArgumentError("there are no outputs yet; call run_with_iobinding first")
         return list(self._results)

@@ -34,15 +34,17 @@ _default_severity = 2
 
 def set_default_logger_severity(severity: int) -> None:
     """Set the least severity that sessions log: 0 is verbose, 2 warnings, 3 and 4 nothing."""
-    global _default_severity  # noqa: PLW0603
+    global _default_severity
     _default_severity = severity
 
 
-@LogFunction
 def _log(least_plus_one: int | None, severity: int, message: bytes) -> None:
     rank, level = _SEVERITIES[severity]
     if rank >= (least_plus_one - 1 if least_plus_one else _default_severity):
         logging.getLogger("brazen").log(level, "%s", message.decode(errors="replace"))
+
+
+_LOG_FUNCTION = LogFunction(_log)
 
 
 def _destroy_with(owner: object, destroy: Callable[..., None], handle: c_void_p, kept: Any) -> None:
@@ -75,7 +77,8 @@ def _c_options(options: EngineOptions) -> Iterator[c_void_p]:
     handle = c_void_p()
     library.brazen_options_create(None, byref(handle))
     try:
-        library.brazen_options_set_logger(handle, CLogger(_log, max(options.log_severity + 1, 0)))
+        logger = CLogger(_LOG_FUNCTION, max(options.log_severity + 1, 0))
+        library.brazen_options_set_logger(handle, logger)
         for key, value in options.settings.items():
             library.brazen_options_set(handle, encode(key), encode(value))
         for name, data in options.lent_files.items():

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from brazen._library import Error, InvalidArgumentError
-from brazen._transfer import echo_engine
+from brazen._transfer import echo_pool
 
 BRAZEN, CPU, CUDA = "BrazenExecutionProvider", "CPUExecutionProvider", "CUDAExecutionProvider"
 GPU_PROVIDERS = ("NvTensorRTRTXExecutionProvider", "TensorrtExecutionProvider", CUDA)
@@ -15,8 +15,16 @@ GPU_PROVIDERS = ("NvTensorRTRTXExecutionProvider", "TensorrtExecutionProvider", 
 Options = Mapping[str, Any]
 Providers = Sequence[str | tuple[str, Options]]
 
-_OWN_KEYS = {"device", "precision", "io_type", "threads", "kernels", "fusion", "cache_dir"}
-_OWN_KEYS |= {"data_dir"}
+_OWN_KEYS = {
+    "device",
+    "precision",
+    "io_type",
+    "threads",
+    "kernels",
+    "fusion",
+    "cache_dir",
+    "data_dir",
+}
 _PLACEMENT_KEYS = {"device_id", "user_compute_stream", "has_user_compute_stream"}
 _CACHE_KEYS = ("trt_engine_cache_path", "nv_runtime_cache_path")
 # A switch of another provider, its position, and the precision that this asks for.
@@ -30,7 +38,7 @@ _PRECISION_SWITCHES = (
 @functools.cache
 def _has_gpu() -> bool:
     try:
-        echo_engine(0)
+        echo_pool(0)
     except Error:
         return False
     return True
@@ -82,7 +90,10 @@ def _device(provider: str, options: dict[str, str], *, may_fall_back: bool) -> d
 def _settings(provider: str, options: dict[str, str]) -> dict[str, str]:
     if provider == BRAZEN:  # all else is ours, so the library refuses a misspelt key
         return {key: value for key, value in options.items() if key not in _PLACEMENT_KEYS}
-    settings = {"cache_dir": options[key] for key in _CACHE_KEYS if options.get(key)}
+    settings = {}
+    for key in _CACHE_KEYS:
+        if options.get(key):
+            settings["cache_dir"] = options[key]
     for key, position, precision in _PRECISION_SWITCHES:
         if key in options and (options[key].lower() in ("1", "true")) == position:
             settings["precision"] = precision

@@ -114,7 +114,7 @@ class InferenceSession:
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        run_options: RunOptions | None = None,  # noqa: ARG002
+        run_options: RunOptions | None = None,
     ) -> list[Any]:
         """Compute the named outputs, or all of them, as numpy arrays.
 
@@ -154,7 +154,7 @@ class InferenceSession:
     def run_with_iobinding(
         self,
         iobinding: IOBinding,
-        run_options: RunOptions | None = None,  # noqa: ARG002
+        run_options: RunOptions | None = None,
     ) -> None:
         iobinding._run(self._pool)
 

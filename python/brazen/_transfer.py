@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from brazen._engine import Context, Engine, EngineOptions
+from brazen._engine import Context, ContextPool, Engine, EngineOptions, Lease
 from brazen._tensor import Tensor
 from brazen._types import UINT8
 
@@ -19,9 +19,10 @@ _ECHO_MODEL = bytes.fromhex(
 
 
 @functools.cache
-def echo_engine(gpu: int) -> Engine:
+def echo_pool(gpu: int) -> ContextPool:
     """Raises DeviceError if the GPU is not usable."""
-    return Engine(_ECHO_MODEL, EngineOptions({"device": f"cuda:{gpu}", "threads": "1"}))
+    options = EngineOptions({"device": f"cuda:{gpu}", "threads": "1"})
+    return ContextPool(Engine(_ECHO_MODEL, options), 0)
 
 
 def _as_flat(tensor: Tensor) -> Tensor:
@@ -29,7 +30,7 @@ def _as_flat(tensor: Tensor) -> Tensor:
 
 
 def copy_to_gpu(tensor: Tensor, gpu: int) -> Tensor:
-    context = Context(echo_engine(gpu))
+    context = Context(echo_pool(gpu).engine)  # not pooled, so the memory goes with the tensor
     context.run({"x": [_as_flat(tensor)]}, {})
     (copy,) = context.output("x", on_gpu=True) or []
     return Tensor(copy.address, tensor.type, tensor.shape, gpu, context)
@@ -41,7 +42,8 @@ def copy_into(target: Tensor, source: Tensor) -> None:
     if gpu is None:
         target.as_bytes()[:] = source.as_bytes()
     else:
-        Context(echo_engine(gpu)).run({"x": [_as_flat(source)]}, {"x": _as_flat(target)})
+        lease = Lease(echo_pool(gpu))
+        lease.context.run({"x": [_as_flat(source)]}, {"x": _as_flat(target)})
 
 
 def copy_to_host(tensor: Tensor) -> Tensor:

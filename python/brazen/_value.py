@@ -50,7 +50,7 @@ class OrtValue:
     def __dlpack__(
         self,
         *,
-        stream: int | None = None,  # noqa: ARG002  (runs wait, so a value is ready on any stream)
+        stream: int | None = None,
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,

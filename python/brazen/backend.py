@@ -63,7 +63,7 @@ class BrazenBackend(Backend):
         node: onnx.NodeProto,
         inputs: Any,
         device: str = "CPU",
-        outputs_info: Any = None,  # noqa: ARG003
+        outputs_info: Any = None,
         **options: Any,
     ) -> tuple[Any, ...]:
         """Run one node at `opset_version`, by default the newest."""
