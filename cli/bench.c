@@ -106,7 +106,7 @@ static void print_summary(const cli_session *session, const measurement *result)
         cli_print_profile(stdout, &result->profile);
         putchar('\n');
     }
-    printf("device         %s (%s)\n", brazen_engine_property(session->engine, "device"),
+    printf("device         %s, %s\n", brazen_engine_property(session->engine, "device"),
            brazen_engine_property(session->engine, "device_name"));
     printf("median         %.4f ms, or %.1f runs a second\n", median_seconds(result) * 1e3,
            1 / median_seconds(result));

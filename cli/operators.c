@@ -29,14 +29,6 @@ static operator_tally *tally_of(census *census, const char *domain, const char *
                arena_copy(census->arena, &(operator_tally){name}, 1, sizeof **listed);
 }
 
-// The version of a domain that a function imports, or else the model; 0 if neither does.
-static int opset_of(const model *model, const model_function *function, const char *domain) {
-    const model_opset *opsets = function ? function->opsets : model->opsets;
-    for (size_t index = 0; index < (function ? function->opset_count : model->opset_count); index++)
-        if (strcmp(opsets[index].domain, domain) == 0) return opsets[index].version;
-    return function ? opset_of(model, NULL, domain) : 0;
-}
-
 static brazen_status *count_graph(census *census, const model *model,
                                   const model_function *function, const model_graph *graph) {
     for (size_t index = 0; index < graph->node_count; index++) {
@@ -44,9 +36,9 @@ static brazen_status *count_graph(census *census, const model *model,
         operator_tally *tally = tally_of(census, node->domain, node->type);
         STATUS_TRY_MEMORY(tally);
         tally->count++;
-        tally->unsupported |=
-            !tally->is_function &&
-            !op_is_supported(node->domain, node->type, opset_of(model, function, node->domain));
+        const int opset = model_opset_version(model, function, node->domain);
+        if (!tally->is_function && !op_is_supported(node->domain, node->type, opset))
+            tally->unsupported = true;
         for (size_t number = 0; number < node->attribute_count; number++) {
             const model_attribute *attribute = &node->attributes[number];
             if (attribute->kind == MODEL_GRAPH && !attribute->reference)

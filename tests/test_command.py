@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from command_line import call, port, refuse, save_model, succeed
-from environment import ROOT
+from environment import GPU, ROOT
 from support import make_graph, make_model, node
 
 COMMANDS = ["upscale", "run", "bench", "inspect"]
@@ -213,3 +213,18 @@ def test_only_auto_falls_back_to_the_cpu(conv):
     result = call(*words, "--device=auto", variables=hidden)
     assert json.loads(result.stdout)["device"] == "cpu"
     assert b"running on the CPU" in result.stderr
+
+
+@pytest.mark.skipif(GPU != "stand-in", reason="only the stand-in can play other GPUs")
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("ARCHITECTURE", "61", "too old"),
+        ("DRIVER", "11040", "driver"),
+        ("MEGABYTES", "2", "memory"),
+    ],
+)
+def test_refuses_a_gpu_that_will_not_do(tmp_path, name, value, cause):
+    words = ["upscale", ROOT / "examples" / "demo.png", tmp_path / "out.png"]
+    assert cause in refuse(*words, device="cuda", variables={f"BRAZEN_STANDIN_{name}": value})
+    assert list(tmp_path.iterdir()) == []

@@ -162,6 +162,11 @@ def test_keeps_the_colour_profile(upscale, kind, suffix):
     assert opened(result).info["icc_profile"] == SRGB
 
 
+def test_passes_over_a_profile_that_does_not_fit_the_picture(upscale):
+    result = opened(upscale(saved(picture("L"), "JPEG", icc_profile=SRGB)))
+    assert (result.mode, result.info.get("icc_profile")) == ("L", None)
+
+
 def test_keeps_png_colour_chunks(upscale):
     bodies = {
         b"gAMA": struct.pack(">I", 55556),
@@ -253,6 +258,11 @@ def halved(file):
     return file[: len(file) // 2]
 
 
+def with_size(file, side):
+    header = struct.pack(">II", side, side) + png_files.chunks(file)[b"IHDR"][8:]
+    return png_files.SIGNATURE + chunk(b"IHDR", header) + file[33:]
+
+
 LARGE = picture(height=64, width=64)
 BAD_FILES = {
     "empty": (b"", "this is empty"),
@@ -261,6 +271,7 @@ BAD_FILES = {
     "half a png": (halved(saved(LARGE)), "cut short"),
     "png without its end": (saved(LARGE)[:-12], "cut short"),
     "png with a wrong byte": (saved(LARGE)[:900] + b"wrong" + saved(LARGE)[905:], "damaged"),
+    "png with a huge header": (with_size(saved(LARGE), 90000), "90000x90000 pixels"),
     "half a jpeg": (halved(saved(LARGE, "JPEG")), "cut short"),
     "half a jpeg with an end": (halved(saved(LARGE, "JPEG")) + b"\xff\xd9", "damaged"),
     "half a progressive jpeg": (halved(saved(LARGE, "JPEG", progressive=True)), "cut short"),

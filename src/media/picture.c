@@ -6,6 +6,9 @@
 
 static const picture_format *const formats[] = {&picture_png, &picture_jpeg};
 
+// Above any camera's, so that a damaged header cannot claim all of the memory.
+enum { MOST_MEGAPIXELS = 500 };
+
 int picture_colour_count(picture_layout layout) {
     static const int counts[] = {[PICTURE_GREY] = 1, [PICTURE_RGB] = 3, [PICTURE_CMYK] = 4};
     return counts[layout.colours];
@@ -21,6 +24,10 @@ size_t picture_row_bytes(const picture *picture) {
 }
 
 brazen_status *picture_allocate(picture *picture, arena *arena) {
+    if (picture->width * picture->height > MOST_MEGAPIXELS * INT64_C(1000000))
+        return status_create(BRAZEN_UNSUPPORTED,
+                             "it has %" PRId64 "x%" PRId64 " pixels; crop it to %d million at most",
+                             picture->width, picture->height, MOST_MEGAPIXELS);
     picture->pixels = arena_allocate(arena, (size_t)picture->height, picture_row_bytes(picture));
     if (picture->pixels) return NULL;
     return status_create(BRAZEN_OUT_OF_MEMORY,

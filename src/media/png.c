@@ -3,6 +3,7 @@
 #include <png.h>
 #include <stdio.h>
 #include <string.h>
+#include <zlib.h>
 
 #include "media/picture.h"
 
@@ -18,9 +19,6 @@ typedef struct codec {
 // dropped or made up; and its older releases lack the last three.
 static const png_byte colour_chunks[] = "gAMA\0cHRM\0sRGB\0cICP\0mDCV\0cLLI";
 enum { COLOUR_CHUNK_COUNT = sizeof colour_chunks / 5 };
-
-// Upscaled pictures are large, and harder searching gains a few percent for several times the time.
-enum { COMPRESSION_LEVEL = 3 };
 
 static void fail(png_structp png, png_const_charp message) {
     codec *codec = png_get_error_ptr(png);
@@ -125,7 +123,8 @@ static void write_picture(const codec *codec, const picture *picture, text *file
     const picture_layout layout = picture->layout;
     png_set_write_fn(png, file, write_bytes, flush_nothing);
     configure(png);
-    png_set_compression_level(png, COMPRESSION_LEVEL);
+    // On upscaled photographs, searching for longer matches triples the time and gains nothing.
+    png_set_compression_strategy(png, Z_RLE);
     png_set_IHDR(png, codec->info, (png_uint_32)picture->width, (png_uint_32)picture->height,
                  number_format_of(layout.type)->bits,
                  (layout.colours == PICTURE_RGB ? PNG_COLOR_MASK_COLOR : 0) |

@@ -1,5 +1,7 @@
 #include "model/model.h"
 
+#include <string.h>
+
 brazen_status *model_create(brazen_allocator allocator, model **created) {
     arena arena = {.allocator = allocator};
     STATUS_TRY_MEMORY(*created = ARENA_NEW(&arena, model, 1));
@@ -20,6 +22,18 @@ brazen_status *model_map_file(model *model, const char *path, os_mapping *mappin
     STATUS_TRY(os_map_file(path, kept));
     *mapping = *kept;
     return NULL;
+}
+
+static int version_in(const model_opset *opsets, size_t count, const char *domain) {
+    for (size_t index = 0; index < count; index++)
+        if (strcmp(opsets[index].domain, domain) == 0) return opsets[index].version;
+    return 0;
+}
+
+int model_opset_version(const model *model, const model_function *function, const char *domain) {
+    int version = function ? version_in(function->opsets, function->opset_count, domain) : 0;
+    if (!version) version = version_in(model->opsets, model->opset_count, domain);
+    return version || !*domain ? version : 1;
 }
 
 brazen_status *model_at_node(brazen_status *status, const model_node *node) {

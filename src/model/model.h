@@ -125,6 +125,10 @@ brazen_status *model_sort(model *model);
 // Puts "node 'name' (Type): " before the message. A node with no name goes by its first output.
 brazen_status *model_at_node(brazen_status *status, const model_node *node);
 
+// The opset of a domain, inside `function` if that is not null. Where the model does not say, it is
+// 0 for ONNX's own domain and 1 for any other.
+int model_opset_version(const model *model, const model_function *function, const char *domain);
+
 // Reads a lone TensorProto, as in ONNX's test data. The tensor may point into the bytes.
 brazen_status *model_read_tensor(const void *bytes, size_t size, arena *arena,
                                  model_tensor *tensor);

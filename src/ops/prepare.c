@@ -89,7 +89,7 @@ static brazen_status *op_declare_weights(op_preparation *preparation, op_namespa
     return NULL;
 }
 
-// --- Attributes and opsets ---
+// --- Attributes ---
 
 static const model_attribute *op_named(const model_attribute *attributes, size_t count,
                                        const char *name) {
@@ -136,20 +136,6 @@ static brazen_status *op_prepare_attributes(op_preparation *preparation, const o
     return NULL;
 }
 
-static int op_version_in(const model_opset *opsets, size_t count, const char *domain) {
-    for (size_t index = 0; index < count; index++)
-        if (strcmp(opsets[index].domain, domain) == 0) return opsets[index].version;
-    return 0;
-}
-
-// 0 if the model does not say.
-static int op_version(const model *model, const op_call *call, const char *domain) {
-    int version = 0;
-    if (call) version = op_version_in(call->function->opsets, call->function->opset_count, domain);
-    if (!version) version = op_version_in(model->opsets, model->opset_count, domain);
-    return version || !*domain ? version : 1;
-}
-
 // --- Nodes ---
 
 static brazen_status *op_note_unsupported(op_preparation *preparation, const model_node *node,
@@ -189,7 +175,8 @@ static brazen_status *op_prepare_step(op_preparation *preparation, op_namespace 
                                       const model_node *node, const char *label) {
     op_step step = {
         .label = label,
-        .opset = op_version(preparation->model, space->call, node->domain),
+        .opset = model_opset_version(preparation->model, space->call ? space->call->function : NULL,
+                                     node->domain),
         .inputs = ARENA_NEW(preparation->arena, op_name *, node->input_count),
         .outputs = ARENA_NEW(preparation->arena, op_name *, node->output_count),
         .input_count = node->input_count,
