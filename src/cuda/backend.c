@@ -32,7 +32,9 @@ static size_t cuda_free_bytes(const cuda_device *device) {
 brazen_status *cuda_allocate(backend *backend, size_t size, void **memory) {
     const cuda_device *device = (cuda_device *)backend;
     STATUS_TRY(cuda_enter(device));
-    const driver_result result = device->driver.cuMemAlloc(memory, MAX(size, 1));
+    // An atomic update of the last element touches the whole word that holds it.
+    const size_t whole_words = MAX(size, (size + 3) / 4 * 4);
+    const driver_result result = device->driver.cuMemAlloc(memory, MAX(whole_words, 1));
     if (result != DRIVER_OUT_OF_MEMORY)
         return cuda_leave(device, cuda_driver_status(&device->driver, result, "cuMemAlloc"));
     cuda_leave(device, NULL);

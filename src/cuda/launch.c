@@ -189,6 +189,11 @@ void cuda_add_fault_word(cuda_launch *launch, const char *name) {
     add_binding(launch, add_pointer(launch, BRAZEN_UINT32, name), NULL, NULL);
 }
 
+void cuda_add_workspace(cuda_launch *launch, const char *name) {
+    cuda_add_fault_word(launch, name);
+    if (!launch->status) launch->bindings[launch->binding_count - 1].workspace = true;
+}
+
 void cuda_add_weights(cuda_launch *launch, const char *name, graph_value *value) {
     cuda_launch_fail(launch, graph_take_status(launch->weights.builder));
     const int64_t offset = add_pointer(launch, value->type, name);

@@ -57,12 +57,9 @@ static brazen_status *plan_keep_launch(cuda_plan *plan, cuda_step *step,
     step->starts_early =
         launch->starts_early && plan->device->limits.architecture >= 90 && step != plan->steps;
 
-    // The driver reads the whole struct, with the padding at its end.
-    const size_t size = launch->argument_bytes + launch->argument_alignment;
-    step->arguments = arena_allocate(&plan->arena, size, 1);
+    step->arguments = arena_copy(&plan->arena, launch->arguments, launch->argument_bytes, 1);
     step->patches = ARENA_NEW(&plan->arena, cuda_patch, launch->binding_count);
     STATUS_TRY_MEMORY(step->arguments && step->patches);
-    memcpy(step->arguments, launch->arguments, launch->argument_bytes);
     for (size_t index = 0; index < launch->binding_count; index++)
         STATUS_TRY(plan_add_binding(plan, step, launch->bindings[index], launch->weights));
     return NULL;
