@@ -22,3 +22,7 @@ set_target_properties(standin_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                                 LIBRARY_OUTPUT_DIRECTORY ${folder})
 set_target_properties(standin_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13
                                                LIBRARY_OUTPUT_DIRECTORY ${folder})
+
+# Not of the stand-in: it compiles kernels for real GPUs, with the real NVRTC.
+add_executable(compile_tactics compile_tactics.c)
+target_link_libraries(compile_tactics PRIVATE brazen_static)
