@@ -1,5 +1,5 @@
 // Plans a model for a GPU that need not be there, and compiles its kernels with the real NVRTC.
-// It prints "ARCHITECTURE TACTIC KERNEL" for each, and fails on a register spill in a tuned one.
+// It prints "TACTIC KERNEL" for each, and fails on a register spill in a tuned one.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -134,7 +134,7 @@ static brazen_status *compile_kernel(session *session, const cuda_tactic *tactic
     STATUS_TRY_AT(cuda_compile(&session->compiler, launch.entry, source, tactic->tuned,
                                &session->arena, &binary),
                   "tactic %s, kernel %d", tactic->name, kernel->position);
-    printf("%d %s %s\n", session->request->architecture, tactic->name, stem);
+    printf("%s %s\n", tactic->name, stem);
     return dump(session, stem, "cubin", binary.bytes, binary.size);
 }
 

@@ -1,0 +1,76 @@
+"""Every tactic compiles with the real NVRTC for each GPU, and no tuned one spills registers."""
+
+import os
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+import environment
+from support import ints, make_model, node, noise
+
+PROGRAM = environment.BUILD / "compile_tactics"
+ARCHITECTURES = [75, 86, 89, 90, 120]
+
+pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="compile_tactics is not built")
+
+
+def compile_tactics(*words):
+    """Gives the names of the tactics that it has compiled, or listed."""
+    folders = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    path = os.pathsep.join(folder for folder in folders if folder != str(environment.STAND_IN))
+    process = subprocess.run(
+        [PROGRAM, *map(str, words)],
+        env=os.environ | {"LD_LIBRARY_PATH": path},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if "no NVRTC" in process.stderr:
+        pytest.skip("NVRTC is not installed")
+    assert process.returncode == 0, process.stderr
+    return {line.split()[0] for line in process.stdout.splitlines()}
+
+
+@pytest.fixture(scope="module")
+def sampler(tmp_path_factory):
+    """A model with a kernel for every tactic, and its input's shape. Extend it for a new one."""
+    widths = [3, 64, 64, 48, 48, 32, 32, 16]
+    nodes, weights = [], {"axis": np.array(3), "k": ints(5), "matrix": noise(512, 300)}
+    for layer, (inputs, outputs) in enumerate(zip(widths, widths[1:], strict=False)):
+        weights |= {f"w{layer}": noise(outputs, inputs, 3, 3), f"b{layer}": noise(outputs)}
+        nodes += [
+            node("Conv", f"x{layer} w{layer} b{layer}", f"sum{layer}", pads=[1, 1, 1, 1]),
+            node("LeakyRelu", f"sum{layer}", f"x{layer + 1}"),
+        ]
+    nodes += [
+        node("ReduceMax", "x0", "largest"),
+        node("CumSum", "x0 axis", "running"),
+        node("TopK", "running k", "values indices"),
+        node("MatMul", "running matrix", "product"),
+    ]
+    outputs = f"x{len(widths) - 1} largest values product"
+    path = tmp_path_factory.mktemp("sampler") / "sampler.onnx"
+    onnx.save(make_model(nodes, {"x0": noise(1, 3, 1, 1)}, outputs, weights), path)
+    return path, "1x3x512x512"
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_tactic_compiles(sampler, architecture):
+    names = compile_tactics("--list")
+    options = [word for name in sorted(names) for word in ("--tactic", name)]
+    compiled = compile_tactics("--sm", architecture, "--fp16", *options, *sampler)
+    assert compiled
+    if architecture == 90:  # which can run them all
+        assert compiled == names
+
+
+@pytest.mark.parametrize("architecture", [86, 90])
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("compact_x4", "1x3x1080x1920"), ("span_x4", "1x3x1080x1920"), ("arnet_x2", "1x1x1080x1920")],
+)
+def test_the_upscalers_spill_nothing(shared, name, shape, architecture):
+    model = shared / "models" / f"{name}.onnx"
+    assert compile_tactics("--sm", architecture, "--fp16", model, shape)
