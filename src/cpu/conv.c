@@ -4,7 +4,8 @@
 enum { LEAST_PART_PANELS = 4 };
 
 // The first that accepts a convolution runs it.
-static const cpu_conv_method *const methods[] = {&cpu_conv_depthwise, &cpu_conv_direct};
+static const cpu_conv_method *const methods[] = {&cpu_conv_depthwise, &cpu_conv_winograd,
+                                                 &cpu_conv_direct};
 
 static bool is_depthwise(const graph_value *conv) {
     const int64_t groups = conv->conv.groups;

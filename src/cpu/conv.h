@@ -21,6 +21,7 @@ typedef struct cpu_patch_layout {
 } cpu_patch_layout;
 
 typedef struct cpu_conv cpu_conv;
+typedef struct cpu_winograd cpu_winograd;
 
 typedef struct cpu_conv_task {
     const cpu_conv *conv;
@@ -51,6 +52,7 @@ struct cpu_conv {
     int64_t part_panels, parts;
     cpu_panels panels;
     cpu_routine body;
+    cpu_winograd *winograd;
 
     bool has_planes;    // the patch, which else is channel by channel
     bool copies_planes; // from the kernel's sources; else `operand` computes the patch
@@ -62,7 +64,7 @@ struct cpu_conv {
     size_t scratch_bytes, patch_offset, sums_offset, rows_offset;
 };
 
-extern const cpu_conv_method cpu_conv_direct, cpu_conv_depthwise;
+extern const cpu_conv_method cpu_conv_direct, cpu_conv_depthwise, cpu_conv_winograd;
 
 bool cpu_conv_reads_planes(const schedule_target *target, const graph_value *conv,
                            brazen_type type);
@@ -76,6 +78,8 @@ void cpu_conv_finish(const cpu_conv_task *task, int64_t panel, int64_t panel_cou
 
 // Sets `has_planes`, `copies_planes` and `patch_layers`.
 void cpu_patch_choose(cpu_conv *conv);
+// Where a channel of a group lies, given the stride between layers. Each source starts a plane.
+int64_t cpu_patch_channel_offset(const cpu_conv *conv, int64_t layer_stride, int64_t channel);
 // Lays the patch out, once the tile is known.
 brazen_status *cpu_patch_prepare(cpu_planner *planner, cpu_conv *conv);
 // Sets a task's `patch` and `layout`, for outputs of these extents.

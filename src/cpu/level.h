@@ -70,6 +70,12 @@ typedef struct cpu_microkernel {
     void (*run)(const cpu_product *product, int64_t first, int64_t end);
 } cpu_microkernel;
 
+// Winograd's cells, and the points besides 0 and infinity, each with both signs. Points of about
+// reciprocal size give a fraction of the error of the usual 1 and 2.
+enum { WINOGRAD_CELL = 4, WINOGRAD_SPAN = 6 };
+#define WINOGRAD_NEAR 0.625F
+#define WINOGRAD_FAR 1.5F
+
 typedef struct cpu_level {
     const char *name;
     const cpu_type_loops *loops[CPU_LANE_TYPES];    // null where the portable ones serve
@@ -89,6 +95,12 @@ typedef struct cpu_level {
     // A product of one float32 panel in which `a` has a whole block at each offset, one element for
     // each column.
     void (*depthwise)(const cpu_product *product);
+
+    // Between the pixels of a cell, in a plane, and a block for each of its points.
+    void (*winograd_input)(float *points, ptrdiff_t point_stride, const float *pixels,
+                           ptrdiff_t row_stride);
+    void (*winograd_output)(float *pixels, ptrdiff_t row_stride, const float *points,
+                            ptrdiff_t point_stride);
 } cpu_level;
 
 extern const cpu_level cpu_level_avx512, cpu_level_avx2, cpu_level_portable;

@@ -26,17 +26,15 @@ void cpu_patch_choose(cpu_conv *conv) {
         conv->patch_layers = conv->has_planes ? conv->inputs / CPU_BLOCK : conv->inputs;
 }
 
-// Where a channel of a group lies in a patch. Each source starts a plane.
-static int64_t channel_offset(const cpu_conv *conv, const cpu_patch_layout *layout,
-                              int64_t channel) {
-    if (!conv->has_planes) return channel * layout->channel_stride;
+int64_t cpu_patch_channel_offset(const cpu_conv *conv, int64_t layer_stride, int64_t channel) {
+    if (!conv->has_planes) return channel * layer_stride;
     int64_t plane = 0;
     const buffer *const *source = conv->kernel->sources;
     for (; conv->copies_planes && channel >= channels_of(*source); source++) {
         channel -= channels_of(*source);
         plane += planes_of(*source);
     }
-    return (plane + channel / CPU_BLOCK) * layout->channel_stride + channel % CPU_BLOCK;
+    return (plane + channel / CPU_BLOCK) * layer_stride + channel % CPU_BLOCK;
 }
 
 static brazen_status *list_depths(arena *arena, const cpu_conv *conv, cpu_patch_layout *layout) {
@@ -54,7 +52,7 @@ static brazen_status *list_depths(arena *arena, const cpu_conv *conv, cpu_patch_
         }
     }
     for (int64_t channel = 1; channel < channels; channel++) {
-        const int64_t offset = channel_offset(conv, layout, channel);
+        const int64_t offset = cpu_patch_channel_offset(conv, layout->channel_stride, channel);
         for (int64_t tap = 0; tap < taps; tap++)
             depths[channel * taps + tap] = depths[tap] + offset;
     }

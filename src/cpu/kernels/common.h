@@ -6,6 +6,7 @@
 #include "cpu/kernels/moves.h"
 #include "cpu/kernels/multiply.h"
 #include "cpu/kernels/transcendental.h"
+#include "cpu/kernels/winograd.h"
 
 #define T float
 #define NAMED(name) name##_float
@@ -49,5 +50,7 @@ VECTOR_LOOP(vector_erf)
     .add_indices = add_indices,                                                                    \
     .confine_indices = confine_indices,                                                            \
     .test_indices = test_indices,                                                                  \
+    .winograd_input = winograd_input,                                                              \
+    .winograd_output = winograd_output,                                                            \
     .depthwise = depthwise
 // clang-format on

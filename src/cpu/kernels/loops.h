@@ -56,8 +56,8 @@ LOOP(apply_SELECT, T, uint8_t, a ? b : c)
         for (ptrdiff_t block = 1; block < blocks; block++)                                         \
             NAMED(merge_##name)(totals, terms + block * CPU_BLOCK, CPU_BLOCK);                     \
         UNROLLED                                                                                   \
-        for (int level = 1; level <= 4; level++)                                                   \
-            NAMED(merge_##name)(totals, totals + (CPU_BLOCK >> level), CPU_BLOCK >> level);        \
+            for (int level = 1; level <= 4; level++)                                               \
+                NAMED(merge_##name)(totals, totals + (CPU_BLOCK >> level), CPU_BLOCK >> level);    \
         return totals[0];                                                                          \
     }                                                                                              \
     KERNEL void NAMED(fold_rows_##name)(void *result, const void *matrix, int rows, int columns) { \

@@ -18,26 +18,26 @@ KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int 
     const float *a[MOST_ROWS];
     vector sums[MOST_ROWS][MOST_VECTORS];
     UNROLLED
-    for (int row = 0; row < rows; row++) {
-        a[row] = (const float *)product->a + product->rows[first + row];
-        __asm__("" : "+r"(a[row])); // or the compiler adds the three parts of each address anew
-        UNROLLED
-        for (int index = 0; index < vectors; index++) sums[row][index] = (vector){0};
-    }
+        for (int row = 0; row < rows; row++) {
+            a[row] = (const float *)product->a + product->rows[first + row];
+            __asm__("" : "+r"(a[row])); // or the compiler adds the three parts of each address anew
+            UNROLLED
+                for (int index = 0; index < vectors; index++) sums[row][index] = (vector){0};
+        }
     const float *b = product->b;
     const ptrdiff_t *depth = product->depths, *end = depth + product->depth;
     do {
         vector factors[MOST_VECTORS];
         UNROLLED
-        for (int index = 0; index < vectors; index++)
-            factors[index] = vector_load(b + vector_offset(index, product->b_panel_stride));
-        UNROLLED
-        for (int row = 0; row < rows; row++) {
-            const vector element = vector_splat(a[row][*depth]);
-            UNROLLED
             for (int index = 0; index < vectors; index++)
-                sums[row][index] = vector_fma(element, factors[index], sums[row][index]);
-        }
+                factors[index] = vector_load(b + vector_offset(index, product->b_panel_stride));
+        UNROLLED
+            for (int row = 0; row < rows; row++) {
+                const vector element = vector_splat(a[row][*depth]);
+                UNROLLED
+                    for (int index = 0; index < vectors; index++)
+                        sums[row][index] = vector_fma(element, factors[index], sums[row][index]);
+            }
         b += product->b_depth_stride;
     } while (++depth < end);
 
@@ -45,14 +45,14 @@ KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int 
     const bool accumulates = product->accumulates;
     float *c = (float *)product->c + first * row_stride;
     UNROLLED
-    for (int row = 0; row < rows; row++, c += row_stride) {
-        UNROLLED
-        for (int index = 0; index < vectors; index++) {
-            float *target = c + vector_offset(index, panel_stride);
-            if (accumulates) sums[row][index] += vector_load(target);
-            vector_store(target, sums[row][index]);
+        for (int row = 0; row < rows; row++, c += row_stride) {
+            UNROLLED
+                for (int index = 0; index < vectors; index++) {
+                    float *target = c + vector_offset(index, panel_stride);
+                    if (accumulates) sums[row][index] += vector_load(target);
+                    vector_store(target, sums[row][index]);
+                }
         }
-    }
 }
 
 #define MICROKERNEL(rows, panels)                                                                  \
@@ -94,30 +94,31 @@ KERNEL_INLINE void depthwise_tile(const cpu_product *product, int64_t first, int
     const float *a[MOST_ROWS];
     vector sums[MOST_ROWS][BLOCK_VECTORS];
     UNROLLED
-    for (int row = 0; row < rows; row++) {
-        a[row] = (const float *)product->a + product->rows[first + row];
-        __asm__("" : "+r"(a[row]));
-        UNROLLED
-        for (int index = 0; index < BLOCK_VECTORS; index++) sums[row][index] = (vector){0};
-    }
+        for (int row = 0; row < rows; row++) {
+            a[row] = (const float *)product->a + product->rows[first + row];
+            __asm__("" : "+r"(a[row]));
+            UNROLLED
+                for (int index = 0; index < BLOCK_VECTORS; index++) sums[row][index] = (vector){0};
+        }
     for (int64_t tap = 0; tap < product->depth; tap++) {
         UNROLLED
-        for (ptrdiff_t index = 0; index < BLOCK_VECTORS; index++) {
-            const ptrdiff_t lane = index * VECTOR_LANES, offset = product->depths[tap] + lane;
-            const vector weights = vector_load((const float *)product->b + tap * CPU_BLOCK + lane);
-            UNROLLED
-            for (int row = 0; row < rows; row++)
-                sums[row][index] =
-                    vector_fma(vector_load(a[row] + offset), weights, sums[row][index]);
-        }
+            for (ptrdiff_t index = 0; index < BLOCK_VECTORS; index++) {
+                const ptrdiff_t lane = index * VECTOR_LANES, offset = product->depths[tap] + lane;
+                const vector weights =
+                    vector_load((const float *)product->b + tap * CPU_BLOCK + lane);
+                UNROLLED
+                    for (int row = 0; row < rows; row++)
+                        sums[row][index] =
+                            vector_fma(vector_load(a[row] + offset), weights, sums[row][index]);
+            }
     }
     float *c = (float *)product->c + first * CPU_BLOCK;
     UNROLLED
-    for (int row = 0; row < rows; row++) {
-        UNROLLED
-        for (int index = 0; index < BLOCK_VECTORS; index++, c += VECTOR_LANES)
-            vector_store(c, sums[row][index]);
-    }
+        for (int row = 0; row < rows; row++) {
+            UNROLLED
+                for (int index = 0; index < BLOCK_VECTORS; index++, c += VECTOR_LANES)
+                    vector_store(c, sums[row][index]);
+        }
 }
 
 KERNEL void depthwise(const cpu_product *product) {

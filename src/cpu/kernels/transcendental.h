@@ -8,8 +8,8 @@
 KERNEL_INLINE vector vector_polynomial(vector x, const float *coefficients, int count) {
     vector sum = vector_splat(coefficients[0]);
     UNROLLED
-    for (int index = 1; index < count; index++)
-        sum = vector_fma(sum, x, vector_splat(coefficients[index]));
+        for (int index = 1; index < count; index++)
+            sum = vector_fma(sum, x, vector_splat(coefficients[index]));
     return sum;
 }
 
