@@ -14,6 +14,7 @@ static const char usage[] =
     "  --sm N        75, 86, 89, 90 (the default) or 120\n"
     "  --fp16, --bf16, --rtx\n"
     "  --tactic T    in place of the chosen tactics, T for the first kernel that it can run\n"
+    "  --dry-run     compile nothing\n"
     "  --dump DIR    write each source and cubin there\n";
 
 enum { MAX_NAMED_TACTICS = 256 };
@@ -24,6 +25,7 @@ typedef struct request {
     backend_family family;
     const char *tactics[MAX_NAMED_TACTICS], *dump_folder;
     int tactic_count;
+    bool dry_run;
     char **operands; // the model, the shapes, and null
 } request;
 
@@ -46,6 +48,8 @@ static bool parse_request(char **words, request *request) {
             request->precision = BRAZEN_BFLOAT16;
         else if (strcmp(option, "rtx") == 0)
             request->family = BACKEND_RTX;
+        else if (strcmp(option, "dry-run") == 0)
+            request->dry_run = true;
         else if (strcmp(option, "sm") == 0 && words[1])
             request->architecture = (int)strtol(*++words, NULL, 10);
         else if (strcmp(option, "dump") == 0 && words[1])
@@ -130,17 +134,18 @@ static brazen_status *compile_kernel(session *session, const cuda_tactic *tactic
     const char *source = NULL;
     STATUS_TRY(cuda_launch_source(&launch, &source));
     void **seen = hash_table_insert(&session->sources, source, strlen(source));
-    const char *stem = arena_print(&session->arena, "%03d_%s", kernel->position, launch.entry);
+    const char *stem = arena_print(&session->arena, "%03d_%s", kernel->position, tactic->name);
     STATUS_TRY_MEMORY(seen && stem);
     if (*seen) return NULL;
     *seen = session;
 
     STATUS_TRY(dump(session, stem, "cu", source, strlen(source)));
+    printf("%s %s\n", tactic->name, stem);
+    if (session->request->dry_run) return NULL;
     cuda_binary binary;
     STATUS_TRY_AT(cuda_compile(&session->compiler, launch.entry, source, tactic->tuned,
                                &session->arena, &binary),
                   "tactic %s, kernel %d", tactic->name, kernel->position);
-    printf("%s %s\n", tactic->name, stem);
     return dump(session, stem, "cubin", binary.bytes, binary.size);
 }
 
@@ -165,7 +170,7 @@ static brazen_status *compile_model(session *session) {
     session->device.limits = cuda_limits_for(architecture, architecture == 90 ? 132 : 68,
                                              kilobytes << 10, request->family);
     session->compiler.architecture = architecture;
-    STATUS_TRY(cuda_compiler_load(&session->compiler, INT32_MAX, &session->arena));
+    if (!request->dry_run) STATUS_TRY(cuda_compiler_load(&session->compiler, INT32_MAX, &session->arena));
 
     schedule schedule = {0};
     STATUS_TRY(schedule_model(session, &schedule));
