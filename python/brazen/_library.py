@@ -88,7 +88,7 @@ def encode(text: str | bytes) -> bytes:
     return data
 
 
-def _check(status: int | None) -> None:
+def _check(status: int | None, *_: object) -> None:
     if status:
         kind = _ERRORS.get(library.brazen_status_code(status), Error)
         message = library.brazen_status_message(status).decode(errors="replace")
@@ -139,7 +139,7 @@ def _load() -> ctypes.CDLL:
         function.argtypes = parameters
         function.restype = c_void_p if result is _STATUS else result
         if result is _STATUS:
-            function.errcheck = lambda status, *_: _check(status)
+            function.errcheck = _check
     return loaded
 
 

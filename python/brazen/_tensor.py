@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -16,7 +17,12 @@ from brazen._types import BY_NUMBER, STRING, ElementType, element_type
 Array = NDArray[Any]
 
 
-@dataclasses.dataclass
+@functools.lru_cache(maxsize=1024)
+def _c_shape(shape: tuple[int, ...]) -> Any:
+    return ctypes.cast((ctypes.c_int64 * len(shape))(*shape), ctypes.POINTER(ctypes.c_int64))
+
+
+@dataclasses.dataclass(slots=True)
 class Tensor:
     """A dense, row-major array somewhere. `owner` keeps its memory alive."""
 
@@ -38,8 +44,7 @@ class Tensor:
 
     def to_c(self) -> CTensor:
         memory = HOST if self.gpu is None else CUDA
-        shape = (ctypes.c_int64 * len(self.shape))(*self.shape)
-        return CTensor(self.address, memory, self.type.number, len(self.shape), shape)
+        return CTensor(self.address, memory, self.type.number, len(self.shape), _c_shape(self.shape))
 
     @classmethod
     def from_numpy(cls, array: Array) -> Tensor:
@@ -63,11 +68,15 @@ class Tensor:
         if self.type is STRING:
             strings = (ctypes.c_char_p * count).from_address(self.address)
             return np.array([decode(string) for string in strings], object).reshape(self.shape)
-        data = self.as_bytes()
         if self.type.bits < 8:
-            data, copy = _unpack(data, self.type.bits)[:count], False
-        array = data.view(self.type.dtype).reshape(self.shape)
-        return array.copy() if copy else array
+            data = _unpack(self.as_bytes(), self.type.bits)[:count]
+        elif copy:
+            array = np.empty(self.shape, self.type.dtype)
+            ctypes.memmove(array.ctypes.data, self.address, array.nbytes)
+            return array
+        else:
+            data = self.as_bytes()
+        return data.view(self.type.dtype).reshape(self.shape)
 
 
 class _Bytes:

@@ -11,6 +11,8 @@ from brazen import _dlpack, _transfer, _types
 from brazen._library import InvalidArgumentError
 from brazen._tensor import Array, Tensor
 
+_NUMPY_VALUES = (np.ndarray, np.generic)
+
 
 def gpu_of(device_type: str, device_id: int) -> int | None:
     """The GPU's ordinal, or None for the CPU."""
@@ -102,7 +104,7 @@ class OrtValue:
 
 def as_tensor(value: Any, declared: _types.ElementType | None, stream: int) -> Tensor:
     """View what a caller feeds. Python's own numbers and lists take the `declared` type."""
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, _NUMPY_VALUES):
         return Tensor.from_numpy(np.asarray(value))
     if isinstance(value, OrtValue):
         return value._tensor
