@@ -58,11 +58,12 @@ static void suppression_span(const suppression *state, graph_value *numbers, int
     }
     if (state->by_centre) {
         graph_value *half = op_affine(builder, columns[1], 0.5, 0);
-        columns[1] = graph_add(builder, columns[0], half);
-        columns[0] = graph_subtract(builder, columns[0], half);
+        *start = graph_subtract(builder, columns[0], half);
+        *end = graph_add(builder, columns[0], half);
+    } else {
+        *start = graph_binary(builder, GRAPH_MINIMUM, columns[0], columns[1]);
+        *end = graph_binary(builder, GRAPH_MAXIMUM, columns[0], columns[1]);
     }
-    *start = graph_binary(builder, GRAPH_MINIMUM, columns[0], columns[1]);
-    *end = graph_binary(builder, GRAPH_MAXIMUM, columns[0], columns[1]);
 }
 
 // Whether each of the first boxes overlaps each of the second too much: [groups, first, second].
