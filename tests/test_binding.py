@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import brazen
-import environment
 from brazen import OrtValue
 from support import assert_same, make_model, node, noise, open_session
 
@@ -137,9 +136,11 @@ def test_dlpack_producers_are_told_the_stream(gpu, options):
 
 @pytest.mark.parametrize("kind", ["float32", "bfloat16", "int64"])
 def test_torch_tensors(device, stand_in, kind):
+    if stand_in:
+        pytest.skip("torch cannot use the GPU stand-in")
     torch = pytest.importorskip("torch")
-    if stand_in or (device == "cuda" and not torch.cuda.is_available()):
-        pytest.skip(f"torch cannot use this GPU: {environment.GPU}")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
     x = torch.arange(6, device=device).reshape(2, 3).to(getattr(torch, kind))
     session = open_session(make_model([node("Transpose", "x", "y")], {"x": None}), device)
     (value,) = session.run_with_ort_values(None, {"x": x})
