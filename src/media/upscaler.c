@@ -4,66 +4,75 @@
 
 enum { BATCH, CHANNELS, HEIGHT, WIDTH, AXES };
 
-#define NO_UPSCALER "this is no upscaler, as "
-#define REMEDY                                                                                     \
-    "; choose a model from one RGB or luma picture (1x3xHxW or 1x1xHxW floats) to another"
+PRINTF_LIKE(1) static brazen_status *no_upscaler(const char *reason, ...) {
+    va_list arguments;
+    va_start(arguments, reason);
+    brazen_status *cause = status_create_from(BRAZEN_INVALID_MODEL, reason, arguments);
+    va_end(arguments);
+    brazen_status *status = status_create(BRAZEN_INVALID_MODEL,
+                                          "this is no upscaler, as %s; choose a model from one RGB "
+                                          "or luma picture (1x3xHxW or 1x1xHxW floats) to another",
+                                          brazen_status_message(cause));
+    brazen_status_destroy(cause);
+    return status;
+}
 
 static brazen_status *find_input(const model_graph *graph, size_t *found) {
     size_t count = 0;
-    for (size_t index = 0; index < graph->input_count; index++)
-        if (!(graph->inputs[index].flags & BRAZEN_PORT_HAS_DEFAULT)) *found = index, count++;
-    if (count == 1 && graph->output_count == 1) return NULL;
-    return status_create(
-        BRAZEN_INVALID_MODEL, NO_UPSCALER "it has %zu input%s and %zu output%s" REMEDY, count,
-        count == 1 ? "" : "s", graph->output_count, graph->output_count == 1 ? "" : "s");
+    for (size_t index = 0; index < graph->input_count; index++) {
+        if (graph->inputs[index].flags & BRAZEN_PORT_HAS_DEFAULT) continue;
+        *found = index;
+        count++;
+    }
+    if (count != 1) return no_upscaler("it has %zu inputs", count);
+    if (graph->output_count != 1) return no_upscaler("it has %zu outputs", graph->output_count);
+    return NULL;
 }
 
-// The declared extent, if there is one.
-static int64_t extent_or(const brazen_port *port, int axis, int64_t free) {
-    return port->rank == AXES && port->shape[axis] >= 0 ? port->shape[axis] : free;
+static int64_t declared_or(const brazen_port *port, int axis, int64_t fallback) {
+    return port->rank == AXES && port->shape[axis] >= 0 ? port->shape[axis] : fallback;
 }
 
-static brazen_status *check_input(const brazen_port *port, int64_t width, int64_t height) {
-    const int64_t channels = extent_or(port, CHANNELS, 3);
+static brazen_status *check_input(const brazen_port *port) {
+    const int64_t batch = declared_or(port, BATCH, 1), channels = declared_or(port, CHANNELS, 3);
     if (!number_is_float(port->type) || port->flags & BRAZEN_PORT_SEQUENCE)
-        return status_create(BRAZEN_INVALID_MODEL,
-                             NO_UPSCALER "its input is no tensor of floats" REMEDY);
+        return no_upscaler("its input is no tensor of floats");
     if (port->rank >= 0 && port->rank != AXES)
-        return status_create(BRAZEN_INVALID_MODEL, NO_UPSCALER "its input has rank %d" REMEDY,
-                             port->rank);
-    if (extent_or(port, BATCH, 1) != 1 || (channels != 1 && channels != 3))
-        return status_create(BRAZEN_INVALID_MODEL,
-                             NO_UPSCALER "it takes %" PRId64
-                                         " channels in batches of %" PRId64 REMEDY,
-                             channels, extent_or(port, BATCH, 1));
-    return extent_or(port, WIDTH, width) == width && extent_or(port, HEIGHT, height) == height
-               ? NULL
-               : status_create(BRAZEN_INVALID_ARGUMENT,
-                               "it takes pictures of %" PRId64 "x%" PRId64 " pixels, not %" PRId64
-                               "x%" PRId64 "; export it with a free width and height",
-                               extent_or(port, WIDTH, width), extent_or(port, HEIGHT, height),
-                               width, height);
+        return no_upscaler("its input has rank %d", port->rank);
+    if (batch != 1) return no_upscaler("it takes batches of %" PRId64, batch);
+    if (channels != 1 && channels != 3)
+        return no_upscaler("it takes %" PRId64 " channels", channels);
+    return NULL;
+}
+
+// A model exported at one size may hold that size as constants, and be silently wrong at another.
+static brazen_status *check_size(const brazen_port *port, int64_t width, int64_t height) {
+    const int64_t its_width = declared_or(port, WIDTH, width);
+    const int64_t its_height = declared_or(port, HEIGHT, height);
+    if (its_width == width && its_height == height) return NULL;
+    return status_create(BRAZEN_INVALID_ARGUMENT,
+                         "it takes pictures of %" PRId64 "x%" PRId64 " pixels, not %" PRId64
+                         "x%" PRId64 "; export it with a free width and height",
+                         its_width, its_height, width, height);
 }
 
 static brazen_status *check_result(const op_value *result, const graph_shape *input) {
     if (result->kind != OP_TENSOR || !number_is_float(result->tensor->type))
-        return status_create(BRAZEN_INVALID_MODEL,
-                             NO_UPSCALER "its output is no tensor of floats" REMEDY);
+        return no_upscaler("its output is no tensor of floats");
     const graph_shape *shape = &result->tensor->shape;
     bool fits = shape->rank == AXES;
     for (int axis = 0; fits && axis < AXES; axis++)
         fits = axis < HEIGHT ? shape->extents[axis] == input->extents[axis]
                              : shape->extents[axis] >= input->extents[axis];
     if (fits) return NULL;
-    return status_create(BRAZEN_INVALID_MODEL, NO_UPSCALER "it turns %s into %s" REMEDY,
-                         graph_shape_text(input).characters, graph_shape_text(shape).characters);
+    return no_upscaler("it turns %s into %s", graph_shape_text(input).characters,
+                       graph_shape_text(shape).characters);
 }
 
 static brazen_status *refuse_to_run(void *self, graph_builder *builder, graph_value *value,
                                     const void **data) {
     (void)self, (void)builder, (void)value, (void)data;
-    return status_create(BRAZEN_INVALID_MODEL,
-                         NO_UPSCALER "its shapes depend on the pixels" REMEDY);
+    return no_upscaler("its shapes depend on the pixels");
 }
 
 // Declared output shapes are often wrong, so only lowering the model tells its scale.
@@ -91,9 +100,10 @@ brazen_status *upscaler_describe(const model *model, int64_t width, int64_t heig
                                  upscaler *upscaler) {
     STATUS_TRY(find_input(&model->graph, &upscaler->input));
     const brazen_port *port = &model->graph.inputs[upscaler->input];
-    STATUS_TRY(check_input(port, width, height));
+    STATUS_TRY(check_input(port));
+    STATUS_TRY(check_size(port, width, height));
     upscaler->type = port->type;
-    upscaler->channels = (int)extent_or(port, CHANNELS, 3);
+    upscaler->channels = (int)declared_or(port, CHANNELS, 3);
     arena scratch = {.allocator = model->arena.allocator};
     brazen_status *status =
         find_result(model, GRAPH_SHAPE(1, upscaler->channels, height, width), &scratch, upscaler);
