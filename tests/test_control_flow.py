@@ -156,8 +156,12 @@ def test_long_loop_collects_a_sequence():
 
 
 def test_an_endless_loop_is_stopped():
-    body = loop_body([], {"state": real(0)}, "on state")
-    model = make_model([node("Loop", "_ _ x", "y", body=body, name="spin")], {"x": real(0)})
+    body = loop_body([node("SequenceInsert", "items x", "more")], {"items": [real(0)]}, "on more")
+    nodes = [
+        node("SequenceEmpty", "", "none"),
+        node("Loop", "_ _ none", "y", body=body, name="spin"),
+    ]
+    model = make_model(nodes, {"x": real(0)})
     with pytest.raises(Exception, match=r"node 'spin' \(Loop\): .* more than 100000 times"):
         run(model, {"x": real(0)}, "cpu")
 

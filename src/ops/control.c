@@ -95,7 +95,12 @@ static void op_iterate(op_loop *loop) {
     }
 }
 
-static void op_end_loop(op_loop *loop) { op_hold_all(loop->gathered, loop->gathered_count, -1); }
+static void op_end_loop(op_loop *loop) {
+    for (const op_value *items = loop->gathered; items < loop->gathered + loop->gathered_count;
+         items++)
+        for (size_t index = 0; index < items->count; index++)
+            op_hold(&(op_value){OP_TENSOR, items->items[index]}, -1);
+}
 
 // With no iteration, only the body's declaration says what an item would have been.
 static graph_value *op_stack_nothing(const op_loop *loop, size_t index, int64_t axis) {

@@ -1,9 +1,14 @@
 // Lowers the steps of a prepared model, one after the other.
 #include "ops/prepared.h"
 
+// Holding all items would make a loop that grows a sequence quadratic. Those not held are either
+// kept already, by an earlier cut, or computed once more.
+enum { HELD_ITEMS = 256 };
+
 void op_hold(const op_value *value, int change) {
     if (value->kind == OP_TENSOR) value->tensor->holds += change;
-    for (size_t index = 0; value->kind == OP_SEQUENCE && index < value->count; index++)
+    if (value->kind != OP_SEQUENCE) return;
+    for (size_t index = value->count - MIN(value->count, HELD_ITEMS); index < value->count; index++)
         value->items[index]->holds += change;
 }
 
