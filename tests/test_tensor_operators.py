@@ -30,7 +30,9 @@ class Case:
 
     def __init__(self, operator, opset, *inputs, outputs=1, **attributes):
         names = ["" if x is None else f"x{index}" for index, x in enumerate(inputs)]
-        self.node = helper.make_node(operator, names, [f"y{i}" for i in range(outputs)], **attributes)
+        self.node = helper.make_node(
+            operator, names, [f"y{i}" for i in range(outputs)], **attributes
+        )
         self.inputs = [(n, np.asarray(x)) for n, x in zip(names, inputs, strict=True) if n]
         self.opset = opset
 

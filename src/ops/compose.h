@@ -117,6 +117,6 @@ typedef struct op_activation {
     double alpha, beta;  // the defaults
 } op_activation;
 
-// Ignores case. An unknown name fails the builder, and gives null. Clip's parameters are its
+// Ignores case. An unknown name fails the builder, and gives null. Clip takes its bounds.
 // bounds.
 const op_activation *op_find_activation(graph_builder *builder, const char *name);

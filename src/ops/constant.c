@@ -101,12 +101,13 @@ static graph_value *op_lower_trilu(graph_builder *builder, op_node *node) {
     return graph_select(builder, kept, x, op_zero(builder, x->type));
 }
 
+// The shape of a weight is known as early as the weight, so what derives from both stays a weight.
 static graph_value *op_lower_shape(graph_builder *builder, op_node *node) {
     const graph_shape *shape = &node->inputs[0]->shape;
     const int64_t start = op_clamp_position(op_integer(node, "start", 0), shape->rank);
     const int64_t end = op_clamp_position(op_integer(node, "end", shape->rank), shape->rank);
     return graph_constant(builder, BRAZEN_INT64, GRAPH_SHAPE(MAX(end - start, 0)),
-                          shape->extents + start, GRAPH_FROM_SHAPES);
+                          shape->extents + start, builder->extent_origin);
 }
 
 static graph_value *op_lower_size(graph_builder *builder, op_node *node) {

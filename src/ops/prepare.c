@@ -160,14 +160,6 @@ static brazen_status *op_check_signature(const op_step *step) {
                              step->input_count, few ? "least" : "most", few ? least : most);
     if (step->output_count == 0)
         return status_create(BRAZEN_INVALID_MODEL, "it has no output; take it from the model");
-    // Older opsets work where they mean what newer ones do, but they broadcast by other rules.
-    if (step->opset < 7 && !step->definition->domain &&
-        op_named(step->attributes, step->attribute_count, "broadcast") &&
-        op_named(step->attributes, step->attribute_count, "axis"))
-        return status_create(BRAZEN_UNSUPPORTED,
-                             "it broadcasts as opset %d did; convert the model to opset 7 or later "
-                             "with onnx.version_converter",
-                             step->opset);
     return NULL;
 }
 
