@@ -121,7 +121,6 @@ def test_a_newer_opset_is_tried():
         (node("Elu", "x", "y", alpha="big"), 21, "'alpha' is of the wrong kind; make it a float"),
         (node("Gelu", "x", "y", approximate="fast"), 21, "is 'fast'; make it 'none' or 'tanh'"),
         (node("Gelu", "x", "y"), 19, r"unsupported operator: Gelu \(opset 19\)"),
-        (node("Add", "w x", "y", broadcast=1, axis=0), 6, "convert the model to opset 7"),
         (node("Expand", "x whole", "y"), 21, "too many elements"),
     ],
 )

@@ -34,6 +34,7 @@ KNOWN_FAILURES = {
     "test_resize_downsample_scales_*_align_corners": "we align the corners of the result's whole "
     "extent, as PyTorch and ONNX Runtime do, and not of a fractional one",
     "test_bernoulli*": "the expected values are one draw of numpy's generator",
+    "test_image_decoder_*": "ImageDecoder is not supported: the library links no image codecs",
     "test_training_dropout": "the expected values are one draw of numpy's generator",
     "test_training_dropout_default*": "the expected values are one draw of numpy's generator",
     "test_training_dropout_mask": "the expected values are one draw of numpy's generator",
