@@ -15,12 +15,13 @@ import pytest
 import environment
 from support import ints, make_model, node, noise, relative_error, run, run_reference
 
-MMA = ["16_4x4x1", "32_4x4x1", "48_4x4x1", "64_4x4x2", "64_2x4x1", "16_1x4x1"]
-WGMMA = ["16_4x4x1", "32_4x4x1", "48_2x4x1", "64_2x4x1", "128_2x4x2", "32_1x4x1"]
+MMA = ["16_1x4x1", "16_4x4x1", "32_4x4x1", "48_4x4x2", "64_2x4x1", "64_4x4x2"]
+WGMMA = ["16_4x4x1", "32_1x4x1", "32_4x4x1", "48_2x2x2", "64_2x2x2", "128_2x4x2"]
+STRIP = ["16x1", "16x2", "32x1", "32x2", "48x1", "64x1"]
 TACTICS = [
     *(f"conv_mma_{shape}" for shape in MMA),
     *(f"conv_wgmma_{shape}" for shape in WGMMA),
-    *(f"conv_strip_{width}" for width in (16, 32, 48, 64)),
+    *(f"conv_strip_{shape}" for shape in STRIP),
 ]
 
 

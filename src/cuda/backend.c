@@ -69,6 +69,7 @@ cuda_limits cuda_limits_for(int architecture, int multiprocessors, int shared_by
         .shared_bytes = best ? shared_bytes : MIN(shared_bytes, CUDA_RTX_SHARED_BYTES),
         .has_mma = architecture >= 80 && family != BACKEND_GENERAL,
         .has_wgmma = architecture == 90 && best,
+        .is_lowered = !best && shared_bytes > CUDA_RTX_SHARED_BYTES,
     };
 }
 

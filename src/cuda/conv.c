@@ -45,6 +45,11 @@ bool conv_describe(const kernel *kernel, const cuda_limits *limits, conv_problem
     return fits_32_bits(problem);
 }
 
+int64_t conv_shared_budget(const cuda_limits *limits, int64_t blocks) {
+    enum { RESERVED = 1024 }; // by the driver, for each block
+    return ((limits->shared_bytes + RESERVED) / blocks - RESERVED) / 128 * 128;
+}
+
 double conv_memory_cycles(const kernel *kernel, const cuda_limits *limits) {
     return kernel_bytes(kernel) / (MEMORY_BYTES_PER_CYCLE * limits->multiprocessors);
 }
@@ -112,7 +117,7 @@ static void define_sources(cuda_launch *launch, const kernel *kernel) {
 void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_problem *problem,
                        int slice) {
     const int lanes = slice % 32 == 0 ? 8 : 4;
-    launch->starts_early = true;
+    launch->starts_early = !launch->limits->is_lowered;
     cuda_define_text(launch, "OPERAND", cuda_type_name(kernel->operand_type));
     cuda_define(launch, "OUTPUTS", problem->outputs);
     cuda_define(launch, "SLICE", slice);

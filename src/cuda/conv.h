@@ -24,6 +24,10 @@ typedef struct conv_problem {
 // Returns false if the tensor cores cannot take the kernel.
 bool conv_describe(const kernel *kernel, const cuda_limits *limits, conv_problem *problem);
 
+// The shared memory that each of `blocks` on one multiprocessor can have. A launch asks for all of
+// it: with room for more, the next kernel's blocks would start early and unevenly spread.
+int64_t conv_shared_budget(const cuda_limits *limits, int64_t blocks);
+
 // The cycles in which the GPU's memory can move the kernel's buffers.
 double conv_memory_cycles(const kernel *kernel, const cuda_limits *limits);
 

@@ -4,9 +4,14 @@
 enum { STRIP = 64, TEAMS = 2, THREADS = 128 * TEAMS, LEAST_RING = 2, MOST_RING = 4 };
 enum { SOURCE_ALIGNMENT = 512, BARRIER_BYTES = 128 };
 
+typedef struct strip_settings {
+    int slice;  // output channels of a block
+    int blocks; // on a multiprocessor
+} strip_settings;
+
 typedef struct strip_plan {
     conv_problem problem;
-    int slice, ring;
+    int slice, blocks, ring;
     int64_t slices, strips, shares, shared_bytes;
 } strip_plan;
 
@@ -21,18 +26,21 @@ static bool plan_strips(const cuda_tactic *tactic, const kernel *kernel, const c
         !conv_describe(kernel, limits, &plan->problem) || !is_plain_3_taps(&problem->y) ||
         !is_plain_3_taps(&problem->x))
         return false;
-    plan->slice = *(const int *)tactic->settings;
+    const strip_settings *settings = tactic->settings;
+    plan->slice = settings->slice;
+    plan->blocks = settings->blocks;
+    plan->shared_bytes = conv_shared_budget(limits, plan->blocks);
     plan->slices = divide_up(problem->outputs, plan->slice);
     plan->strips = divide_up(problem->x.output, TEAMS * STRIP);
-    plan->shares = limits->multiprocessors / plan->slices;
+    plan->shares = (int64_t)limits->multiprocessors * plan->blocks / plan->slices;
 
     int64_t slot_bytes = 0;
     for (int source = 0; source < kernel->source_count; source++)
         slot_bytes += round_up(conv_source_channels(kernel->sources[source]) * 2 * (STRIP + 2),
                                SOURCE_ALIGNMENT);
     const int64_t fixed_bytes = problem->steps * 9 * plan->slice * CONV_STEP_BYTES + BARRIER_BYTES;
-    plan->ring = (int)MIN((limits->shared_bytes - fixed_bytes) / (TEAMS * slot_bytes), MOST_RING);
-    plan->shared_bytes = fixed_bytes + TEAMS * plan->ring * slot_bytes;
+    plan->ring = (int)MIN((plan->shared_bytes - fixed_bytes) / (TEAMS * slot_bytes), MOST_RING);
+
     return plan->ring >= LEAST_RING && plan->shares > 0;
 }
 
@@ -44,9 +52,9 @@ static double strip_estimate(const cuda_tactic *tactic, const kernel *kernel,
     // A product takes the longer of its arithmetic and of reading both operands, and a little of
     // the other.
     const double arithmetic = 1.5 * plan.slice, reading = 16 + 0.75 * plan.slice;
-    const double product = MAX(arithmetic, reading) + reading / 8;
+    const double product = MAX(arithmetic, reading) + reading / (8 * plan.blocks);
     const int64_t rows = divide_up(problem->batch * plan.strips * problem->y.output, plan.shares);
-    const double cycles = (double)((rows + 1) * TEAMS * problem->steps * 3) * product;
+    const double cycles = (double)((rows + 1) * plan.blocks * TEAMS * problem->steps * 3) * product;
     return cycles + conv_memory_cycles(kernel, limits);
 }
 
@@ -78,6 +86,7 @@ static void strip_build(const cuda_tactic *tactic, const kernel *kernel, cuda_la
     launch->blocks = (uint32_t)(MIN(plan.shares, rows) * plan.slices);
     launch->shared_bytes = (uint32_t)plan.shared_bytes;
     cuda_define(launch, "RING", plan.ring);
+    cuda_define(launch, "RESIDENT_BLOCKS", plan.blocks);
     add_source_maps(launch, kernel, &plan.problem);
     cuda_add_int(launch, "strips", plan.strips);
     cuda_add_int(launch, "rows", rows);
@@ -85,13 +94,20 @@ static void strip_build(const cuda_tactic *tactic, const kernel *kernel, cuda_la
     conv_build_common(launch, kernel, &plan.problem, plan.slice);
 }
 
-#define STRIP_TACTIC(slice)                                                                        \
+#define STRIP_TACTIC(slice, blocks)                                                                \
     {                                                                                              \
-        "conv_strip_" #slice, KERNEL_CONV, true, strip_estimate, strip_build, &(const int) {       \
-            slice                                                                                  \
+        "conv_strip_" #slice "x" #blocks, KERNEL_CONV, true, strip_estimate, strip_build,          \
+            &(const strip_settings) {                                                              \
+            slice, blocks                                                                          \
         }                                                                                          \
     }
 
 const cuda_tactic cuda_conv_strip_tactics[] = {
-    STRIP_TACTIC(16), STRIP_TACTIC(32), STRIP_TACTIC(48), STRIP_TACTIC(64), {0},
+    STRIP_TACTIC(16, 1),
+    STRIP_TACTIC(16, 2),
+    STRIP_TACTIC(32, 1),
+    STRIP_TACTIC(32, 2),
+    STRIP_TACTIC(48, 1),
+    STRIP_TACTIC(64, 1),
+    {0},
 };

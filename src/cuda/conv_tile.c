@@ -2,7 +2,7 @@
 #include "cuda/codegen.h"
 #include "cuda/conv.h"
 
-enum { WARP_PIXELS = 16, LEAST_STAGES = 2, MOST_STAGES = 4, BLOCK_OVERHEAD_BYTES = 1024 };
+enum { WARP_PIXELS = 16, LEAST_STAGES = 2, MOST_STAGES = 4 };
 
 typedef struct tile_settings {
     bool wgmma;
@@ -14,7 +14,7 @@ typedef struct tile_settings {
 
 typedef struct tile_plan {
     conv_problem problem;
-    int64_t taps, chunk, stages, shared_bytes, resident_blocks;
+    int64_t taps, chunk, stages, resident_blocks;
     int64_t tiles_y, tiles_x, tiles, slices, shares;
     int64_t pixel_bytes, filter_bytes; // of one step
 } tile_plan;
@@ -36,7 +36,7 @@ static bool fit_shared_memory(tile_plan *plan, int64_t budget) {
         const int64_t chunks = plan->problem.steps / plan->chunk;
         if (chunks <= plan->stages)
             plan->stages = chunks == 1 ? LEAST_STAGES : plan->stages / chunks * chunks;
-        plan->shared_bytes = plan->stages * plan->chunk * step_bytes;
+
         return true;
     }
     return false;
@@ -53,14 +53,12 @@ static bool plan_tiles(const tile_settings *settings, const kernel *kernel,
                           (double)halo_extent(&problem->x, width, problem->fold);
     if (pixels * CONV_STEP > limits->shared_bytes) return false;
     plan->taps = problem->y.taps * divide_up(problem->x.taps, problem->fold);
-    plan->pixel_bytes = (round_up((int64_t)pixels * 16, 128) + 64) * (problem->fold == 1 ? 2 : 1);
-    plan->pixel_bytes = round_up(plan->pixel_bytes, 128);
+    plan->pixel_bytes =
+        round_up((int64_t)pixels * CONV_STEP_BYTES / (problem->fold == 1 ? 1 : 2), 128);
     plan->filter_bytes = plan->taps * settings->slice * CONV_STEP_BYTES;
 
     plan->resident_blocks = settings->blocks;
-    while (!fit_shared_memory(plan, (limits->shared_bytes + BLOCK_OVERHEAD_BYTES) /
-                                            plan->resident_blocks -
-                                        BLOCK_OVERHEAD_BYTES))
+    while (!fit_shared_memory(plan, conv_shared_budget(limits, plan->resident_blocks)))
         if (--plan->resident_blocks == 0) return false;
     plan->tiles_y = divide_up(problem->y.output, height);
     plan->tiles_x = divide_up(problem->x.output, width);
@@ -116,7 +114,7 @@ static void tile_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     launch->entry = "conv_tile";
     launch->threads = (uint32_t)(32 * settings->warps_y * settings->warps_x);
     launch->blocks = (uint32_t)(plan.shares * plan.slices);
-    launch->shared_bytes = (uint32_t)plan.shared_bytes;
+    launch->shared_bytes = (uint32_t)conv_shared_budget(launch->limits, plan.resident_blocks);
     cuda_define(launch, "WGMMA", settings->wgmma);
     cuda_define(launch, "ROWS", settings->rows);
     cuda_define(launch, "RESIDENT_BLOCKS", plan.resident_blocks);
@@ -145,17 +143,17 @@ static void tile_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
 
 // Slice, rows, warps down and across, blocks.
 const cuda_tactic cuda_conv_tile_tactics[] = {
+    MMA_TACTIC(16, 1, 4, 1, 4),
     MMA_TACTIC(16, 4, 4, 1, 3),
     MMA_TACTIC(32, 4, 4, 1, 2),
-    MMA_TACTIC(48, 4, 4, 1, 2),
-    MMA_TACTIC(64, 4, 4, 2, 1),
+    MMA_TACTIC(48, 4, 4, 2, 1),
     MMA_TACTIC(64, 2, 4, 1, 2),
-    MMA_TACTIC(16, 1, 4, 1, 4),
+    MMA_TACTIC(64, 4, 4, 2, 1),
     WGMMA_TACTIC(16, 4, 4, 1, 3),
-    WGMMA_TACTIC(32, 4, 4, 1, 3),
-    WGMMA_TACTIC(48, 2, 4, 1, 3),
-    WGMMA_TACTIC(64, 2, 4, 1, 3),
-    WGMMA_TACTIC(128, 2, 4, 2, 1),
     WGMMA_TACTIC(32, 1, 4, 1, 4),
+    WGMMA_TACTIC(32, 4, 4, 1, 3),
+    WGMMA_TACTIC(48, 2, 2, 2, 4),
+    WGMMA_TACTIC(64, 2, 2, 2, 4),
+    WGMMA_TACTIC(128, 2, 4, 2, 1),
     {0},
 };

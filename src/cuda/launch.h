@@ -13,9 +13,10 @@
 typedef struct cuda_limits {
     int architecture; // 75, 86, 90, 120...
     int multiprocessors;
-    int shared_bytes; // of one block
-    bool has_mma;     // m16n8k16 and cp.async
-    bool has_wgmma;   // and the tensor copy engine
+    int shared_bytes;            // of one block
+    bool has_mma;                // m16n8k16 and cp.async
+    bool has_wgmma;              // and the tensor copy engine
+    bool is_lowered;             // a multiprocessor has more room than `shared_bytes` says
     const char *favoured_tactic; // runs every kernel that it can, so that it is tested; or null
 } cuda_limits;
 

@@ -27,7 +27,6 @@ INLINE void pass_turn(int team) { threads_arrive<2 * TEAM>(TURN_BARRIER + 1 - te
 // sums += the input row at `pixels`, times the vertical taps from `taps` on.
 template <int COUNT>
 INLINE void multiply_row(float (&sums)[COUNT], unsigned pixels, unsigned taps) {
-    begin_products();
     repeat<SOURCES>([&](auto source) {
         constexpr int SOURCE = decltype(source)::VALUE, PLANE = source_plane(SOURCE);
         constexpr int OFFSET = source_offset(SOURCE), FIRST = first_step(SOURCE);
@@ -54,6 +53,7 @@ struct Run {
     unsigned loaded; // rows, by the runs before
     int image, left, top, count;
     float open[2 * SUMS];
+    Epilogue::Row upcoming;
 
     // The output row on which input row number `row` is centred.
     INLINE int centre(int row) const { return upward ? top + count - row : top - 1 + row; }
@@ -71,15 +71,17 @@ struct Run {
 
     // Adds an input row to COUNT of the three open output rows, from number FIRST on, oldest first.
     template <int FIRST, int COUNT> INLINE void advance(int row) {
-        Epilogue::Row completed;
-        if (FIRST == 0)
-            completed = epilogue.begin(image, centre(row - 1), left + threadIdx.x % TEAM / 32 * 16);
+        // What a row's epilogue loads is asked for a whole step ahead.
+        const Epilogue::Row completed = upcoming;
+        if (COUNT > 1)
+            upcoming = epilogue.begin(image, centre(row), left + threadIdx.x % TEAM / 32 * 16);
         float sums[COUNT * SUMS];
         UNROLLED (index, COUNT * SUMS)
             sums[index] = distinct_copy(FIRST + index / SUMS < 2 ? open[FIRST * SUMS + index] : 0);
 
         const unsigned slot = (loaded + row) % RING;
         barrier_wait(barriers + 8 * slot, (loaded + row) / RING % 2);
+        begin_products(); // before the turn, so that the sums are in place by then
         take_turn(team);
         multiply_row(sums, ring + slot * SLOT_BYTES, filter + FIRST * TAP_BYTES);
         pass_turn(team);
@@ -118,7 +120,7 @@ INLINE void request_filter(const Arguments &arguments, unsigned filter, unsigned
                   weights + tap * TAP_BYTES, TAP_BYTES, barrier);
 }
 
-extern "C" __global__ void __launch_bounds__(2 * TEAM, 1)
+extern "C" __global__ void __launch_bounds__(2 * TEAM, RESIDENT_BLOCKS)
     conv_strip(const __grid_constant__ Arguments arguments) {
     const int team = __shfl_sync(~0U, threadIdx.x / TEAM, 0); // so that it is a uniform register
     const int share = blockIdx.x / SLICES, shares = gridDim.x / SLICES;

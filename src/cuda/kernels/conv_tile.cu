@@ -4,8 +4,7 @@
 // of
 //        the weights; registers, the sums. The ring runs on across tiles.
 // Why:   all taps are shifted views of one tile, and a row of pixels, once in registers, serves
-//        every vertical tap. The pixels' two halves of 8 channels lie apart, so that any 8
-//        neighbours fill the banks, and each view is a constant offset.
+//        every vertical tap.
 // The products are a warp's `mma.sync`, or with WGMMA a warpgroup's.
 #include "conv.cuh"
 #if WGMMA
@@ -21,9 +20,14 @@ constexpr int THREADS = 32 * Y.warps * X.warps, PIXELS = Y.halo * X.halo, CHUNKS
 constexpr int FILTER_BYTES = Y.taps * X.taps * TAP_BYTES; // of one step
 constexpr int FILTER_AT = CHUNK * PIXEL_BYTES, STAGE_BYTES = FILTER_AT + CHUNK * FILTER_BYTES;
 
-// A thin input is computed as it is loaded. The 8 values of a pixel are then those of FOLD / 2
-// taps, and the second half of a step is the pixel that many taps further on.
-constexpr int SECOND_HALF = FOLD == 1 ? PIXEL_BYTES / 2 : FOLD / 2 * X.dilation * 16;
+// A thin input is computed as it is loaded. A pixel then has just 8 values, those of FOLD / 2 taps.
+constexpr int ROW_BYTES = X.halo * (FOLD == 1 ? 32 : 16);
+
+// Where in a row of the tile one half of a step's 16 values lies. Every fourth pixel the halves
+// change places, so that those of any 8 neighbours fill the banks.
+INLINE unsigned place_in_row(unsigned x, unsigned half) {
+    return FOLD == 1 ? 32 * x + 16 * (half ^ x / 4 % 2) : 16 * (x + half * (FOLD / 2) * X.dilation);
+}
 
 // The first output pixel of a tile.
 struct Corner {
@@ -36,11 +40,11 @@ INLINE Corner corner_of(const Arguments &arguments, int tile) {
     return {place[0], place[1] * ROWS * Y.warps, place[2] * 16 * X.warps};
 }
 
-// Calls `visit(item)` for this thread's share of COUNT items.
+// Calls `visit(round, item)` for this thread's share of COUNT items.
 template <int COUNT, class Visit> INLINE void share_out(Visit visit) {
     UNROLLED (round, divide_up(COUNT, THREADS)) {
         const int item = round * THREADS + threadIdx.x;
-        if ((round + 1) * THREADS <= COUNT || item < COUNT) visit(item);
+        if ((round + 1) * THREADS <= COUNT || item < COUNT) visit(round, item);
     }
 }
 
@@ -60,30 +64,37 @@ INLINE void load_pixels(const Arguments &arguments, char *target, int image, int
         plane = PLANE;
     });
     const unsigned address = shared_address(target);
-    share_out<2 * PIXELS>([&](unsigned item) {
+    share_out<2 * PIXELS>([&](int, unsigned item) {
         const unsigned pixel = item / 2, half = threadIdx.x % 2;
         const int y = top + pixel / X.halo, x = left + pixel % X.halo;
         const bool inside = within(y, arguments.input_height) && within(x, arguments.input_width);
         const int offset = inside ? (y * arguments.input_width + x) * plane + 8 * half : 0;
-        copy_async(address + half * SECOND_HALF + 16 * pixel, channels + offset, inside);
+        copy_async(address + pixel / X.halo * ROW_BYTES + place_in_row(pixel % X.halo, half),
+                   channels + offset, inside);
     });
 }
 #else
 INLINE void load_pixels(const Arguments &arguments, char *target, int image, int top, int left,
                         int) {
     constexpr int CHANNELS = 16 / FOLD;
-    share_out<PIXELS>([&](unsigned pixel) {
-        float unit[8] = {};
+    constexpr int ROUNDS = divide_up(PIXELS, THREADS);
+    float units[ROUNDS][8] = {};
+    UNROLLED (round, ROUNDS) {
+        const unsigned pixel = round * THREADS + threadIdx.x;
         UNROLLED (tap, FOLD / 2) {
             const int y = top + pixel / X.halo, x = left + pixel % X.halo + tap * X.dilation;
-            if (!within(y, arguments.input_height) || !within(x, arguments.input_width)) continue;
+            // With no branch around them, a thread's loads are all in flight at once.
+            const bool inside =
+                within(y, arguments.input_height) && within(x, arguments.input_width);
             UNROLLED (channel, INPUTS) {
                 Values<Input> value;
-                run<Input>(arguments, {image, channel, 0, y, x}, value);
-                unit[tap * CHANNELS + channel] = value[0];
+                run<Input>(arguments, {image, channel, 0, inside ? y : 0, inside ? x : 0}, value);
+                units[round][tap * CHANNELS + channel] = inside ? value[0] : 0;
             }
         }
-        store_vector(reinterpret_cast<OPERAND *>(target) + 8 * pixel, unit);
+    }
+    share_out<PIXELS>([&](int round, int pixel) {
+        store_vector(reinterpret_cast<OPERAND *>(target) + 8 * pixel, units[round]);
     });
 }
 #endif
@@ -103,7 +114,7 @@ INLINE void load_chunk(const Arguments &arguments, char *stage, unsigned number)
     if (tile < arguments.tile_count && !has_weights) {
         const char *weights = reinterpret_cast<const char *>(arguments.weights) +
                               (int64_t(blockIdx.x % SLICES) * STEPS + step) * FILTER_BYTES;
-        share_out<CHUNK * FILTER_BYTES / 16>([&](int item) {
+        share_out<CHUNK * FILTER_BYTES / 16>([&](int, int item) {
             copy_async(shared_address(stage) + FILTER_AT + 16 * item, weights + 16 * item, true);
         });
     }
@@ -123,7 +134,7 @@ INLINE bool is_read(int input_row) {
 INLINE void multiply_column(float (&sums)[ROWS][SUMS], unsigned pixels, unsigned taps) {
     unsigned inputs[SPAN][4];
     UNROLLED (row, SPAN)
-        if (is_read(row)) load_matrices(inputs[row], pixels + row * X.halo * 16);
+        if (is_read(row)) load_matrices(inputs[row], pixels + row * ROW_BYTES);
 #if WGMMA
     begin_products();
     UNROLLED (tap, Y.taps)
@@ -147,14 +158,17 @@ INLINE void multiply_column(float (&sums)[ROWS][SUMS], unsigned pixels, unsigned
 #endif
 }
 
-INLINE void multiply_chunk(float (&sums)[ROWS][SUMS], unsigned stage, unsigned lane_offset) {
-    constexpr int COLUMN_BYTES = FOLD * X.dilation * 16;
+// `top` and `left` are the warp's place in the tile.
+INLINE void multiply_chunk(float (&sums)[ROWS][SUMS], unsigned stage, int top, int left) {
+    const unsigned rows = stage + top * Y.stride * ROW_BYTES;
+    const unsigned x = (left + threadIdx.x % 16) * X.stride, half = threadIdx.x / 16 % 2;
 #pragma unroll 4
-    for (int column = 0; column < CHUNK * X.taps; column++)
+    for (int column = 0; column < CHUNK * X.taps; column++) {
+        const int step = column / X.taps, tap = column % X.taps;
         multiply_column(sums,
-                        stage + lane_offset + column / X.taps * PIXEL_BYTES +
-                            column % X.taps * COLUMN_BYTES,
+                        rows + step * PIXEL_BYTES + place_in_row(x + tap * FOLD * X.dilation, half),
                         stage + FILTER_AT + column * Y.taps * TAP_BYTES);
+    }
 }
 
 INLINE void store_rows(const Arguments &arguments, const float (&sums)[ROWS][SUMS], int image,
@@ -173,10 +187,8 @@ INLINE void store_rows(const Arguments &arguments, const float (&sums)[ROWS][SUM
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     conv_tile(const __grid_constant__ Arguments arguments) {
     char *ring = dynamic_shared_memory();
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int warp = threadIdx.x / 32;
     const int top = warp / X.warps * ROWS, left = warp % X.warps * 16;
-    const unsigned lane_offset =
-        (top * Y.stride * X.halo + (left + lane % 16) * X.stride) * 16 + lane / 16 * SECOND_HALF;
     let_later_kernels_start();
     wait_for_earlier_kernels();
 
@@ -195,7 +207,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
             __syncthreads();
             const unsigned ahead = number + RING - 1;
             load_chunk(arguments, ring + ahead % RING * STAGE_BYTES, ahead);
-            multiply_chunk(sums, shared_address(ring) + number % RING * STAGE_BYTES, lane_offset);
+            multiply_chunk(sums, shared_address(ring) + number % RING * STAGE_BYTES, top, left);
         }
         const Corner corner = corner_of(arguments, tile);
         store_rows(arguments, sums, corner.image, corner.y + top, corner.x + left);
