@@ -126,9 +126,7 @@ def test_yunet_finds_the_face(shared, device):
     assert np.exp(box[2:]) * stride == pytest.approx((91, 111), abs=1)
 
 
-def test_yunet_at_its_least_size(shared, device, stand_in):
-    if stand_in:
-        pytest.skip("too many kernels to compile for the GPU stand-in")
+def test_yunet_at_its_least_size(shared, device):
     detect_faces(shared, device, read_photo(shared, "astronaut").resize((64, 32)))
 
 
