@@ -1,6 +1,7 @@
 """Operators on plain tensors, where ONNX's node tests leave off."""
 
 import math
+import os
 import zlib
 
 import ml_dtypes
@@ -14,7 +15,7 @@ from support import assert_same, ints, make_model, noise, open_session, run, run
 LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 MICROSOFT = "com.microsoft"
 ALL = 99
-STAND_IN_STRIDE = 30
+STAND_IN_STRIDE = int(os.environ.get("BRAZEN_STAND_IN_STRIDE", "20"))
 
 
 def floats(*values):
