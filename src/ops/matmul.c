@@ -27,10 +27,17 @@ static graph_value *matmul_lower(graph_builder *builder, op_node *node) {
     return op_matmul(builder, node->inputs[0], node->inputs[1]);
 }
 
-// Operand `index`, transposed if the attribute says so.
-static graph_value *matmul_operand(const op_node *node, int index, const char *attribute) {
+// Operand 0 or 1, as the attributes arrange it. Those of FusedMatMul may put its rows first.
+static graph_value *matmul_operand(const op_node *node, int index) {
     graph_value *x = node->inputs[index];
-    return op_integer(node, attribute, 0) ? op_transpose(node->builder, x) : x;
+    const int rank = x->shape.rank;
+    if (rank > 2 && op_integer(node, index ? "transBatchB" : "transBatchA", 0)) {
+        graph_axes order = {rank};
+        for (int axis = 0; axis < rank - 1; axis++) order.order[axis] = (axis + 1) % (rank - 1);
+        order.order[rank - 1] = rank - 1;
+        x = graph_permute(node->builder, x, order);
+    }
+    return op_integer(node, index ? "transB" : "transA", 0) ? op_transpose(node->builder, x) : x;
 }
 
 // The factor is a float even where x holds integers.
@@ -47,8 +54,7 @@ static graph_value *matmul_gemm_lower(graph_builder *builder, op_node *node) {
         !op_check_rank(node, node->inputs[1], "B", 2, 2))
         return NULL;
     const brazen_type type = node->inputs[0]->type;
-    graph_value *y =
-        op_matmul(builder, matmul_operand(node, 0, "transA"), matmul_operand(node, 1, "transB"));
+    graph_value *y = op_matmul(builder, matmul_operand(node, 0), matmul_operand(node, 1));
     y = matmul_scale(builder, y, op_float(node, "alpha", 1));
     const double beta = op_float(node, "beta", 1);
     if (!node->inputs[2] || beta == 0) return graph_cast(builder, y, type);
@@ -68,23 +74,8 @@ static graph_value *matmul_fused_gemm_lower(graph_builder *builder, op_node *nod
                              op_float(node, "activation_beta", activation->beta));
 }
 
-// The attribute `by_batch` says that the operand's rows come before its batch axes.
-static graph_value *matmul_fused_operand(const op_node *node, int index, const char *by_batch,
-                                         const char *transposed) {
-    graph_value *x = node->inputs[index];
-    const int rank = x->shape.rank;
-    if (rank > 2 && op_integer(node, by_batch, 0)) {
-        graph_axes order = {rank};
-        for (int axis = 0; axis < rank - 1; axis++) order.order[axis] = (axis + 1) % (rank - 1);
-        order.order[rank - 1] = rank - 1;
-        x = graph_permute(node->builder, x, order);
-    }
-    return op_integer(node, transposed, 0) ? op_transpose(node->builder, x) : x;
-}
-
 static graph_value *matmul_fused_lower(graph_builder *builder, op_node *node) {
-    graph_value *y = op_matmul(builder, matmul_fused_operand(node, 0, "transBatchA", "transA"),
-                               matmul_fused_operand(node, 1, "transBatchB", "transB"));
+    graph_value *y = op_matmul(builder, matmul_operand(node, 0), matmul_operand(node, 1));
     return graph_cast(builder, matmul_scale(builder, y, op_float(node, "alpha", 1)), y->type);
 }
 

@@ -4,6 +4,7 @@
 
 #include "ops/families.h"
 #include "ops/sample.h"
+#include "ops/sliding.h"
 
 enum { REGION_RANK = 6, REGION_TAP_AXES = 3 << 4, REGION_MOST_TAPS = 1 << 16 };
 
@@ -23,9 +24,9 @@ static graph_value *region_steps(graph_builder *builder, int64_t count, int axis
 // Every bin gets as many taps as the one that needs most.
 static int64_t region_most_taps(graph_builder *builder, graph_value *needed) {
     needed = graph_reduce(builder, GRAPH_MAXIMUM, graph_cast(builder, needed, BRAZEN_INT64),
-                          op_axis_bits(0, REGION_RANK));
+                          op_axis_bits(0, needed->shape.rank));
     return op_read_count(builder, graph_binary_scalar(builder, GRAPH_MAXIMUM, needed, 1),
-                         "the extent of the largest region's bins", 1, REGION_MOST_TAPS);
+                         "the number of samples along the largest bin", 1, REGION_MOST_TAPS);
 }
 
 // The taps for the axes of images and channels.
@@ -70,7 +71,7 @@ static region_samples region_align(const op_node *node, int axis) {
 
     region_samples samples = {.count = ratio > 0 ? graph_scalar(builder, size->type, (double)ratio)
                                                  : graph_unary(builder, GRAPH_CEIL, size)};
-    const int64_t most = ratio > 0 ? ratio : region_most_taps(builder, samples.count);
+    const int64_t most = region_most_taps(builder, samples.count);
     graph_value *tap = region_steps(builder, most, 4 + axis, size->type);
     samples.is_used = graph_binary(builder, GRAPH_LESS, tap, samples.count);
     samples.count = graph_binary_scalar(builder, GRAPH_MAXIMUM, samples.count, 1);
@@ -166,7 +167,8 @@ static graph_value *region_pool_lower(graph_builder *builder, op_node *node) {
         return graph_fail(builder, BRAZEN_INVALID_MODEL,
                           "'pooled_shape' has %zu numbers; give it a height and a width",
                           bins.count);
-    if (!op_check_rank(node, x, "the input", 4, 4) ||
+    if (!op_check_list(node, bins, "pooled_shape", 2, 1) ||
+        !op_check_rank(node, x, "the input", 4, 4) ||
         !op_check_shape(builder, regions, "rois", GRAPH_SHAPE(OP_ANY, 5)))
         return NULL;
     const region_samples down = region_cover(node, 0, bins.items[0]);

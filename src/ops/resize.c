@@ -246,31 +246,53 @@ static graph_value *resize_nearest(graph_builder *builder, const resize_job *job
     return op_clamp_index(builder, graph_cast(builder, coordinate, BRAZEN_INT64), axis->from);
 }
 
-// Moves taps onto the input's edges, or else takes their weight away.
-static void resize_confine(graph_builder *builder, const resize_job *job, const resize_axis *axis,
-                           graph_value **index, graph_value **weight) {
-    graph_value *clamped = op_clamp_index(builder, *index, axis->from);
-    *weight = graph_cast(builder, *weight, job->blend_type);
+// The taps of all results along an axis, as tables of [results, taps]. The filter is widened by
+// 1 / `scale`. Taps outside the input move onto its edge, or else lose their weight.
+static graph_value *resize_tabulate(graph_builder *builder, const resize_job *job,
+                                    const resize_axis *axis, double scale, graph_value **indices) {
+    const int64_t radius = (int64_t)ceil(op_filter_width(job->filter) / 2.0 / scale);
+    graph_value *coordinate = resize_coordinates(builder, job, axis, 0, 2);
+    graph_value *offset = op_with_extent(
+        builder, GRAPH_SUBTRACT, op_positions(builder, 2 * radius, 1, 2), (double)(radius - 1));
+    graph_value *left = graph_unary(builder, GRAPH_FLOOR, coordinate);
+    graph_value *index = graph_add(builder, graph_cast(builder, left, BRAZEN_INT64), offset);
+    *indices = op_clamp_index(builder, index, axis->from);
+
+    graph_value *distance =
+        graph_subtract(builder, graph_cast(builder, index, coordinate->type), coordinate);
+    distance = op_with_extent(builder, GRAPH_MULTIPLY, distance, scale);
+    graph_value *weights =
+        op_filter_weight(builder, job->filter, graph_cast(builder, distance, job->blend_type));
     if (job->excludes_outside)
-        *weight =
-            op_where(builder, graph_binary(builder, GRAPH_EQUAL, clamped, *index), *weight, 0);
-    *index = clamped;
+        weights =
+            op_where(builder, graph_binary(builder, GRAPH_EQUAL, *indices, index), weights, 0);
+    else if (scale == 1)
+        return weights;
+    return graph_divide(builder, weights, graph_reduce(builder, GRAPH_ADD, weights, 1 << 1));
 }
 
 static op_taps resize_taps(graph_builder *builder, const resize_job *job, int place) {
     const resize_axis *axis = &job->axes[place];
+    op_taps taps = {op_filter_width(job->filter)};
+    if (job->filter.kind == OP_CUBIC) { // too dear to work out at each result
+        graph_value *indices, *weights = resize_tabulate(builder, job, axis, 1, &indices);
+        for (int tap = 0; tap < taps.count; tap++) {
+            taps.indices[tap] =
+                op_along_axis(builder, op_pick(builder, indices, 1, tap), place, job->rank);
+            taps.weights[tap] =
+                op_along_axis(builder, op_pick(builder, weights, 1, tap), place, job->rank);
+        }
+        return taps;
+    }
     graph_value *coordinate = resize_coordinates(builder, job, axis, place, job->rank);
     if (job->filter.kind == OP_NEAREST)
         return op_one_tap(resize_nearest(builder, job, axis, coordinate));
-
-    op_taps taps = op_filter_taps(builder, job->filter, coordinate);
-    for (int tap = 0; tap < taps.count; tap++)
-        resize_confine(builder, job, axis, &taps.indices[tap], &taps.weights[tap]);
-    if (!job->excludes_outside) return taps;
-    graph_value *total = taps.weights[0];
-    for (int tap = 1; tap < taps.count; tap++) total = graph_add(builder, total, taps.weights[tap]);
-    for (int tap = 0; tap < taps.count; tap++)
-        taps.weights[tap] = graph_divide(builder, taps.weights[tap], total);
+    // Of two taps, to exclude one that lies outside is to move it onto the edge.
+    taps = op_filter_taps(builder, job->filter, coordinate);
+    for (int tap = 0; tap < taps.count; tap++) {
+        taps.indices[tap] = op_clamp_index(builder, taps.indices[tap], axis->from);
+        taps.weights[tap] = graph_cast(builder, taps.weights[tap], job->blend_type);
+    }
     return taps;
 }
 
@@ -290,24 +312,12 @@ static graph_value *resize_jointly(graph_builder *builder, const resize_job *job
 static graph_value *resize_antialiased(graph_builder *builder, const resize_job *job,
                                        graph_value *x, int place) {
     const resize_axis *axis = &job->axes[place];
-    const int64_t radius = (int64_t)ceil(op_filter_width(job->filter) / 2.0 / axis->scale);
-    graph_value *coordinate = resize_coordinates(builder, job, axis, 0, 2);
-    graph_value *offset = op_with_extent(
-        builder, GRAPH_SUBTRACT, op_positions(builder, 2 * radius, 1, 2), (double)(radius - 1));
-    graph_value *left = graph_unary(builder, GRAPH_FLOOR, coordinate);
-    graph_value *index = graph_add(builder, graph_cast(builder, left, BRAZEN_INT64), offset);
-    graph_value *distance =
-        graph_subtract(builder, graph_cast(builder, index, coordinate->type), coordinate);
-    graph_value *weight = op_filter_weight(
-        builder, job->filter, op_with_extent(builder, GRAPH_MULTIPLY, distance, axis->scale));
-    resize_confine(builder, job, axis, &index, &weight);
-    weight = graph_divide(builder, weight, graph_reduce(builder, GRAPH_ADD, weight, 1 << 1));
-    weight = graph_reshape(builder, weight, GRAPH_SHAPE(axis->to, 2 * radius, 1));
-
+    graph_value *indices, *weights = resize_tabulate(builder, job, axis, axis->scale, &indices);
+    weights = op_insert_axes(builder, weights, 1 << 2);
     graph_shape shape = x->shape;
     x = op_reshape_around(builder, x, place, place + 1);
-    x = graph_cast(builder, graph_take(builder, x, 1, index), job->blend_type);
-    x = graph_reduce(builder, GRAPH_ADD, graph_multiply(builder, x, weight), 1 << 2);
+    x = graph_cast(builder, graph_take(builder, x, 1, indices), job->blend_type);
+    x = graph_reduce(builder, GRAPH_ADD, graph_multiply(builder, x, weights), 1 << 2);
     shape.extents[place] = axis->to;
     return graph_reshape(builder, x, shape);
 }
