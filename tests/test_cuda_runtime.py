@@ -14,7 +14,7 @@ import pytest
 
 import brazen
 import environment
-from support import assert_same, make_model, node, noise, open_session, run_reference
+from support import assert_same, check, make_model, node, noise, open_session, run_reference
 
 NODES = [
     node("MatMul", "x w", "product"),
@@ -49,9 +49,9 @@ def run_command(command, tmp_path):
     """Runs MODEL with the command, which has a cache of its own, and gives the process."""
     onnx.save(MODEL, tmp_path / "model.onnx")
 
-    def start(device="cuda", rows=5, **variables):
+    def start(device="cuda", rows=5, program=command, **variables):
         np.save(tmp_path / "x.npy", noise(rows, 24))
-        words = [command, "run", "model.onnx", "--input", "x=x.npy", "--output-dir", ".", "--fp32"]
+        words = [program, "run", "model.onnx", "--input", "x=x.npy", "--output-dir", ".", "--fp32"]
         variables = os.environ | {"BRAZEN_CACHE_DIR": str(tmp_path / "cache")} | variables
         process = subprocess.run(
             [*words, "--device", device, "--verbose"],
@@ -118,6 +118,20 @@ def test_nvrtc_is_needed_only_while_the_cache_is_cold(run_command):
 
 
 @needs_stand_in
+@pytest.mark.parametrize("folder", ["brazen", "nvidia/cuda_nvrtc/lib", "toolkit/lib64"])
+def test_nvrtc_is_found_off_the_loaders_path(run_command, command, tmp_path, folder):
+    for needed in ("brazen", folder):
+        (tmp_path / needed).mkdir(parents=True, exist_ok=True)
+    shutil.copy(environment.STAND_IN / "libnvrtc.so.13", tmp_path / folder / "libnvrtc.so.12")
+    process = run_command(
+        program=shutil.copy(command, tmp_path / "brazen"),
+        BRAZEN_STANDIN_DRIVER="12080",
+        CUDA_HOME=str(tmp_path / "toolkit"),
+    )
+    assert process.returncode == 0, process.stderr
+
+
+@needs_stand_in
 def test_an_nvrtc_older_than_the_gpu_is_named(run_command):
     process = run_command(BRAZEN_STANDIN_ARCHITECTURE="990")
     assert process.returncode == 1
@@ -169,6 +183,13 @@ def test_threads_share_the_first_compilation(gpu, tmp_path):
     assert_same(outputs, [expected_for(x) for x in inputs])
 
 
+def test_like_layers_keep_their_own_weights_and_geometry(gpu):
+    layers = [{"pads": [1, 1, 1, 1]}] * 2 + [{"pads": [2, 0, 0, 2]}, {"pads": [1, 1, 1, 1]}]
+    nodes = [node("Conv", f"x{n} w{n}", f"x{n + 1}", **layer) for n, layer in enumerate(layers)]
+    weights = {f"w{n}": noise(4, 4, 3, 3, seed=n) / 6 for n in range(len(layers))}
+    check(nodes, {"x0": noise(1, 4, 9, 9)}, gpu, weights=weights)
+
+
 # --- Graphs, streams and contexts ---
 
 
@@ -187,19 +208,27 @@ def test_a_graph_follows_alternating_addresses(gpu, events):
         done = events()
         assert_same(targets[turn % 3].numpy(), expected_for(x))
         if environment.GPU == "stand-in" and turn > 0:
-            assert done == ({"replay": 1, "update": 2} if turn > 1 else {"instantiate": 1, "replay": 1})
+            assert done == (
+                {"replay": 1, "update": 2} if turn > 1 else {"instantiate": 1, "replay": 1}
+            )
 
 
-@pytest.mark.usefixtures("gpu")
-def test_it_works_on_a_callers_stream_and_restores_the_context():
-    cuda = ctypes.CDLL("libcuda.so.1")
-    context, stream, before, after = (ctypes.c_void_p() for _ in range(4))
+@pytest.fixture
+def caller(gpu):
+    """The driver, the primary context and a stream, as another library in the process has them."""
+    cuda = ctypes.CDLL(f"lib{gpu}.so.1")
+    context, stream = ctypes.c_void_p(), ctypes.c_void_p()
     assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
     cuda.cuCtxPushCurrent_v2(context)
     assert cuda.cuStreamCreate(ctypes.byref(stream), 1) == 0
     cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
-    cuda.cuCtxGetCurrent(ctypes.byref(before))
+    return cuda, context, stream
 
+
+def test_it_works_on_a_callers_stream_and_restores_the_context(caller):
+    cuda, _, stream = caller
+    before, after = ctypes.c_void_p(), ctypes.c_void_p()
+    cuda.cuCtxGetCurrent(ctypes.byref(before))
     for handle in (stream.value, 1):  # the second is the legacy default stream
         session = open_session(MODEL, "cuda", user_compute_stream=handle)
         for seed in range(3):
@@ -207,6 +236,36 @@ def test_it_works_on_a_callers_stream_and_restores_the_context():
             assert_same(session.run(None, {"x": x})[0], expected_for(x))
     cuda.cuCtxGetCurrent(ctypes.byref(after))
     assert after.value == before.value
+
+
+def test_a_caller_can_capture_a_run_in_its_own_graph(caller, monkeypatch):
+    cuda, context, stream = caller
+    session = open_session(MODEL, "cuda", user_compute_stream=stream.value)
+    x, y = (brazen.OrtValue.ortvalue_from_numpy(noise(7, 24), "cuda") for _ in range(2))
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", x)
+    binding.bind_ortvalue_output("y", y)
+    session.run_with_iobinding(binding)
+    graph, executable = ctypes.c_void_p(), ctypes.c_void_p()
+
+    def capture(handle):
+        enqueue = ctypes.CDLL(os.environ["BRAZEN_LIBRARY"]).brazen_context_enqueue
+        assert cuda.cuStreamBeginCapture_v2(stream, 0) == 0
+        failure = enqueue(ctypes.cast(handle, ctypes.c_void_p))
+        assert (failure, cuda.cuStreamEndCapture(stream, ctypes.byref(graph))) == (0, 0)
+
+    cuda.cuCtxPushCurrent_v2(context)
+    with monkeypatch.context() as patch:
+        patch.setattr(brazen.library, "brazen_context_run", capture)
+        session.run_with_iobinding(binding)
+    x.update_inplace(noise(7, 24, seed=1))
+    flags = ctypes.c_ulonglong(0)
+    assert cuda.cuGraphInstantiateWithFlags(ctypes.byref(executable), graph, flags) == 0
+    assert cuda.cuGraphLaunch(executable, stream) == cuda.cuStreamSynchronize(stream) == 0
+    cuda.cuGraphExecDestroy(executable)
+    cuda.cuGraphDestroy(graph)
+    cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
+    assert_same(y.numpy(), expected_for(noise(7, 24, seed=1)))
 
 
 def test_our_declarations_are_nvidias():
@@ -218,4 +277,6 @@ def test_our_declarations_are_nvidias():
     folders = [f"-I{folder}" for folder in (include, root / "include", root / "src")]
     source = root / "tests/standin/declarations.cpp"
     # Our headers are C, which lets a field have the name of a type.
-    subprocess.run(["g++", "-std=c++17", "-fsyntax-only", "-fpermissive", *folders, source], check=True)
+    subprocess.run(
+        ["g++", "-std=c++17", "-fsyntax-only", "-fpermissive", *folders, source], check=True
+    )

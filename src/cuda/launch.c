@@ -198,6 +198,7 @@ void cuda_add_weights(cuda_launch *launch, const char *name, graph_value *value)
     cuda_launch_fail(launch, graph_take_status(launch->weights.builder));
     const int64_t offset = add_pointer(launch, value->type, name);
     if (offset < 0) return;
+    launch->holds_weights = true;
     const void *address = NULL;
     cuda_launch_fail(launch, launch->weights.acquire(launch->weights.self, value, &address));
     memcpy(launch->arguments + offset, (const void *)&address, sizeof address);

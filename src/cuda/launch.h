@@ -51,6 +51,7 @@ typedef struct cuda_launch {
     // The template calls `wait_for_earlier_kernels()` before it touches any memory but weights,
     // so it may start while they finish.
     bool starts_early;
+    bool holds_weights; // from `cuda_add_weights`, so that no twin of the kernel can share it
 
     unsigned char *arguments; // the bytes of `Arguments`
     size_t argument_bytes, argument_alignment;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cuda/tactic.h"
+#include "cuda/twins.h"
 
 static brazen_status *plan_encode_tensor_map(const cuda_driver *driver, const cuda_tensor_map *map,
                                              const void *address, driver_tensor_map *encoded) {
@@ -31,12 +32,58 @@ brazen_status *cuda_step_bind(cuda_step *step, const cuda_driver *driver,
     return NULL;
 }
 
+// A launch that has been built, and the kernel that it was built for.
+typedef struct plan_draft {
+    cuda_signature signature;
+    const cuda_tactic *tactic;
+    cuda_launch launch;
+    cuda_module_request *request;
+} plan_draft;
+
+typedef struct plan_maker {
+    cuda_plan *plan;
+    backend_weights weights;
+    arena *scratch;
+    hash_table drafts; // those that twins may share, by their keys
+    cuda_module_request *requests;
+    size_t request_count;
+} plan_maker;
+
+static brazen_status *plan_build_draft(plan_maker *maker, const kernel *kernel, plan_draft *draft) {
+    const cuda_limits *limits = &maker->plan->device->limits;
+    draft->tactic = cuda_choose_tactic(kernel, limits);
+    cuda_launch_init(&draft->launch, maker->scratch, limits, maker->weights);
+    draft->tactic->build(draft->tactic, kernel, &draft->launch);
+    draft->request = &maker->requests[maker->request_count++];
+    draft->request->entry = draft->launch.entry;
+    draft->request->shared_bytes = draft->launch.shared_bytes;
+    return cuda_launch_source(&draft->launch, &draft->request->source);
+}
+
+static brazen_status *plan_find_draft(plan_maker *maker, const kernel *kernel,
+                                      const cuda_signature *signature, const plan_draft **found) {
+    const size_t key_size = sizeof signature->key;
+    *found =
+        signature->is_whole ? hash_table_find(&maker->drafts, &signature->key, key_size) : NULL;
+    if (*found) return NULL;
+    plan_draft *draft = ARENA_NEW(maker->scratch, plan_draft, 1);
+    STATUS_TRY_MEMORY(draft);
+    *found = draft;
+    draft->signature = *signature;
+    STATUS_TRY(plan_build_draft(maker, kernel, draft));
+    if (!signature->is_whole || draft->launch.holds_weights) return NULL;
+    void **place = hash_table_insert(&maker->drafts, &draft->signature.key, key_size);
+    STATUS_TRY_MEMORY(place);
+    *place = draft;
+    return NULL;
+}
+
 // Weights are bound now, and the other fields are left to the runs.
-static brazen_status *plan_add_binding(cuda_plan *plan, cuda_step *step, cuda_binding binding,
-                                       backend_weights weights) {
+static brazen_status *plan_add_binding(plan_maker *maker, cuda_step *step, cuda_binding binding) {
+    cuda_plan *plan = maker->plan;
     if (binding.buffer && binding.buffer->role == BUFFER_WEIGHT) {
         const void *address = NULL;
-        STATUS_TRY(weights.acquire(weights.self, binding.buffer->value, &address));
+        STATUS_TRY(maker->weights.acquire(maker->weights.self, binding.buffer->value, &address));
         return cuda_step_bind(step, &plan->device->driver, &binding, address);
     }
     if (binding.map) {
@@ -47,51 +94,49 @@ static brazen_status *plan_add_binding(cuda_plan *plan, cuda_step *step, cuda_bi
     return NULL;
 }
 
-// Keeps what runs need of a launch, whose texts are many times that size.
-static brazen_status *plan_keep_launch(cuda_plan *plan, cuda_step *step,
-                                       const cuda_launch *launch) {
-    step->blocks = launch->blocks;
-    step->threads = launch->threads;
-    step->shared_bytes = launch->shared_bytes;
+// A step keeps only what runs need of its launch, whose texts are many times that size.
+static brazen_status *plan_add_step(plan_maker *maker, const kernel *kernel,
+                                    const plan_draft **draft) {
+    cuda_signature signature;
+    cuda_sign_kernel(kernel, &signature);
+    STATUS_TRY(plan_find_draft(maker, kernel, &signature, draft));
+    cuda_plan *plan = maker->plan;
+    const cuda_launch *launch = &(*draft)->launch;
     // Whatever precedes the first step in the stream may still be writing its weights.
-    step->starts_early =
-        launch->starts_early && plan->device->limits.architecture >= 90 && step != plan->steps;
-
-    step->arguments = arena_copy(&plan->arena, launch->arguments, launch->argument_bytes, 1);
-    step->patches = ARENA_NEW(&plan->arena, cuda_patch, launch->binding_count);
-    STATUS_TRY_MEMORY(step->arguments && step->patches);
-    for (size_t index = 0; index < launch->binding_count; index++)
-        STATUS_TRY(plan_add_binding(plan, step, launch->bindings[index], launch->weights));
-    return NULL;
-}
-
-static brazen_status *plan_add_step(cuda_plan *plan, const kernel *kernel, backend_weights weights,
-                                    arena *scratch, cuda_module_request *request) {
-    const cuda_tactic *tactic = cuda_choose_tactic(kernel, &plan->device->limits);
-    cuda_launch launch;
-    cuda_launch_init(&launch, scratch, &plan->device->limits, weights);
-    tactic->build(tactic, kernel, &launch);
-    STATUS_TRY(cuda_launch_source(&launch, &request->source));
-    request->entry = launch.entry;
-    request->shared_bytes = launch.shared_bytes;
-
+    const bool may_overlap = plan->device->limits.architecture >= 90 && plan->step_count > 0;
     cuda_step *step = &plan->steps[plan->step_count++];
-    step->tactic = tactic->name;
-    return plan_keep_launch(plan, step, &launch);
+    *step = (cuda_step){
+        .tactic = (*draft)->tactic->name,
+        .blocks = launch->blocks,
+        .threads = launch->threads,
+        .shared_bytes = launch->shared_bytes,
+        .starts_early = launch->starts_early && may_overlap,
+        .arguments = arena_copy(&plan->arena, launch->arguments, launch->argument_bytes, 1),
+        .patches = ARENA_NEW(&plan->arena, cuda_patch, launch->binding_count),
+    };
+    STATUS_TRY_MEMORY(step->arguments && step->patches);
+    for (size_t index = 0; index < launch->binding_count; index++) {
+        cuda_binding binding = launch->bindings[index];
+        binding.buffer = cuda_twin_buffer(&(*draft)->signature, &signature, binding.buffer);
+        STATUS_TRY(plan_add_binding(maker, step, binding));
+    }
+    return NULL;
 }
 
 static brazen_status *plan_add_steps(cuda_plan *plan, const schedule *schedule,
                                      backend_weights weights, arena *scratch) {
     const size_t count = schedule->kernel_count;
-    cuda_module_request *requests = ARENA_NEW(scratch, cuda_module_request, count);
+    plan_maker maker = {plan, weights, scratch, .drafts = {.arena = scratch},
+                        .requests = ARENA_NEW(scratch, cuda_module_request, count)};
+    const plan_draft **drafts = ARENA_NEW(scratch, const plan_draft *, count);
     plan->steps = ARENA_NEW(&plan->arena, cuda_step, count);
-    STATUS_TRY_MEMORY(requests && plan->steps);
+    STATUS_TRY_MEMORY(maker.requests && drafts && plan->steps);
     for (size_t index = 0; index < count; index++)
-        STATUS_TRY(
-            plan_add_step(plan, &schedule->kernels[index], weights, scratch, &requests[index]));
-    STATUS_TRY(cuda_modules_find(&plan->device->modules, requests, count, scratch));
+        STATUS_TRY(plan_add_step(&maker, &schedule->kernels[index], &drafts[index]));
+    STATUS_TRY(
+        cuda_modules_find(&plan->device->modules, maker.requests, maker.request_count, scratch));
     for (size_t index = 0; index < count; index++)
-        plan->steps[index].function = requests[index].function;
+        plan->steps[index].function = drafts[index]->request->function;
     return NULL;
 }
 

@@ -170,7 +170,8 @@ static brazen_status *compile_model(session *session) {
     session->device.limits = cuda_limits_for(architecture, architecture == 90 ? 132 : 68,
                                              kilobytes << 10, request->family);
     session->compiler.architecture = architecture;
-    if (!request->dry_run) STATUS_TRY(cuda_compiler_load(&session->compiler, INT32_MAX, &session->arena));
+    if (!request->dry_run)
+        STATUS_TRY(cuda_compiler_load(&session->compiler, INT32_MAX, &session->arena));
 
     schedule schedule = {0};
     STATUS_TRY(schedule_model(session, &schedule));

@@ -42,7 +42,8 @@ template <class Program, int WIDTH, bool ALONG_DEPTH> struct Loader {
     INLINE void start(const Arguments &arguments, Index batch, Index first, Index depth, At at) {
         UNROLLED (index, COUNT) {
             const Index k = depth + down(index), channel = quotient(k, Index(TAPS));
-            elements[index] = at(arguments, batch, first + across(index), channel, k - channel * TAPS);
+            elements[index] =
+                at(arguments, batch, first + across(index), channel, k - channel * TAPS);
         }
     }
 

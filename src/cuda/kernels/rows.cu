@@ -62,7 +62,8 @@ INLINE void run_rows(const Arguments &arguments) {
     __shared__ int ticket;
     if (threadIdx.x == 0) {
         ticket = atomicInc(started, gridDim.x - 1);
-        while (*static_cast<volatile uint32_t *>(finished) < ticket - ticket % pass_blocks) {}
+        while (*static_cast<volatile uint32_t *>(finished) < ticket - ticket % pass_blocks) {
+        }
         __threadfence();
     }
     __syncthreads();
