@@ -135,6 +135,16 @@ def test_attention(layer, device):
     layer.compare(device)
 
 
+@pytest.mark.parametrize("cap", [0.0, 2.0])
+def test_left_padding_stays_hidden_and_gives_no_nan(cap, device):
+    heads, seen = (1, 2, 5, 4), np.tile(np.arange(5) >= 2, (5, 1))
+    layer = Layer("Attention", heads, heads, heads, seen, fed=4, is_causal=1, softcap=cap, opset=23)
+    query, key, value, _ = layer.operands
+    scores = query @ key.swapaxes(2, 3) / 2
+    odds = np.exp(cap * np.tanh(scores / cap) if cap else scores) * np.tril(seen)
+    layer.expect(device, odds @ value / np.maximum(odds.sum(-1, keepdims=True), 1e-30))
+
+
 def test_packed_heads_attend_as_separate_ones_do(device):
     packed = noise(2, 5, 2, 3, 4)
     query, key, value = (packed[:, :, :, part].reshape(TOKENS) for part in range(3))

@@ -106,6 +106,14 @@ static graph_value *attention_cap(graph_builder *builder, graph_value *scores, d
                         scores, op_affine(builder, capped, cap, 0));
 }
 
+// A query that sees no key, as one in left padding, gives 0: a NaN would spread to all the others.
+static graph_value *attention_silence_blind(graph_builder *builder, graph_value *scores,
+                                            graph_value *weights) {
+    graph_value *best = graph_reduce(builder, GRAPH_MAXIMUM, scores, 1 << 3);
+    graph_value *is_blind = graph_binary_scalar(builder, GRAPH_EQUAL, best, -INFINITY);
+    return op_where(builder, op_not(builder, is_blind), weights, 0);
+}
+
 static graph_value *attention_heads(const op_node *node, int input, const char *count) {
     graph_value *x = node->inputs[input];
     return x->shape.rank == 4 ? x : op_split_heads(node->builder, x, op_integer(node, count, 0));
@@ -133,6 +141,7 @@ static graph_value *attention_lower(graph_builder *builder, op_node *node) {
     if (op_integer(node, "softmax_precision", 0) == BRAZEN_FLOAT64)
         scores = graph_cast(builder, scores, BRAZEN_FLOAT64);
     stages[3] = op_softmax(builder, scores, 1 << 3);
+    if (mask || lengths) stages[3] = attention_silence_blind(builder, scores, stages[3]);
 
     const int64_t shown = op_integer(node, "qk_matmul_output_mode", 0);
     op_set_output(node, 1, key);
