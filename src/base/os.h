@@ -62,6 +62,11 @@ const char *os_cache_folder(arena *arena);
 // Null if the variable is unset or empty.
 const char *os_variable(const char *name);
 
+// --- Memory ---
+
+// A hint for an array that is streamed through: fewer page faults, and fewer misses of the TLB.
+void os_prefer_large_pages(void *memory, size_t size);
+
 // --- Shared libraries ---
 
 // Null if it cannot be loaded. Libraries stay loaded.

@@ -9,62 +9,97 @@ enum { LEAST_RUN = 8 };
 
 static const uint64_t zeros[CPU_BLOCK];
 
+typedef struct leg {
+    int extent, lane_stride;
+    int64_t stride;
+} leg;
+
 // A linear walk through memory, innermost first, with the dimensions that continue each other
-// merged. It has at least two.
+// merged. It has at least two legs.
 typedef struct walk {
     int rank, count;
-    int extents[CPU_TILE_RANK + 1];
-    int64_t strides[CPU_TILE_RANK + 1];
+    leg legs[CPU_TILE_RANK + 1];
 } walk;
 
 static void plan_walk(const cpu_tile *tile, const int64_t *strides, cpu_form form, walk *walk) {
-    int last = 0;
-    walk->count = walk->extents[0] = form == CPU_UNIFORM ? CPU_BLOCK : 1;
-    walk->strides[0] = form != CPU_UNIFORM;
+    leg *last = walk->legs;
+    walk->count = form == CPU_UNIFORM ? CPU_BLOCK : 1;
+    *last = (leg){walk->count, 1, form != CPU_UNIFORM};
     const int first = form == CPU_FULL ? 0 : form == CPU_REPEATED ? tile->block_start : tile->rank;
     for (int index = tile->rank - 1; index >= first; index--) {
-        if (strides[index] != walk->strides[last] * walk->extents[last]) {
-            last += walk->extents[last] > 1;
-            walk->extents[last] = 1;
-            walk->strides[last] = strides[index];
+        if (strides[index] != last->stride * last->extent) {
+            last += last->extent > 1;
+            *last = (leg){1, walk->count, strides[index]};
         }
-        walk->extents[last] *= tile->extents[index];
+        last->extent *= tile->extents[index];
         walk->count *= tile->extents[index];
     }
-    walk->rank = MAX(last + 1, 2);
-    if (last > 0) return;
-    walk->extents[1] = 1;
-    walk->strides[1] = 0;
+    if (last == walk->legs) *++last = (leg){1};
+    walk->rank = (int)(last - walk->legs) + 1;
 }
 
-static bool is_dense(const walk *walk) { return walk->extents[1] == 1 && walk->strides[0] == 1; }
-
-static bool has_runs(const walk *walk) {
-    return walk->extents[0] >= LEAST_RUN || walk->extents[1] == 1;
+static bool is_dense(const walk *walk) {
+    return walk->legs[1].extent == 1 && walk->legs[0].stride == 1;
 }
 
-// Moves between memory and lanes, a matrix of the two innermost dimensions at a time.
+static void swap_legs(walk *walk, int a, int b) {
+    const leg first = walk->legs[a];
+    walk->legs[a] = walk->legs[b];
+    walk->legs[b] = first;
+}
+
+// Puts the legs first that make the best matrix to copy: a long one, and one that is contiguous in
+// memory. Returns false if all are short.
+static bool find_runs(walk *walk) {
+    const leg *legs = walk->legs;
+    if (legs[0].extent < LEAST_RUN && legs[1].extent > 1) {
+        int longest = 0;
+        for (int index = 1; index < walk->rank; index++)
+            if (legs[index].extent > legs[longest].extent) longest = index;
+        if (legs[longest].extent < CPU_BLOCK) return false;
+        swap_legs(walk, 0, longest);
+    }
+    for (int index = 2; index < walk->rank; index++)
+        if (legs[index].stride == 1) swap_legs(walk, 1, index);
+    return true;
+}
+
+// A place on a walk, in memory and among the lanes.
+typedef struct cursor {
+    int64_t offset;
+    ptrdiff_t lane;
+    int positions[CPU_TILE_RANK];
+} cursor;
+
+// Takes a step on the legs from `first` on. Returns false at the end.
+static bool advance(const walk *walk, int first, cursor *cursor) {
+    for (int index = first; index < walk->rank; index++) {
+        const leg *leg = &walk->legs[index];
+        const bool wraps = ++cursor->positions[index] == leg->extent;
+        const ptrdiff_t steps = wraps ? 1 - leg->extent : 1;
+        cursor->offset += steps * leg->stride;
+        cursor->lane += steps * leg->lane_stride;
+        if (!wraps) return true;
+        cursor->positions[index] = 0;
+    }
+    return false;
+}
+
+// Moves between memory and lanes, a matrix of the first two legs at a time.
 static void move_runs(const cpu_frame *frame, const walk *walk, char *memory, char *lanes,
                       ptrdiff_t size, bool writes) {
     const cpu_movers *movers = frame->level->movers[size];
-    const int columns = walk->extents[0], rows = walk->extents[1];
-    const cpu_strides outside = {walk->strides[1], walk->strides[0]}, inside = {columns, 1};
-    int positions[CPU_TILE_RANK] = {0};
-    int64_t offset = 0;
-    for (ptrdiff_t done = 0; done < walk->count; done += (ptrdiff_t)rows * columns) {
+    const leg columns = walk->legs[0], rows = walk->legs[1];
+    const cpu_strides outside = {rows.stride, columns.stride};
+    const cpu_strides inside = {rows.lane_stride, columns.lane_stride};
+    cursor cursor = {0};
+    do {
+        char *far = memory + cursor.offset * size, *near = lanes + cursor.lane * size;
         if (writes)
-            movers->copy(memory + offset * size, outside, lanes + done * size, inside, rows,
-                         columns);
+            movers->copy(far, outside, near, inside, rows.extent, columns.extent);
         else
-            movers->copy(lanes + done * size, inside, memory + offset * size, outside, rows,
-                         columns);
-        for (int index = 2; index < walk->rank; index++) {
-            offset += walk->strides[index];
-            if (++positions[index] < walk->extents[index]) break;
-            offset -= walk->strides[index] * walk->extents[index];
-            positions[index] = 0;
-        }
-    }
+            movers->copy(near, inside, far, outside, rows.extent, columns.extent);
+    } while (advance(walk, 2, &cursor));
 }
 
 static const int64_t *expanded(const cpu_frame *frame, const cpu_linear *index, cpu_form form) {
@@ -94,7 +129,7 @@ static void read_linear(cpu_frame *frame, const cpu_step *step, const char *memo
         return;
     }
     void *raw = converts ? cpu_spare(frame, CPU_SPARE_RAW) : lanes;
-    if (has_runs(&walk))
+    if (find_runs(&walk))
         move_runs(frame, &walk, (char *)start, raw, size, false);
     else
         frame->level->movers[size]->gather(raw, memory, expanded(frame, index, result->form), NULL,
@@ -202,7 +237,7 @@ static void write_linear(cpu_frame *frame, const cpu_step *step, char *memory,
         return;
     }
     const void *raw = as_stored(frame, step, lanes, walk.count);
-    if (has_runs(&walk))
+    if (find_runs(&walk))
         move_runs(frame, &walk, memory + index->base * size, (char *)raw, size, true);
     else
         frame->level->movers[size]->scatter(memory, raw, expanded(frame, index, CPU_FULL), NULL,
@@ -215,12 +250,10 @@ static void scatter(cpu_frame *frame, const cpu_step *step, void *memory, const 
         memory, as_stored(frame, step, lanes, count), indices, mask, count);
 }
 
-void cpu_do_store(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
-    (void)result;
+static void store(cpu_frame *frame, const cpu_step *step, const void *lanes) {
     const coverage coverage = coverage_of(frame, step->operands[1]);
     if (coverage == COVERS_NONE) return;
     void *memory = frame->worker->addresses[step->instruction->buffer->index];
-    const void *lanes = cpu_all_lanes(frame, frame->tile, step->operands[2], CPU_SPARE_LANES);
     const cpu_linear *index = cpu_as_linear(frame, step->operands[0]);
     if (index && coverage == COVERS_ALL)
         write_linear(frame, step, memory, index, lanes);
@@ -228,6 +261,42 @@ void cpu_do_store(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
         scatter(frame, step, memory,
                 cpu_all_lanes(frame, frame->tile, step->operands[0], CPU_SPARE_INDICES),
                 mask_of(frame, step), lanes, frame->tile->lanes);
+}
+
+void cpu_do_store(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
+    (void)result;
+    store(frame, step, cpu_all_lanes(frame, frame->tile, step->operands[2], CPU_SPARE_LANES));
+}
+
+// A store whose value `loop` computes from the operands after the guard: straight into memory, if
+// that has long runs of whole blocks.
+void cpu_do_apply_and_store(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
+    (void)result;
+    cpu_operand operands[CPU_OPERANDS];
+    cpu_collect_operands(frame, step->operands + 2, step->operand_count - 2, operands);
+    const cpu_linear *index = cpu_as_linear(frame, step->operands[0]);
+    walk walk;
+    if (index) plan_walk(frame->tile, index->strides, CPU_FULL, &walk);
+    if (!index || coverage_of(frame, step->operands[1]) != COVERS_ALL || walk.legs[0].stride != 1 ||
+        walk.legs[0].extent % CPU_BLOCK || walk.legs[0].extent < 4 * CPU_BLOCK) {
+        void *lanes = cpu_spare(frame, CPU_SPARE_LANES);
+        step->loop(lanes, operands, cpu_blocks(frame, CPU_FULL));
+        store(frame, step, lanes);
+        return;
+    }
+    char *memory = frame->worker->addresses[step->instruction->buffer->index];
+    const int blocks = walk.legs[0].extent / CPU_BLOCK;
+    ptrdiff_t run_bytes[CPU_OPERANDS];
+    for (int at = 0; at < CPU_OPERANDS; at++) {
+        const int source = step->operands[MIN(at + 2, step->operand_count - 1)];
+        run_bytes[at] = operands[at].step * blocks * frame->routine->steps[source].size;
+    }
+    cursor cursor = {index->base};
+    do {
+        step->loop(memory + cursor.offset * step->size, operands, blocks);
+        for (int at = 0; at < CPU_OPERANDS; at++)
+            operands[at].data = (const char *)operands[at].data + run_bytes[at];
+    } while (advance(&walk, 1, &cursor));
 }
 
 // A store that combines with what is there, by `loop`. Lanes whose indices rise cannot collide, so

@@ -46,6 +46,7 @@ static brazen_status *allocate(backend *base, size_t size, void **memory) {
                              "cannot allocate %zu bytes of host memory; free some, or use smaller "
                              "inputs",
                              size);
+    os_prefer_large_pages(start, size);
     memcpy(start, &size, sizeof size);
     atomic_fetch_add(&backend->used, size);
     *memory = start + MEMORY_ALIGNMENT;
@@ -160,14 +161,15 @@ static brazen_status *equip_workers(const backend_plan *plan, backend_stream *st
         stream->memory = memory;
         stream->capacity = bytes;
     }
-    for (size_t index = 0; index < (size_t)count; index++)
-        ((cpu_worker *)stream->memory)[index] = (cpu_worker){
-            .level = stream->backend->level,
-            .addresses = plan->addresses,
-            .frame = stream->memory + frames + index * plan->needs.frame_bytes,
-            .scratch = stream->memory + scratches + index * plan->needs.scratch_bytes,
-            .shared = stream->memory + shared,
-        };
+    for (size_t index = 0; index < (size_t)count; index++) {
+        cpu_worker *worker = (cpu_worker *)stream->memory + index;
+        worker->level = stream->backend->level;
+        worker->addresses = plan->addresses;
+        worker->frame = stream->memory + frames + index * plan->needs.frame_bytes;
+        worker->scratch = stream->memory + scratches + index * plan->needs.scratch_bytes;
+        worker->shared = stream->memory + shared;
+        worker->fault = 0;
+    }
     return NULL;
 }
 

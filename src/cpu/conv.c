@@ -1,7 +1,10 @@
 #include "cpu/conv.h"
 
-// Threads get no fewer panels than the widest microkernel takes.
-enum { LEAST_PART_PANELS = 4 };
+enum {
+    LEAST_PART_PANELS = 4, // what the widest microkernel takes
+    STREAKS_PER_THREAD = 16,
+    CACHED_ELEMENTS = 1 << 17,
+};
 
 // The first that accepts a convolution runs it.
 static const cpu_conv_method *const methods[] = {&cpu_conv_depthwise, &cpu_conv_winograd,
@@ -21,46 +24,26 @@ bool cpu_conv_reads_planes(const schedule_target *target, const graph_value *con
                                       conv->inputs[1]->shape.extents[1] % CPU_BLOCK == 0);
 }
 
-static void run_body(const cpu_conv_task *task, int64_t channel, int64_t panels, int64_t width,
-                     void *sums, const int64_t *extents) {
-    cpu_nest nest;
-    cpu_nest_init(&nest);
-    nest.origin[KERNEL_BATCH] = task->batch;
-    nest.origin[KERNEL_CHANNEL] = channel;
-    int64_t stride = extents[0] * extents[1] * extents[2] * CPU_BLOCK;
-    cpu_nest_add(&nest, KERNEL_CHANNEL, CPU_BLOCK, panels, stride);
-    for (int axis = 0; axis < GRAPH_SPATIAL_AXES; axis++) {
-        stride /= extents[axis];
-        nest.origin[KERNEL_DEPTH + axis] = task->starts[axis];
-        cpu_nest_add(&nest, KERNEL_DEPTH + axis, 1, task->extents[axis], stride);
+const float *cpu_conv_plane(const cpu_conv_task *task, const buffer *planes, int64_t plane) {
+    const graph_shape *shape = &planes->value->shape;
+    const int64_t count = divide_up(shape->extents[1], CPU_BLOCK);
+    return (const float *)task->worker->addresses[planes->index] +
+           (task->batch * count + plane) * graph_shape_span(shape, 2, shape->rank) * CPU_BLOCK;
+}
+
+void cpu_conv_forecast_box(cpu_worker *worker, const float *plane, const int64_t *sizes,
+                           const int64_t *starts, const int64_t *extents) {
+    for (int64_t z = starts[CONV_DEPTH]; z < starts[CONV_DEPTH] + extents[CONV_DEPTH]; z++) {
+        for (int64_t y = starts[CONV_HEIGHT]; y < starts[CONV_HEIGHT] + extents[CONV_HEIGHT]; y++) {
+            const int64_t pixel =
+                (z * sizes[CONV_HEIGHT] + y) * sizes[CONV_WIDTH] + starts[CONV_WIDTH];
+            cpu_forecast_add(&worker->forecast, plane + pixel * CPU_BLOCK,
+                             (size_t)extents[CONV_WIDTH] * CPU_BLOCK * sizeof *plane);
+        }
     }
-    cpu_nest_add(&nest, KERNEL_CHANNEL, 1, width, 1);
-    cpu_routine_sweep(&task->conv->body, task->worker, &nest, sums);
 }
 
-void cpu_conv_finish(const cpu_conv_task *task, int64_t panel, int64_t panel_count, void *sums,
-                     const int64_t *extents) {
-    const cpu_conv *conv = task->conv;
-    // The last group also has the channels that pad the last plane.
-    const int64_t group_end = task->group + 1 < conv->groups
-                                  ? (task->group + 1) * conv->outputs
-                                  : conv->kernel->body.space.extents[KERNEL_CHANNEL];
-    const int64_t first = task->group * conv->outputs + panel * CPU_BLOCK;
-    const int64_t count = MIN(panel_count * CPU_BLOCK, group_end - first);
-    const int64_t whole = count / CPU_BLOCK;
-    const size_t panel_bytes =
-        (size_t)(extents[0] * extents[1] * extents[2]) * CPU_BLOCK * number_bytes(conv->type);
-    if (whole) run_body(task, first, whole, CPU_BLOCK, sums, extents);
-    if (count % CPU_BLOCK)
-        run_body(task, first + whole * CPU_BLOCK, 1, count % CPU_BLOCK,
-                 (char *)sums + (size_t)whole * panel_bytes, extents);
-    // Where groups do not start at planes, the padding may reach beyond the last panel.
-    if ((panel + panel_count) * CPU_BLOCK >= conv->outputs && first + count < group_end)
-        run_body(task, first + count, 1, group_end - first - count, sums, extents);
-}
-
-static void run_conv(const void *self, cpu_worker *worker, int64_t index) {
-    const cpu_conv *conv = self;
+static cpu_conv_task locate_task(const cpu_conv *conv, cpu_worker *worker, int64_t index) {
     cpu_conv_task task = {conv, worker};
     for (int at = GRAPH_SPATIAL_AXES - 1; at >= 0; at--) {
         const cpu_conv_axis *axis = &conv->axes[at];
@@ -73,7 +56,23 @@ static void run_conv(const void *self, cpu_worker *worker, int64_t index) {
     task.end_panel = MIN(task.first_panel + conv->part_panels, divide_up(conv->outputs, CPU_BLOCK));
     task.group = index / conv->parts % conv->groups;
     task.batch = index / conv->parts / conv->groups;
-    conv->method->run(&task);
+    return task;
+}
+
+// A thread takes a streak of tasks, so that each can fetch the input of the next.
+static void run_streak(const void *self, cpu_worker *worker, int64_t streak) {
+    const cpu_conv *conv = self;
+    const int64_t first = streak * conv->streak_length;
+    const int64_t end = MIN(first + conv->streak_length, conv->task_count);
+    cpu_conv_task next = locate_task(conv, worker, first);
+    for (int64_t index = first; index < end; index++) {
+        cpu_conv_task task = next;
+        if (index + 1 < end) next = locate_task(conv, worker, index + 1);
+        cpu_forecast_clear(&worker->forecast);
+        if (conv->forecasts) cpu_epilogue_forecast(&task);
+        if (conv->forecasts && index + 1 < end) cpu_patch_forecast(&next);
+        conv->method->run(&task);
+    }
 }
 
 static void describe(const kernel *kernel, cpu_conv *conv) {
@@ -96,8 +95,7 @@ static void describe(const kernel *kernel, cpu_conv *conv) {
     conv->outputs = conv->is_depthwise ? CPU_BLOCK : weights[0] / geometry->groups;
 }
 
-// Returns the number of tasks.
-static int64_t divide_work(const cpu_planner *planner, cpu_conv *conv) {
+static void divide_work(const cpu_planner *planner, cpu_conv *conv) {
     int64_t tasks = conv->kernel->body.space.extents[KERNEL_BATCH] * conv->groups;
     for (int axis = 0; axis < GRAPH_SPATIAL_AXES; axis++)
         tasks *= divide_up(conv->axes[axis].output, conv->axes[axis].tile);
@@ -105,7 +103,13 @@ static int64_t divide_work(const cpu_planner *planner, cpu_conv *conv) {
     const int64_t part_pieces = divide_up(pieces, cpu_parts_for_threads(planner, tasks, pieces));
     conv->part_panels = part_pieces * LEAST_PART_PANELS;
     conv->parts = divide_up(pieces, part_pieces);
-    return tasks * conv->parts;
+    conv->task_count = tasks * conv->parts;
+    const int64_t streaks = (int64_t)planner->thread_count * STREAKS_PER_THREAD;
+    conv->streak_length =
+        planner->thread_count == 1 ? conv->task_count : divide_up(conv->task_count, streaks);
+    conv->forecasts =
+        graph_count(conv->kernel->anchor->inputs[0]) + graph_count(conv->kernel->anchor) >
+        CACHED_ELEMENTS;
 }
 
 brazen_status *cpu_prepare_conv(cpu_planner *planner, const kernel *kernel, cpu_kernel *result) {
@@ -118,10 +122,10 @@ brazen_status *cpu_prepare_conv(cpu_planner *planner, const kernel *kernel, cpu_
     conv->method = *method;
     STATUS_TRY(conv->method->prepare(planner, conv, &result->packing));
     STATUS_TRY(cpu_patch_prepare(planner, conv));
-    STATUS_TRY(
-        cpu_routine_create(planner, &kernel->body, (cpu_routine_options){conv->type}, &conv->body));
+    STATUS_TRY(cpu_epilogue_prepare(planner, conv));
+    divide_work(planner, conv);
     planner->needs.scratch_bytes = MAX(planner->needs.scratch_bytes, conv->scratch_bytes);
     result->tactic = conv->method->name;
-    result->work = (cpu_round){run_conv, conv, divide_work(planner, conv)};
+    result->work = (cpu_round){run_streak, conv, divide_up(conv->task_count, conv->streak_length)};
     return NULL;
 }

@@ -20,6 +20,18 @@ typedef struct cpu_patch_layout {
     const ptrdiff_t *depths; // for each input channel and tap
 } cpu_patch_layout;
 
+enum { CPU_EPILOGUE_PLANES = 4 };
+
+typedef struct cpu_epilogue {
+    cpu_routine routine;
+    bool stores_planes; // then channels are its innermost loop, and it runs on their padding too
+    int64_t channels;   // that it runs on
+    uint32_t channel_steps; // a bit for each number under CPU_BLOCK that it divides the channel by
+    // What it reads and writes pixel by pixel.
+    const buffer *planes[CPU_EPILOGUE_PLANES];
+    int plane_count;
+} cpu_epilogue;
+
 typedef struct cpu_conv cpu_conv;
 typedef struct cpu_winograd cpu_winograd;
 
@@ -37,7 +49,7 @@ typedef struct cpu_conv_method {
     bool (*accepts)(const cpu_conv *conv); // null if it takes all
     // Packs the weights, chooses the tile, and reserves scratch.
     brazen_status *(*prepare)(cpu_planner *planner, cpu_conv *conv, cpu_round *packing);
-    // Computes the task's panels, and hands them to `cpu_conv_finish`.
+    // Computes the task's panels, and hands them to `cpu_epilogue_run`.
     void (*run)(cpu_conv_task *task);
 } cpu_conv_method;
 
@@ -49,9 +61,10 @@ struct cpu_conv {
     // A depthwise convolution counts as one with a group for each plane.
     bool is_depthwise;
     int64_t groups, inputs, outputs; // the channels are those of one group
-    int64_t part_panels, parts;
+    int64_t part_panels, parts, task_count, streak_length;
+    bool forecasts; // whether it is too large to be in cache already
     cpu_panels panels;
-    cpu_routine body;
+    cpu_epilogue epilogue;
     cpu_winograd *winograd;
 
     bool has_planes;    // the patch, which else is channel by channel
@@ -69,10 +82,21 @@ extern const cpu_conv_method cpu_conv_direct, cpu_conv_depthwise, cpu_conv_winog
 bool cpu_conv_reads_planes(const schedule_target *target, const graph_value *conv,
                            brazen_type type);
 
+// The start of a float32 plane of the task's picture.
+const float *cpu_conv_plane(const cpu_conv_task *task, const buffer *planes, int64_t plane);
+
+// Adds a box of pixels to the worker's forecast. `sizes` are the extents of the plane.
+void cpu_conv_forecast_box(cpu_worker *worker, const float *plane, const int64_t *sizes,
+                           const int64_t *starts, const int64_t *extents);
+
+// --- epilogue.c ---
+
+brazen_status *cpu_epilogue_prepare(cpu_planner *planner, cpu_conv *conv);
+void cpu_epilogue_forecast(const cpu_conv_task *task);
 // Runs the body on some panels of a task. The sums are [panel, z, y, x, CPU_BLOCK], and `extents`
 // are theirs, which may be more than the task's.
-void cpu_conv_finish(const cpu_conv_task *task, int64_t panel, int64_t panel_count, void *sums,
-                     const int64_t *extents);
+void cpu_epilogue_run(const cpu_conv_task *task, int64_t panel, int64_t panel_count, void *sums,
+                      const int64_t *extents);
 
 // --- patch.c ---
 
@@ -82,5 +106,6 @@ void cpu_patch_choose(cpu_conv *conv);
 int64_t cpu_patch_channel_offset(const cpu_conv *conv, int64_t layer_stride, int64_t channel);
 // Lays the patch out, once the tile is known.
 brazen_status *cpu_patch_prepare(cpu_planner *planner, cpu_conv *conv);
+void cpu_patch_forecast(const cpu_conv_task *task);
 // Sets a task's `patch` and `layout`, for outputs of these extents.
 void cpu_patch_fetch(cpu_conv_task *task, const int64_t *extents);

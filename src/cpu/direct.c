@@ -48,13 +48,17 @@ static cpu_product begin_product(cpu_conv_task *task) {
             for (int64_t x = 0, width = task->extents[CONV_WIDTH]; x < width; x++)
                 rows[count++] =
                     z * steps[CONV_DEPTH] + y * steps[CONV_HEIGHT] + x * steps[CONV_WIDTH];
+    cpu_forecast *forecast = &task->worker->forecast;
+    cpu_forecast_spread(forecast,
+                        count * conv->panels.depth * (task->end_panel - task->first_panel));
     return (cpu_product){.a = task->patch,
                          .c = task->worker->scratch + conv->sums_offset,
                          .rows = rows,
                          .depths = task->layout->depths,
                          .c_row_stride = CPU_BLOCK,
                          .c_panel_stride = count * CPU_BLOCK,
-                         .row_count = count};
+                         .row_count = count,
+                         .forecast = forecast};
 }
 
 static void run_direct(cpu_conv_task *task) {
@@ -64,7 +68,7 @@ static void run_direct(cpu_conv_task *task) {
         product.panel_count = MIN(PIECE_PANELS, task->end_panel - panel);
         cpu_panels_select(&conv->panels, task->worker, task->group, panel, &product);
         cpu_multiply(task->worker->level, conv->type, &product);
-        cpu_conv_finish(task, panel, product.panel_count, product.c, task->extents);
+        cpu_epilogue_run(task, panel, product.panel_count, product.c, task->extents);
     }
 }
 
@@ -72,7 +76,7 @@ static void run_depthwise(cpu_conv_task *task) {
     cpu_product product = begin_product(task);
     cpu_panels_select(&task->conv->panels, task->worker, 0, task->group, &product);
     task->worker->level->depthwise(&product);
-    cpu_conv_finish(task, 0, 1, product.c, task->extents);
+    cpu_epilogue_run(task, 0, 1, product.c, task->extents);
 }
 
 static bool is_depthwise(const cpu_conv *conv) { return conv->is_depthwise; }

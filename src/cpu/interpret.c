@@ -42,6 +42,17 @@ cpu_operand cpu_operand_of(cpu_frame *frame, int step) {
     return (cpu_operand){value->data, value->form == CPU_FULL ? CPU_BLOCK : 0};
 }
 
+cpu_form cpu_collect_operands(cpu_frame *frame, const int *steps, int count,
+                              cpu_operand *operands) {
+    cpu_form form = CPU_UNIFORM;
+    for (int index = 0; index < CPU_OPERANDS; index++) {
+        const int step = steps[MIN(index, count - 1)];
+        operands[index] = cpu_operand_of(frame, step);
+        form = MAX(form, frame->values[step].form);
+    }
+    return form;
+}
+
 const void *cpu_all_lanes(cpu_frame *frame, const cpu_tile *tile, int step, cpu_temporary spare) {
     const cpu_value *value = with_data(frame, tile, step);
     if (value->form == CPU_FULL || tile->lanes <= CPU_BLOCK) return value->data;
@@ -60,13 +71,8 @@ void cpu_do_literal(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
 // `first` wraps the result of a type that is narrower than its lanes.
 void cpu_do_apply(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
     cpu_operand operands[CPU_OPERANDS];
-    cpu_form form = CPU_UNIFORM;
-    for (int index = 0; index < step->operand_count; index++) {
-        operands[index] = cpu_operand_of(frame, step->operands[index]);
-        form = MAX(form, frame->values[step->operands[index]].form);
-    }
-    for (int index = step->operand_count; index < CPU_OPERANDS; index++)
-        operands[index] = cpu_operand_of(frame, step->operands[step->operand_count - 1]);
+    const cpu_form form =
+        cpu_collect_operands(frame, step->operands, step->operand_count, operands);
     void *lanes = cpu_register(frame, step), *unwrapped = cpu_spare(frame, CPU_SPARE_RAW);
     const int blocks = cpu_blocks(frame, form);
     const bool wraps = cpu_converts(&step->first);

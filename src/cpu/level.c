@@ -56,6 +56,12 @@ const cpu_type_loops *cpu_level_loops(const cpu_level *level, brazen_type type) 
     return (level->loops[lane_type] ? level : &cpu_level_portable)->loops[lane_type];
 }
 
+cpu_loop *cpu_level_loop(const cpu_level *level, brazen_type type, graph_function function) {
+    if (cpu_lane_type(type) == BRAZEN_FLOAT32 && level->tuned[function])
+        return level->tuned[function];
+    return cpu_level_loops(level, type)->apply[function];
+}
+
 cpu_converter cpu_level_converter(const cpu_level *level, brazen_type to, brazen_type from) {
     const brazen_type source = from == BRAZEN_BOOL ? BRAZEN_UINT8 : from;
     for (const cpu_converter *row = level->converters; row->loop; row++)

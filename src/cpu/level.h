@@ -1,6 +1,7 @@
 // The inner loops, compiled once for each level of the instruction set and picked at run time.
 #pragma once
 
+#include "cpu/forecast.h"
 #include "graph/graph.h"
 
 // Loops work on whole blocks of lanes. A block is also a plane of channels, and a panel of the
@@ -60,6 +61,7 @@ typedef struct cpu_product {
     ptrdiff_t b_depth_stride, b_panel_stride, c_row_stride, c_panel_stride;
     int64_t row_count, depth, panel_count;
     bool accumulates; // onto what c holds
+    cpu_forecast *forecast;
 } cpu_product;
 
 // Computes `panels` panels of the rows from `first` to `end`, `rows` at a time. A table of them has
@@ -78,8 +80,8 @@ enum { WINOGRAD_CELL = 4, WINOGRAD_SPAN = 6 };
 
 typedef struct cpu_level {
     const char *name;
-    const cpu_type_loops *loops[CPU_LANE_TYPES];    // null where the portable ones serve
-    cpu_loop *approximations[GRAPH_FUNCTION_COUNT]; // for float32, in place of the C library
+    const cpu_type_loops *loops[CPU_LANE_TYPES]; // null where the portable ones serve
+    cpu_loop *tuned[GRAPH_FUNCTION_COUNT];       // written by hand, for float32; or null
     const cpu_converter *converters;
     const cpu_movers *movers[sizeof(uint64_t) + 1]; // by the size of an element
     const cpu_microkernel *microkernels;
@@ -111,6 +113,8 @@ brazen_status *cpu_level_choose(const cpu_level **level);
 // The C type that values of `type` are computed in.
 brazen_type cpu_lane_type(brazen_type type);
 const cpu_type_loops *cpu_level_loops(const cpu_level *level, brazen_type type);
+
+cpu_loop *cpu_level_loop(const cpu_level *level, brazen_type type, graph_function function);
 
 cpu_converter cpu_level_converter(const cpu_level *level, brazen_type to, brazen_type from);
 static inline bool cpu_converts(const cpu_converter *converter) {

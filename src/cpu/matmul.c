@@ -59,7 +59,9 @@ static void run_matmul(const void *self, cpu_worker *worker, int64_t task) {
                            .rows = matmul->row_offsets,
                            .depths = matmul->depth_offsets,
                            .c_panel_stride = CPU_BLOCK,
-                           .row_count = MIN(matmul->band_rows, matmul->rows - row)};
+                           .row_count = MIN(matmul->band_rows, matmul->rows - row),
+                           .forecast = &worker->forecast};
+    cpu_forecast_clear(product.forecast);
     product.a = fetch_band(matmul, worker, batch, row, product.row_count);
     for (int64_t panel = first; panel < end; panel += PIECE_PANELS) {
         product.panel_count = MIN(PIECE_PANELS, end - panel);

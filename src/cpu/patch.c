@@ -102,9 +102,7 @@ static const float *find_plane(const cpu_conv_task *task, int64_t layer) {
     const buffer *const *source = conv->kernel->sources;
     int64_t plane = task->group * conv->patch_layers + layer;
     for (; plane >= planes_of(*source); source++) plane -= planes_of(*source);
-    const int64_t picture = (*source)->count / conv->kernel->body.space.extents[KERNEL_BATCH];
-    return (const float *)task->worker->addresses[(*source)->index] + task->batch * picture +
-           plane * conv->in_place.channel_stride;
+    return cpu_conv_plane(task, *source, plane);
 }
 
 static int64_t offset_of(const cpu_patch_layout *layout, const int64_t *position) {
@@ -166,6 +164,16 @@ static bool clip_piece(const cpu_conv_task *task, const int64_t *extents, int64_
         piece /= axis->pieces;
     }
     return true;
+}
+
+void cpu_patch_forecast(const cpu_conv_task *task) {
+    const cpu_conv *conv = task->conv;
+    const int64_t sizes[] = {conv->axes[0].input, conv->axes[1].input, conv->axes[2].input};
+    region region;
+    if (!conv->copies_planes || !clip_piece(task, task->extents, 0, &region)) return;
+    for (int64_t layer = 0; layer < conv->patch_layers; layer++)
+        cpu_conv_forecast_box(task->worker, find_plane(task, layer), sizes, region.starts,
+                              region.extents);
 }
 
 void cpu_patch_fetch(cpu_conv_task *task, const int64_t *extents) {

@@ -32,6 +32,7 @@ typedef struct cpu_worker {
     void *const *addresses;
     char *frame, *scratch, *shared;
     uint32_t fault; // the lowest that it has met, or 0
+    cpu_forecast forecast;
 } cpu_worker;
 
 typedef void cpu_task(const void *self, cpu_worker *worker, int64_t index);

@@ -148,7 +148,7 @@ static brazen_status *assign_registers(cpu_planner *planner, cpu_routine *routin
 
 static brazen_status *compile(compiler *compiler, arena *arena) {
     const program *program = compiler->program;
-    int most_inputs = CPU_OPERANDS;
+    int most_inputs = CPU_STEP_INPUTS;
     for (int position = 0; position < program->count; position++) {
         most_inputs = MAX(most_inputs, program->instructions[position].term_count);
         compiler->last_stage = MAX(compiler->last_stage, program->instructions[position].stage);

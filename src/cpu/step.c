@@ -20,6 +20,42 @@ static const program_instruction *own_comparison(const program *program, int pos
                                                                                              : NULL;
 }
 
+static bool is_read_between(const program *program, int position, int first, int end) {
+    for (const program_instruction *reader = program->instructions + first;
+         reader < program->instructions + end; reader++)
+        for (size_t index = 0; index < ARRAY_COUNT(reader->operands); index++)
+            if (reader->operands[index] == position) return true;
+    return false;
+}
+
+// Whether a store can apply the function that makes its value, which spares the lanes a copy.
+static bool applies_own_function(const program *program, int position) {
+    const program_instruction *store = &program->instructions[position];
+    if (store->opcode != PROGRAM_STORE || store->function != GRAPH_CAST ||
+        store->buffer->type != BRAZEN_FLOAT32)
+        return false;
+    const int source = store->operands[2];
+    const program_instruction *value = &program->instructions[source];
+    return value->opcode == PROGRAM_APPLY && held_type(program, source) == BRAZEN_FLOAT32 &&
+           value->function != GRAPH_CAST && value->function != GRAPH_BITCAST &&
+           value->function != GRAPH_REQUIRE &&
+           !(store->depends & ~value->depends & ~(uint32_t)PROGRAM_ON_MEMORY) &&
+           !is_read_between(program, source, source + 1, position) &&
+           !is_read_between(program, source, position + 1, program->count);
+}
+
+static int function_inputs(const program *program, int position, int *positions) {
+    const program_instruction *instruction = &program->instructions[position];
+    const program_instruction *test = own_comparison(program, position);
+    if (!test) {
+        memcpy(positions, instruction->operands, sizeof instruction->operands);
+        return graph_functions[instruction->function].operand_count;
+    }
+    memcpy(positions, test->operands, 2 * sizeof *positions);
+    memcpy(positions + 2, instruction->operands + 1, 2 * sizeof *positions);
+    return 4;
+}
+
 int cpu_step_inputs(const program *program, int position, int *positions) {
     static const int counts[] = {
         [PROGRAM_QUOTIENT] = 1, [PROGRAM_MODULUS] = 1, [PROGRAM_CONFINE] = 1, [PROGRAM_WITHIN] = 1,
@@ -31,16 +67,10 @@ int cpu_step_inputs(const program *program, int position, int *positions) {
             positions[term] = instruction->terms[term].index;
         return instruction->term_count;
     }
-    const program_instruction *test = own_comparison(program, position);
-    if (test) {
-        memcpy(positions, test->operands, 2 * sizeof *positions);
-        memcpy(positions + 2, instruction->operands + 1, 2 * sizeof *positions);
-        return 4;
-    }
+    if (instruction->opcode == PROGRAM_APPLY) return function_inputs(program, position, positions);
     memcpy(positions, instruction->operands, sizeof instruction->operands);
-    return instruction->opcode == PROGRAM_APPLY
-               ? graph_functions[instruction->function].operand_count
-               : counts[instruction->opcode];
+    if (!applies_own_function(program, position)) return counts[instruction->opcode];
+    return 2 + function_inputs(program, instruction->operands[2], positions + 2);
 }
 
 // The type that holds an element's bits as they are: a narrow signed integer is held extended.
@@ -58,7 +88,7 @@ static bool may_need_wrapping(brazen_type type, graph_function function) {
 
 static void choose_function(const cpu_level *level, const program *program, int position,
                             cpu_step *step) {
-    const program_instruction *instruction = step->instruction;
+    const program_instruction *instruction = &program->instructions[position];
     const graph_function function = instruction->function;
     const brazen_type to = instruction->type, held = number_compute_type(to);
     const brazen_type from = program->instructions[instruction->operands[0]].type;
@@ -76,11 +106,10 @@ static void choose_function(const cpu_level *level, const program *program, int 
         step->loop = cpu_level_loops(level, to)->choose[test->function];
     } else if (function == GRAPH_SELECT) {
         step->action = cpu_do_select;
-        step->loop = cpu_level_loops(level, to)->apply[function];
-    } else if (held == BRAZEN_FLOAT32 && level->approximations[function]) {
-        step->loop = level->approximations[function];
+        step->loop = cpu_level_loop(level, to, function);
+
     } else {
-        step->loop = cpu_level_loops(level, from)->apply[function];
+        step->loop = cpu_level_loop(level, from, function);
         if (may_need_wrapping(to, function))
             step->first = cpu_level_converter(level, to, cpu_lane_type(to));
     }
@@ -96,19 +125,24 @@ static void choose_reduction(const cpu_level *level, cpu_routine_options options
     const cpu_type_loops *loops = cpu_level_loops(level, held);
     step->fold =
         options.rows_outermost ? loops->fold_rows[function] : loops->fold_columns[function];
-    step->loop = cpu_level_loops(level, totals)->apply[function];
+    step->loop = cpu_level_loop(level, totals, function);
     step->first = cpu_level_converter(level, totals, lanes);
     step->second = cpu_level_converter(level, held, totals);
 }
 
-static void choose_store(const cpu_level *level, const program *program, cpu_step *step) {
+static void choose_store(const cpu_level *level, const program *program, int position,
+                         cpu_step *step) {
     const program_instruction *store = step->instruction;
     const brazen_type held = held_type(program, store->operands[2]), stored = store->buffer->type;
     step->size = (int)number_bytes(held);
     step->second = cpu_level_converter(level, stored, held);
+    if (applies_own_function(program, position)) {
+        choose_function(level, program, store->operands[2], step);
+        step->action = cpu_do_apply_and_store;
+    }
     if (store->function == GRAPH_CAST) return;
     step->action = cpu_do_update;
-    step->loop = cpu_level_loops(level, held)->apply[store->function];
+    step->loop = cpu_level_loop(level, held, store->function);
     step->first = cpu_level_converter(level, held, stored);
     step->second = cpu_level_converter(level, stored, cpu_lane_type(held));
 }
@@ -150,12 +184,12 @@ brazen_status *cpu_step_choose(cpu_planner *planner, const program *program, int
     case PROGRAM_ARGUMENT: return fill_literal(planner->arena, step);
     case PROGRAM_LOAD:
         step->first = cpu_level_converter(level, held, instruction->buffer->type);
-        step->loop = cpu_level_loops(level, held)->apply[GRAPH_SELECT];
+        step->loop = cpu_level_loop(level, held, GRAPH_SELECT);
         return cpu_planner_will_read(planner, instruction->buffer);
     case PROGRAM_APPLY: choose_function(level, program, position, step); break;
     case PROGRAM_PRODUCT: step->first = cpu_level_converter(level, held, options.port_type); break;
     case PROGRAM_REDUCE: choose_reduction(level, options, step); break;
-    case PROGRAM_STORE: choose_store(level, program, step); break;
+    case PROGRAM_STORE: choose_store(level, program, position, step); break;
     case PROGRAM_RESULT:
         step->second = cpu_level_converter(level, options.port_type,
                                            held_type(program, instruction->operands[0]));

@@ -3,8 +3,10 @@
 
 #include "cpu/routine.h"
 
+enum { CPU_STEP_INPUTS = CPU_OPERANDS + 2 };
+
 // The instructions that an instruction's step reads. They differ from its operands where the step
-// does the work of several. `positions` has room for CPU_OPERANDS, and for all terms.
+// does the work of several. `positions` has room for CPU_STEP_INPUTS, and for all terms.
 int cpu_step_inputs(const program *program, int position, int *positions);
 
 // Sets all but the operands and the register.

@@ -70,6 +70,8 @@ cpu_action cpu_do_coordinate, cpu_do_sum, cpu_do_divide, cpu_do_confine, cpu_do_
 // --- interpret.c ---
 
 cpu_operand cpu_operand_of(cpu_frame *frame, int step);
+// Fills in all CPU_OPERANDS of a loop, and returns the form of its result.
+cpu_form cpu_collect_operands(cpu_frame *frame, const int *steps, int count, cpu_operand *operands);
 // The value of a step with a lane for each of a tile's, written out to `spare` if need be.
 const void *cpu_all_lanes(cpu_frame *frame, const cpu_tile *tile, int step, cpu_temporary spare);
 
@@ -78,4 +80,5 @@ cpu_action cpu_do_literal, cpu_do_apply, cpu_do_select, cpu_do_convert, cpu_do_r
 
 // --- access.c ---
 
-cpu_action cpu_do_load, cpu_do_product, cpu_do_spread, cpu_do_store, cpu_do_update, cpu_do_result;
+cpu_action cpu_do_load, cpu_do_product, cpu_do_spread, cpu_do_store, cpu_do_apply_and_store,
+    cpu_do_update, cpu_do_result;

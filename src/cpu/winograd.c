@@ -141,7 +141,10 @@ static void run(cpu_conv_task *task) {
                            .depths = winograd->depths,
                            .c_row_stride = CPU_BLOCK,
                            .c_panel_stride = (ptrdiff_t)TILE_CELLS * CPU_BLOCK,
-                           .row_count = down * across};
+                           .row_count = down * across,
+                           .forecast = &task->worker->forecast};
+    cpu_forecast_spread(product.forecast, POINTS * product.row_count * conv->inputs *
+                                              (task->end_panel - task->first_panel));
     for (int64_t first = task->first_panel; first < task->end_panel; first += PIECE_PANELS) {
         product.panel_count = MIN(PIECE_PANELS, task->end_panel - first);
         for (int point = 0; point < POINTS; point++) {
@@ -152,7 +155,7 @@ static void run(cpu_conv_task *task) {
         }
         for (int64_t panel = 0; panel < product.panel_count; panel++) {
             transform_outputs(task, extents, products + panel * product.c_panel_stride, sums);
-            cpu_conv_finish(task, first + panel, 1, sums, extents);
+            cpu_epilogue_run(task, first + panel, 1, sums, extents);
         }
     }
 }

@@ -26,23 +26,41 @@
 #define VECTOR_LOOP(function)                                                                      \
     KERNEL void apply_##function(void *result, const cpu_operand *operands, int blocks) {          \
         const float *x = operands[0].data;                                                         \
+        const ptrdiff_t mask = operands[0].step ? -1 : CPU_BLOCK - 1;                              \
         for (ptrdiff_t lane = 0; lane < (ptrdiff_t)blocks * CPU_BLOCK; lane += VECTOR_LANES)       \
-            vector_store((float *)result + lane, function(vector_load(x + lane)));                 \
+            vector_store((float *)result + lane, function(vector_load(x + (lane & mask))));        \
     }
 VECTOR_LOOP(vector_exp)
 VECTOR_LOOP(vector_sigmoid)
 VECTOR_LOOP(vector_tanh)
 VECTOR_LOOP(vector_erf)
 
+// Left to itself, the compiler gives all operands vectors as short as the condition's.
+KERNEL void apply_vector_select(void *result, const cpu_operand *operands, int blocks) {
+    const cpu_operand a = operands[0], b = operands[1], c = operands[2];
+    for (ptrdiff_t block = 0; block < blocks; block++) {
+        UNROLLED
+            for (int lane = 0; lane < CPU_BLOCK; lane += VECTOR_LANES) {
+                const uint8_t *bytes = (const uint8_t *)a.data + block * a.step + lane;
+                vector_store(
+                    (float *)result + block * CPU_BLOCK + lane,
+                    vector_select((vector_bits)VECTOR_FROM_BYTES(bytes) != 0,
+                                  vector_load((const float *)b.data + block * b.step + lane),
+                                  vector_load((const float *)c.data + block * c.step + lane)));
+            }
+    }
+}
+
 // clang-format off
 #define LEVEL_MEMBERS                                                                              \
     .loops[BRAZEN_FLOAT32] = &loops_float,                                                         \
     .loops[BRAZEN_INT64] = &loops_int64,                                                           \
     .loops[BRAZEN_UINT8] = &loops_uint8,                                                           \
-    .approximations[GRAPH_EXP] = apply_vector_exp,                                                 \
-    .approximations[GRAPH_SIGMOID] = apply_vector_sigmoid,                                         \
-    .approximations[GRAPH_TANH] = apply_vector_tanh,                                               \
-    .approximations[GRAPH_ERF] = apply_vector_erf,                                                 \
+    .tuned[GRAPH_EXP] = apply_vector_exp,                                                          \
+    .tuned[GRAPH_SIGMOID] = apply_vector_sigmoid,                                                  \
+    .tuned[GRAPH_TANH] = apply_vector_tanh,                                                        \
+    .tuned[GRAPH_ERF] = apply_vector_erf,                                                          \
+    .tuned[GRAPH_SELECT] = apply_vector_select,                                                    \
     .converters = converters,                                                                      \
     .movers = {[1] = &movers_1, [2] = &movers_2, [4] = &movers_4, [8] = &movers_8},                \
     .microkernels = microkernels,                                                                  \

@@ -43,22 +43,31 @@ GRAPH_ARITHMETIC_FUNCTIONS(ARITHMETIC)
 GRAPH_COMPARISONS(COMPARE)
 LOOP(apply_SELECT, T, uint8_t, a ? b : c)
 
-// A row is summed in a block of partial sums, which is both faster and more accurate than one sum.
+// A row is summed in two blocks of partial sums, which is both faster and more accurate than one
+// sum.
 #define FOLDS(name)                                                                                \
     KERNEL_INLINE void NAMED(merge_##name)(T *restrict totals, const T *restrict terms,            \
                                            int count) {                                            \
-        for (int lane = 0; lane < count; lane++)                                                   \
-            totals[lane] = NAMED(combine_##name)(totals[lane], terms[lane]);                       \
+        ROLLED for (int lane = 0; lane < count; lane++) totals[lane] =                             \
+            NAMED(combine_##name)(totals[lane], terms[lane]);                                      \
     }                                                                                              \
     KERNEL_INLINE T NAMED(fold_blocks_##name)(const T *terms, int blocks) {                        \
-        T totals[CPU_BLOCK];                                                                       \
-        memcpy(totals, terms, sizeof totals);                                                      \
-        for (ptrdiff_t block = 1; block < blocks; block++)                                         \
-            NAMED(merge_##name)(totals, terms + block * CPU_BLOCK, CPU_BLOCK);                     \
+        T even[CPU_BLOCK], odd[CPU_BLOCK];                                                         \
+        memcpy(even, terms, sizeof even);                                                          \
+        if (blocks > 1) {                                                                          \
+            memcpy(odd, terms + (ptrdiff_t)(blocks - 1) * CPU_BLOCK, sizeof odd);                  \
+            for (ptrdiff_t block = 1; block + 2 < blocks; block += 2) {                            \
+                NAMED(merge_##name)(odd, terms + block * CPU_BLOCK, CPU_BLOCK);                    \
+                NAMED(merge_##name)(even, terms + (block + 1) * CPU_BLOCK, CPU_BLOCK);             \
+            }                                                                                      \
+            if (blocks % 2)                                                                        \
+                NAMED(merge_##name)(odd, terms + (ptrdiff_t)(blocks - 2) * CPU_BLOCK, CPU_BLOCK);  \
+            NAMED(merge_##name)(even, odd, CPU_BLOCK);                                             \
+        }                                                                                          \
         UNROLLED                                                                                   \
             for (int level = 1; level <= 4; level++)                                               \
-                NAMED(merge_##name)(totals, totals + (CPU_BLOCK >> level), CPU_BLOCK >> level);    \
-        return totals[0];                                                                          \
+                NAMED(merge_##name)(even, even + (CPU_BLOCK >> level), CPU_BLOCK >> level);        \
+        return even[0];                                                                            \
     }                                                                                              \
     KERNEL void NAMED(fold_rows_##name)(void *result, const void *matrix, int rows, int columns) { \
         const int blocks = columns / CPU_BLOCK;                                                    \

@@ -26,8 +26,50 @@ KERNEL_INLINE void fill_run(char *target, const char *source, ptrdiff_t count) {
     vector_store(target + (count - VECTOR_LANES) * sizeof element, filling);
 }
 
+enum { SQUARE = 4 };
+typedef int32_t quad __attribute__((vector_size(SQUARE * sizeof(int32_t))));
+
+KERNEL_INLINE void interleave(const quad in[SQUARE], quad out[SQUARE]) {
+    UNROLLED
+        for (ptrdiff_t index = 0; index < SQUARE / 2; index++) {
+            const quad a = in[index], b = in[index + SQUARE / 2];
+            out[2 * index] = __builtin_shufflevector(a, b, 0, 4, 1, 5);
+            out[2 * index + 1] = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+        }
+}
+
+// Of 32-bit elements, with both extents at least SQUARE: the last squares overlap their neighbours.
+// The rows are the source's, and the strides count bytes.
+KERNEL void transpose(char *target, ptrdiff_t to, const char *source, ptrdiff_t from, int rows,
+                      int columns) {
+    const ptrdiff_t size = sizeof(int32_t);
+    for (ptrdiff_t top = 0; top < rows; top += SQUARE) {
+        for (ptrdiff_t left = 0; left < columns; left += SQUARE) {
+            const ptrdiff_t row = MIN(top, rows - SQUARE), column = MIN(left, columns - SQUARE);
+            quad square[SQUARE], halfway[SQUARE];
+            UNROLLED
+                for (int at = 0; at < SQUARE; at++)
+                    memcpy(&square[at], source + (row + at) * from + column * size, sizeof(quad));
+            interleave(square, halfway);
+            interleave(halfway, square);
+            UNROLLED
+                for (int at = 0; at < SQUARE; at++)
+                    memcpy(target + (column + at) * to + row * size, &square[at], sizeof(quad));
+        }
+    }
+}
+
 KERNEL_INLINE void copy_elements(char *target, cpu_strides to, const char *source, cpu_strides from,
                                  int rows, int columns, ptrdiff_t size) {
+    const bool has_squares = size == sizeof(int32_t) && rows >= SQUARE && columns >= SQUARE;
+    if (has_squares && to.column == 1 && from.row == 1 && from.column > 1) {
+        transpose(target, to.row * size, source, from.column * size, columns, rows);
+        return;
+    }
+    if (has_squares && from.column == 1 && to.row == 1 && to.column > 1) {
+        transpose(target, to.column * size, source, from.row * size, rows, columns);
+        return;
+    }
     const bool runs = to.column == 1 && from.column == 1;
     const bool fills =
         to.column == 1 && from.column == 0 && size == sizeof(float) && columns >= VECTOR_LANES;
@@ -39,7 +81,8 @@ KERNEL_INLINE void copy_elements(char *target, cpu_strides to, const char *sourc
         } else if (fills) {
             fill_run(into, out_of, columns);
         } else {
-            _Pragma("GCC unroll 4") for (ptrdiff_t column = 0; column < columns; column++)
+            PARTLY_UNROLLED
+            for (ptrdiff_t column = 0; column < columns; column++)
                 memcpy(into + column * to.column * size, out_of + column * from.column * size,
                        (size_t)size);
         }
@@ -55,7 +98,8 @@ KERNEL_INLINE void gather_elements(char *lanes, const char *memory, const int64_
                    (size_t)size);
         return;
     }
-    _Pragma("GCC unroll 4") for (ptrdiff_t lane = 0; lane < count; lane++)
+    PARTLY_UNROLLED
+    for (ptrdiff_t lane = 0; lane < count; lane++)
         memcpy(lanes + lane * size, memory + indices[lane] * size, (size_t)size);
 }
 

@@ -53,6 +53,7 @@ KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int 
                     vector_store(target, sums[row][index]);
                 }
         }
+    cpu_forecast_advance(product->forecast, product->depth * rows * vectors / BLOCK_VECTORS);
 }
 
 #define MICROKERNEL(rows, panels)                                                                  \
@@ -119,6 +120,7 @@ KERNEL_INLINE void depthwise_tile(const cpu_product *product, int64_t first, int
                 for (int index = 0; index < BLOCK_VECTORS; index++, c += VECTOR_LANES)
                     vector_store(c, sums[row][index]);
         }
+    cpu_forecast_advance(product->forecast, product->depth * rows);
 }
 
 KERNEL void depthwise(const cpu_product *product) {

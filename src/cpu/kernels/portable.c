@@ -2,6 +2,7 @@
 // rarer types, for all levels.
 #define LEVEL_TARGET
 #define VECTOR_LANES 4
+#define VECTOR_FROM_BYTES(bytes) ((vector_bits){(bytes)[0], (bytes)[1], (bytes)[2], (bytes)[3]})
 
 #if defined(__aarch64__)
 #include <arm_neon.h>

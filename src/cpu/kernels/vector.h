@@ -2,6 +2,7 @@
 //   LEVEL_TARGET      the attribute that enables its instructions
 //   VECTOR_LANES      how many floats a register holds
 //   VECTOR_FMA        a * b + c
+//   VECTOR_FROM_BYTES a vector_bits from as many bytes
 //   MICROKERNELS(X)   X(rows, panels) for each float32 microkernel
 // and, if it has instructions for float16, VECTOR_FROM_HALVES and VECTOR_TO_HALVES.
 #pragma once
@@ -13,6 +14,8 @@
 #define KERNEL static LEVEL_TARGET
 #define KERNEL_INLINE static inline __attribute__((always_inline)) LEVEL_TARGET
 #define UNROLLED _Pragma("GCC unroll 16")
+#define PARTLY_UNROLLED _Pragma("GCC unroll 4")
+#define ROLLED _Pragma("GCC unroll 1") // until the vectoriser has seen it
 
 enum { BLOCK_VECTORS = CPU_BLOCK / VECTOR_LANES };
 
