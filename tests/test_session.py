@@ -112,6 +112,16 @@ def test_results_outlive_later_runs_and_the_session(device):
     assert first[0].flags.writeable
 
 
+def test_large_outputs_whose_shapes_repeat_and_then_change(device):
+    x = noise(1 << 17)
+    model = make_model(
+        [node("Slice", "x start end", "y")], {"x": x, "end": ints(0)}, None, {"start": ints(0)}
+    )
+    session, ends = open_session(model, device), [1 << 17, 1 << 17, 1 << 17, 100_000, 1 << 17]
+    outputs = [session.run(None, {"x": x + i, "end": ints(end)})[0] for i, end in enumerate(ends)]
+    assert_same(outputs, [x[:end] + i for i, end in enumerate(ends)])
+
+
 @pytest.mark.parametrize("kind", ["bfloat16", "float8_e4m3fn", "int4", "uint2", "float4_e2m1fn"])
 def test_narrow_types(kind, device):
     x = (np.arange(-7, 8).reshape(3, 5) % (4 if kind == "uint2" else -4)).astype(

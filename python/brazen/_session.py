@@ -9,9 +9,10 @@ from typing import Any
 
 from brazen import _providers
 from brazen._binding import IOBinding
-from brazen._engine import Context, ContextPool, Engine, Port
+from brazen._engine import ContextPool, Engine, Port
 from brazen._library import PORT_HAS_DEFAULT, PORT_OPTIONAL
 from brazen._options import RunOptions, SessionOptions, engine_options
+from brazen._runner import Runner
 from brazen._tensor import Tensor
 from brazen._value import OrtValue, as_tensor
 
@@ -70,7 +71,7 @@ class InferenceSession:
         choice = _providers.choose(providers, provider_options)
         engine = Engine(self._model, engine_options(self._sess_options, choice.settings))
         self._pool = ContextPool(engine, choice.stream)
-        self._sequence_outputs = {port.name for port in engine.outputs if port.is_sequence}
+        self._runner = Runner(self._pool)
         self._providers = [_providers.CPU]
         if engine.gpu is not None:
             is_gpu_name = choice.provider in _providers.GPU_PROVIDERS
@@ -121,15 +122,8 @@ class InferenceSession:
         An input is a numpy array, an OrtValue or a DLPack tensor. In and out, a sequence is a list
         and an empty optional is None.
         """
-        pool = self._pool
-        names = output_names or [port.name for port in pool.engine.outputs]
-        inputs = self._read_feed(input_feed)
-        context = pool.take()
-        try:
-            context.run(inputs, {})
-            return [self._copy_output(context, name) for name in names]
-        finally:
-            pool.give_back(context)
+        names = output_names or [port.name for port in self._pool.engine.outputs]
+        return self._runner.run(names, self._read_feed(input_feed))
 
     def run_with_ort_values(
         self,
@@ -170,10 +164,3 @@ class InferenceSession:
                 for item in (value if is_list else [value])
             ]
         return inputs
-
-    def _copy_output(self, context: Context, name: str) -> Any:
-        tensors = context.output(name)
-        if tensors is None:
-            return None
-        arrays = [tensor.to_numpy(copy=True) for tensor in tensors]
-        return arrays if name in self._sequence_outputs or len(arrays) != 1 else arrays[0]

@@ -44,7 +44,9 @@ class Tensor:
 
     def to_c(self) -> CTensor:
         memory = HOST if self.gpu is None else CUDA
-        return CTensor(self.address, memory, self.type.number, len(self.shape), _c_shape(self.shape))
+        return CTensor(
+            self.address, memory, self.type.number, len(self.shape), _c_shape(self.shape)
+        )
 
     @classmethod
     def from_numpy(cls, array: Array) -> Tensor:
