@@ -1,13 +1,18 @@
 """What the layers of networks say to inputs and attributes that do not fit."""
 
+import copy
 import re
+from random import Random
 
 import numpy as np
 import pytest
 
 import brazen
+import test_convolutions
+import test_resampling
+import test_sequence_layers
 from layers import Layer, floats, fused
-from support import ints
+from support import ints, run
 
 IMAGE, TOKENS = (1, 4, 5, 5), (1, 5, 8)
 
@@ -40,3 +45,48 @@ MISFITS = {
 def test_message(message, layer):
     with pytest.raises(brazen.Error, match=re.escape(message)):
         layer.run("cpu")
+
+
+EXTREMES = [0, -1, 1, 2, 13, 2**40, 2**63 - 1, -(2**63)]
+
+
+def mutate(layer, random):
+    """The layer's model, with an integer attribute or the shape of an operand changed."""
+    model = copy.deepcopy(layer.model)
+    feeds = dict(layer.feeds)
+    numbers = [a for a in model.graph.node[0].attribute if a.type in {a.INT, a.INTS}]
+    if numbers and random.random() < 0.5:
+        attribute = random.choice(numbers)
+        if attribute.ints:
+            attribute.ints[random.randrange(len(attribute.ints))] = random.choice(EXTREMES)
+        else:
+            attribute.i = random.choice(EXTREMES)
+        return model, feeds
+    port = random.choice(model.graph.input)
+    port.type.tensor_type.ClearField("shape")
+    shape = list(feeds[port.name].shape)
+    place = random.randrange(len(shape))
+    shape[place : place + 1] = random.choice([[], [0], [1], [5], [1, 2], [1] * (13 - len(shape))])
+    feeds[port.name] = np.resize(feeds[port.name], shape)
+    return model, feeds
+
+
+def tabled_layers(module):
+    marks = [mark for test in vars(module).values() for mark in getattr(test, "pytestmark", [])]
+    return [layer for mark in marks if mark.args[0] == "layer" for layer in mark.args[1]]
+
+
+@pytest.mark.parametrize("module", [test_convolutions, test_resampling, test_sequence_layers])
+def test_a_damaged_layer_runs_or_gives_a_remedy(module):
+    layers = [layer for layer in tabled_layers(module) if layer.operands[0].size < 1000]
+    random, refusals = Random(0), []
+    for layer in layers * 8:
+        try:
+            run(*mutate(layer, random), "cpu")
+        except brazen.Error as error:
+            refusals.append(error)
+    assert 0 < len(refusals) < 8 * len(layers)
+    # The base class stands for an internal error.
+    assert not [
+        error for error in refusals if type(error) is brazen.Error or "; " not in str(error)
+    ]
