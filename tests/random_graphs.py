@@ -32,7 +32,7 @@ class RandomGraph:
         self.noise = np.random.default_rng(seed)
         self.nodes, self.weights, self.feeds = [], {}, {}
         self.values = [self.input(self.first_shape())]
-        steps = self.dice.randint(2, 14)
+        steps = self.dice.randint(2, 60 if seed % 10 == 9 else 14)
         while len(self.values) <= min(steps, most_steps or steps):
             self.take_step()
         self.outputs = self.choose_outputs()
@@ -145,6 +145,25 @@ def binary(graph, x):
     return graph.node(operator, graph.dice.sample([x, other], 2), shape)
 
 
+def long_chain(graph, x):
+    """More maps than one kernel takes."""
+    start = x
+    for _ in range(graph.dice.choice([3, 3, 40])):
+        x = graph.node("Mean", [graph.node("Tanh", [x], x.shape), start], x.shape)
+    return x
+
+
+def through_integers(graph, x):
+    """Adds what integer arithmetic makes of the shape, which is known but is no weight."""
+    count = graph.node("Size", [x], ())
+    ramp = graph.node("Range", [graph.integers(0), count, graph.integers(1)], ())
+    ramp = graph.node("Mod", [ramp, graph.integers(3)], ())
+    ramp = graph.node("Reshape", [ramp, graph.node("Shape", [x], ())], x.shape)
+    return graph.node(
+        "Sub", [x, graph.node("Cast", [ramp], x.shape, to=TensorProto.FLOAT)], x.shape
+    )
+
+
 def where(graph, x):
     mask = graph.weight(graph.normal(broadcast_partner(graph, x)) > 0)
     shape = np.broadcast_shapes(x.shape, mask.shape)
@@ -190,7 +209,7 @@ def concat(graph, x, axis):
     outline = with_extent(x.shape, axis, 0)
     fitting = [v for v in graph.values if v.rank == x.rank]
     fitting = [v for v in fitting if with_extent(v.shape, axis, 0) == outline]
-    pieces = [x, *graph.dice.choices(fitting, k=graph.dice.randint(1, 3))]
+    pieces = [x, *graph.dice.choices(fitting, k=graph.dice.choice([1, 1, 1, 2, 2, 3, 9]))]
     if graph.dice.random() < 0.3:
         pieces[-1] = graph.operand(with_extent(x.shape, axis, graph.dice.randint(1, 5)))
     graph.dice.shuffle(pieces)
@@ -243,6 +262,12 @@ def reduce(graph, x, axis):
     operator = graph.dice.choice(["ReduceMean", "ReduceMean", "ReduceMax", "ReduceMin"])
     result = graph.node(operator, [x, graph.integers(axes)], shape, keepdims=int(keep))
     return graph.node("Sub", [x, result], x.shape) if keep and graph.dice.random() < 0.5 else result
+
+
+@along_axis
+def normalize(graph, x, axis):
+    inputs = [x, graph.weight(graph.normal(x.shape[axis:]))]
+    return graph.node("LayerNormalization", inputs, x.shape, axis=axis, epsilon=0.5)
 
 
 def pad(graph, x):
@@ -331,6 +356,8 @@ def pool(graph, x, batch, channels, height, width):
 STEPS = {
     unary: 6,
     binary: 9,
+    long_chain: 1,
+    through_integers: 1,
     where: 1,
     transpose: 3,
     reshape: 3,
@@ -343,6 +370,7 @@ STEPS = {
     running_sum: 1,
     largest: 1,
     reduce: 3,
+    normalize: 1,
     pad: 3,
     matmul: 3,
     conv: 12,

@@ -3,12 +3,14 @@
 BRAZEN_RANDOM_GRAPHS=5000 makes a long run, and BRAZEN_RANDOM_GRAPHS=4711:4712 repeats one seed.
 """
 
+import itertools
 import os
 
 import numpy as np
 import pytest
 from onnx import TensorProto
 
+import environment
 from random_graphs import RandomGraph
 from support import assert_same, make_model, node, run, run_reference
 
@@ -18,24 +20,24 @@ SEEDS = range(*map(int, (CHOSEN or "150").split(":")))
 STAND_IN_SEEDS = SEEDS if CHOSEN else SEEDS[:3]
 
 
-def assert_close(actual, expected):
+def assert_close(actual, expected, tolerance):
     scale = max(1.0, *(np.abs(array).max() for array in expected))
-    assert_same(actual, expected, rtol=1e-4, atol=2e-5 * scale)
+    assert_same(actual, expected, rtol=0, atol=tolerance * scale)
 
 
-def check_seeds(seeds, compute):
+def check_seeds(seeds, compute, tolerance=2e-5):
     """Fail with all the seeds that are wrong, and the first one's shortest wrong graph."""
 
     def fault(graph):
         try:
-            assert_close(compute(graph), run_reference(graph.model(), graph.feeds))
+            assert_close(compute(graph), run_reference(graph.model(), graph.feeds), tolerance)
         except Exception as error:
             return f"{graph}\n{error!r}"
         return None
 
     wrong = [seed for seed in seeds if fault(RandomGraph(seed))]
     if wrong:
-        faults = (fault(RandomGraph(wrong[0], steps)) for steps in range(1, 100))
+        faults = (fault(RandomGraph(wrong[0], steps)) for steps in itertools.count(1))
         pytest.fail(f"seeds {wrong} are wrong; the first in short:\n{next(filter(None, faults))}")
 
 
@@ -43,6 +45,15 @@ def check_seeds(seeds, compute):
 def test_random_graphs(device, stand_in, fusion):
     seeds = STAND_IN_SEEDS if stand_in else SEEDS
     check_seeds(seeds, lambda graph: run(graph.model(), graph.feeds, device, fusion=fusion))
+
+
+def test_random_graphs_in_fp16(gpu):
+    """Strict fp32 keeps convolutions off the tensor cores, and so leaves those kernels out."""
+
+    def compute(graph):
+        return run(graph.model(), graph.feeds, gpu, precision="fp16")
+
+    check_seeds(STAND_IN_SEEDS if environment.GPU == "stand-in" else SEEDS, compute, 1e-2)
 
 
 def test_random_graphs_on_the_evaluator():

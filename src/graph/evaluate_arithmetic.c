@@ -35,9 +35,11 @@ typedef wide wide_function(graph_function function, wide left, wide right);
         return (wide){.field = compute_##name(function, left.field, right.field)};                 \
     }
 
+// NOLINTBEGIN(misc-redundant-expression): each expression is written for all its types
 DEFINE_APPLY(real, double, real, FLOAT_CASES)
 DEFINE_APPLY(integer, int64_t, integer, INTEGER_CASES)
 DEFINE_APPLY(natural, uint64_t, natural, INTEGER_CASES)
+// NOLINTEND(misc-redundant-expression)
 
 typedef struct arithmetic {
     brazen_type type;
