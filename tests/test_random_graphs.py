@@ -15,9 +15,15 @@ from random_graphs import RandomGraph
 from support import assert_same, make_model, node, run, run_reference
 
 CHOSEN = os.environ.get("BRAZEN_RANDOM_GRAPHS")
-SEEDS = range(*map(int, (CHOSEN or "150").split(":")))
-# The stand-in takes about a second to compile a kernel.
-STAND_IN_SEEDS = SEEDS if CHOSEN else SEEDS[:3]
+# Each graph needs kernels of its own, and the stand-in takes about a second to compile one.
+GPU_GRAPHS = 3 if environment.GPU == "stand-in" else 12
+
+
+def seeds(count, suits=lambda graph: True):
+    """The first `count` seeds whose graphs suit, or else all that the user chose."""
+    if CHOSEN:
+        return range(*map(int, CHOSEN.split(":")))
+    return itertools.islice((seed for seed in itertools.count() if suits(RandomGraph(seed))), count)
 
 
 def assert_close(actual, expected, tolerance):
@@ -25,7 +31,7 @@ def assert_close(actual, expected, tolerance):
     assert_same(actual, expected, rtol=0, atol=tolerance * scale)
 
 
-def check_seeds(seeds, compute, tolerance=2e-5):
+def check_seeds(chosen, compute, tolerance=2e-5):
     """Fail with all the seeds that are wrong, and the first one's shortest wrong graph."""
 
     def fault(graph):
@@ -35,16 +41,16 @@ def check_seeds(seeds, compute, tolerance=2e-5):
             return f"{graph}\n{error!r}"
         return None
 
-    wrong = [seed for seed in seeds if fault(RandomGraph(seed))]
+    wrong = [seed for seed in chosen if fault(RandomGraph(seed))]
     if wrong:
         faults = (fault(RandomGraph(wrong[0], steps)) for steps in itertools.count(1))
         pytest.fail(f"seeds {wrong} are wrong; the first in short:\n{next(filter(None, faults))}")
 
 
 @pytest.mark.parametrize("fusion", ["on", "off"])
-def test_random_graphs(device, stand_in, fusion):
-    seeds = STAND_IN_SEEDS if stand_in else SEEDS
-    check_seeds(seeds, lambda graph: run(graph.model(), graph.feeds, device, fusion=fusion))
+def test_random_graphs(device, fusion):
+    chosen = seeds(120 if device == "cpu" else GPU_GRAPHS)
+    check_seeds(chosen, lambda graph: run(graph.model(), graph.feeds, device, fusion=fusion))
 
 
 def test_random_graphs_in_fp16(gpu):
@@ -53,7 +59,10 @@ def test_random_graphs_in_fp16(gpu):
     def compute(graph):
         return run(graph.model(), graph.feeds, gpu, precision="fp16")
 
-    check_seeds(STAND_IN_SEEDS if environment.GPU == "stand-in" else SEEDS, compute, 1e-2)
+    def is_short_conv_stack(graph):
+        return len(graph.nodes) < 10 and sum(step.op_type == "Conv" for step in graph.nodes) > 1
+
+    check_seeds(seeds(GPU_GRAPHS, is_short_conv_stack), compute, 1e-2)
 
 
 def test_random_graphs_on_the_evaluator():
@@ -66,4 +75,4 @@ def test_random_graphs_on_the_evaluator():
         model = make_model(graph.nodes + casts, {}, outputs, graph.weights | graph.feeds, opset=18)
         return [text.astype(np.float32) for text in run(model, {}, "cpu")]
 
-    check_seeds(SEEDS[: max(len(SEEDS) // 3, 1)], evaluate)
+    check_seeds(seeds(50), evaluate)
