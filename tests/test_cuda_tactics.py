@@ -1,5 +1,6 @@
 """Every tactic compiles with the real NVRTC for each GPU, and no tuned one spills registers."""
 
+import itertools
 import os
 import subprocess
 
@@ -38,7 +39,7 @@ def sampler(tmp_path_factory):
     """A model with a kernel for every tactic, and its input's shape. Extend it for a new one."""
     widths = [3, 64, 64, 48, 48, 32, 32, 16]
     nodes, weights = [], {"axis": np.array(3), "k": ints(5), "matrix": noise(512, 300)}
-    for layer, (inputs, outputs) in enumerate(zip(widths, widths[1:], strict=False)):
+    for layer, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
         weights |= {f"w{layer}": noise(outputs, inputs, 3, 3), f"b{layer}": noise(outputs)}
         nodes += [
             node("Conv", f"x{layer} w{layer} b{layer}", f"sum{layer}", pads=[1, 1, 1, 1]),

@@ -85,7 +85,9 @@ def test_halves_round_as_numpy_does():
     values = np.concatenate([bits.view(np.float32), -bits.view(np.float32)])
     with np.errstate(over="ignore"):
         expected = values.astype(np.float16).astype(np.float32)
-    body = "for (int i = lane; i < 8192; i += 64) floats[i] = float_from_half(half_pair(floats[i], 0));"
+    body = """
+        for (int i = lane; i < 8192; i += 64) floats[i] = float_from_half(half_pair(floats[i], 0));
+    """
     np.testing.assert_array_equal(run(body, values), expected)
 
 
