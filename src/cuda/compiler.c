@@ -41,11 +41,9 @@ static void *compiler_open(arena *arena, int place, int major, const char *name)
 
 static bool compiler_find_functions(cuda_compiler *compiler, void *library) {
     bool complete = true;
-    // NOLINTBEGIN(bugprone-macro-parentheses)
 #define COMPILER_FIND(name, parameters)                                                            \
     compiler->name = (int(*) parameters)os_find_function(library, #name);                          \
     complete &= compiler->name != NULL;
-    // NOLINTEND(bugprone-macro-parentheses)
     COMPILER_FUNCTIONS(COMPILER_FIND)
 #undef COMPILER_FIND
     return complete;

@@ -23,7 +23,6 @@ typedef struct compiler_program compiler_program;
 typedef struct cuda_compiler {
     int architecture; // 75, 86, 90, 120...
     bool loaded;
-    // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define COMPILER_FIELD(name, parameters) int(*name) parameters;
     COMPILER_FUNCTIONS(COMPILER_FIELD)
 #undef COMPILER_FIELD

@@ -8,11 +8,9 @@ enum { DRIVER_OLDEST_VERSION = 12030 };
 
 static brazen_status *driver_find_functions(cuda_driver *driver, void *library) {
     bool complete = true;
-    // NOLINTBEGIN(bugprone-macro-parentheses)
 #define DRIVER_FIND(name, suffix, parameters)                                                      \
     driver->name = (driver_result(*) parameters)os_find_function(library, #name #suffix);          \
     complete &= driver->name != NULL;
-    // NOLINTEND(bugprone-macro-parentheses)
     DRIVER_FUNCTIONS(DRIVER_FIND)
 #undef DRIVER_FIND
     if (!driver->cuDriverGetVersion || driver->cuDriverGetVersion(&driver->version))

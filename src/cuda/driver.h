@@ -130,7 +130,6 @@ typedef struct driver_tensor_map {
 
 typedef struct cuda_driver {
     int version; // of the CUDA that it supports: 12080 for 12.8
-    // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define DRIVER_FIELD(name, suffix, parameters) driver_result(*name) parameters;
     DRIVER_FUNCTIONS(DRIVER_FIELD)
 #undef DRIVER_FIELD

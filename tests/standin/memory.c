@@ -9,10 +9,8 @@
 
 enum { MEMORY_GPU_ALIGNMENT = 256, MEMORY_CANARY = 0xfe };
 
-// NOLINTBEGIN(bugprone-reserved-identifier)
 __attribute__((weak)) void __asan_poison_memory_region(const volatile void *, size_t);
 __attribute__((weak)) void __asan_unpoison_memory_region(const volatile void *, size_t);
-// NOLINTEND(bugprone-reserved-identifier)
 
 // A guard, `pages` (canaries, the bytes, canaries), and another guard.
 typedef struct allocation {

@@ -19,10 +19,8 @@
 #include "cuda/driver.h"
 #include "device/machine.h"
 
-// NOLINTBEGIN(bugprone-macro-parentheses)
 #define STANDIN_DRIVER(name, suffix, parameters) BRAZEN_API driver_result name##suffix parameters;
 #define STANDIN_NVRTC(name, parameters) BRAZEN_API int name parameters;
-// NOLINTEND(bugprone-macro-parentheses)
 DRIVER_FUNCTIONS(STANDIN_DRIVER)
 COMPILER_FUNCTIONS(STANDIN_NVRTC)
 

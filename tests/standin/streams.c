@@ -284,7 +284,7 @@ driver_result cuGraphAddKernelNode_v2(driver_node **node, driver_graph *graph,
     if (dependencies || count || stream_check_launch(description, &work))
         return DRIVER_INVALID_VALUE;
     operations_add(&graph->nodes, work);
-    *node = (driver_node *)graph->nodes.count; // NOLINT(performance-no-int-to-ptr)
+    *node = (driver_node *)graph->nodes.count;
     return DRIVER_SUCCESS;
 }
 

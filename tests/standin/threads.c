@@ -11,7 +11,6 @@
 
 enum { THREADS_STACK_BYTES = 256 << 10, THREADS_STATIC_SHARED_BYTES = 48 << 10 };
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
 __attribute__((weak)) void __asan_unpoison_memory_region(const volatile void *, size_t);
 
 typedef struct fiber {
