@@ -32,6 +32,10 @@ static inline bool number_is_float(brazen_type type) {
     return number_format_of(type)->class == NUMBER_FLOAT;
 }
 
+static inline bool number_is_16_bit_float(brazen_type type) {
+    return type == BRAZEN_FLOAT16 || type == BRAZEN_BFLOAT16;
+}
+
 // The size of `count` elements as ONNX and the public API store them.
 size_t number_packed_size(brazen_type type, int64_t count);
 

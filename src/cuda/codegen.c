@@ -105,6 +105,16 @@ static void print_scalar(generator *generator, const program_instruction *scalar
     text_print(&generator->code, "arguments.%s", field.characters);
 }
 
+// The last argument of a call that can fail.
+static void print_fault(generator *generator, const program_instruction *instruction) {
+    if (!instruction->fault) return;
+    const name word = new_field(generator), number = new_field(generator);
+    cuda_add_fault_word(generator->launch, word.characters);
+    cuda_add_int(generator->launch, number.characters, instruction->fault);
+    text_print(&generator->code, ", Fault{arguments.%s, arguments.%s}", word.characters,
+               number.characters);
+}
+
 static void print_function(generator *generator, const program_instruction *apply) {
     text *code = &generator->code;
     const name a = operand(generator, 0), b = operand(generator, 1), c = operand(generator, 2);
@@ -120,15 +130,12 @@ static void print_function(generator *generator, const program_instruction *appl
     case GRAPH_SELECT:
         text_print(code, "%s ? %s : %s", a.characters, b.characters, c.characters);
         break;
-    case GRAPH_REQUIRE: {
-        const name word = new_field(generator), fault = new_field(generator);
-        cuda_add_fault_word(generator->launch, word.characters);
-        cuda_add_int(generator->launch, fault.characters, apply->fault);
-        text_print(
-            code, "require(%s || !(PHASES & FINISH) || STAGE < %d, %s, arguments.%s, arguments.%s)",
-            a.characters, apply->stage, b.characters, word.characters, fault.characters);
+    case GRAPH_REQUIRE:
+        text_print(code, "require(%s || !(PHASES & FINISH) || STAGE < %d, %s", a.characters,
+                   apply->stage, b.characters);
+        print_fault(generator, apply);
+        text_append(code, ")");
         break;
-    }
     default:
         text_print(code, "apply_%s<%s>(%s, %s)", graph_functions[apply->function].name,
                    cuda_compute_type_name(from), a.characters, b.characters);
@@ -220,28 +227,39 @@ static void print_load(generator *generator, const program_instruction *load) {
 
 static void print_store(generator *generator, const program_instruction *store) {
     text *code = &generator->code;
-    const name buffer = buffer_field(generator, store->buffer);
+    const name buffer = buffer_field(generator, store->buffer), guard = operand(generator, 1);
     const name value = variable(generator, store->operands[2], "lane");
-    const bool once_a_row =
-        generator->program->reduced_axes && !(store->depends & generator->program->reduced_axes);
-    text_print(code, "        if (PHASES & FINISH && STAGE == %s) {\n            ",
-               once_a_row ? "STAGES + 1" : "STAGES");
+    const uint32_t reduced_axes = generator->program->reduced_axes;
+    const bool once_a_row = reduced_axes && !(store->depends & reduced_axes);
+    text_print(code, "        if (PHASES & FINISH && STAGE == STAGES + %d) {\n            ",
+               once_a_row);
     if (lanes_access_is_vector(store, generator->patterns)) {
-        text_print(code, "%s lanes[LANES]; EACH_LANE lanes[lane] = %s;\n",
-                   cuda_compute_type_name(store->type), value.characters);
-        text_print(code, "            if (%s) store_vector(arguments.%s + %s, lanes);\n        }\n",
-                   operand(generator, 1).characters, buffer.characters,
-                   variable(generator, store->operands[0], "0").characters);
-        return;
+        text_print(code,
+                   "%s lanes[LANES]; EACH_LANE lanes[lane] = %s;\n"
+                   "            if (%s) store_vector(arguments.%s + %s, lanes",
+                   cuda_compute_type_name(store->type), value.characters, guard.characters,
+                   buffer.characters, variable(generator, store->operands[0], "0").characters);
+    } else {
+        text_print(code, "%sif (%s) ", varies(generator, generator->index) ? "EACH_LANE " : "",
+                   guard.characters);
+        if (store->function == GRAPH_CAST)
+            text_append(code, "store(");
+        else
+            text_print(code, "update<Combine_%s>(", graph_functions[store->function].name);
+        text_print(code, "arguments.%s + %s, %s", buffer.characters,
+                   operand(generator, 0).characters, value.characters);
     }
-    text_print(code, "%sif (%s) ", varies(generator, generator->index) ? "EACH_LANE " : "",
-               operand(generator, 1).characters);
-    if (store->function == GRAPH_CAST)
-        text_append(code, "store(");
-    else
-        text_print(code, "update<Combine_%s>(", graph_functions[store->function].name);
-    text_print(code, "arguments.%s + %s, %s);\n        }\n", buffer.characters,
-               operand(generator, 0).characters, value.characters);
+    print_fault(generator, store);
+    text_append(code, ");\n        }\n");
+}
+
+static void print_result(generator *generator, const program_instruction *result) {
+    text_print(&generator->code, "        EACH_LANE values[lane] = %s;\n",
+               variable(generator, result->operands[0], "lane").characters);
+    if (!result->fault) return;
+    text_append(&generator->code, "        if (PHASES & FINISH) check_fits_half(values");
+    print_fault(generator, result);
+    text_append(&generator->code, ");\n");
 }
 
 // Lanes along a reduced axis add to one total; lanes along a kept one each have their own.
@@ -270,10 +288,7 @@ static void print_accumulation(generator *generator, const program_instruction *
 static void print_instruction(generator *generator, const program_instruction *instruction) {
     switch (instruction->opcode) {
     case PROGRAM_STORE: print_store(generator, instruction); return;
-    case PROGRAM_RESULT:
-        text_print(&generator->code, "        EACH_LANE values[lane] = %s;\n",
-                   variable(generator, instruction->operands[0], "lane").characters);
-        return;
+    case PROGRAM_RESULT: print_result(generator, instruction); return;
     case PROGRAM_LOAD: print_load(generator, instruction); break;
     case PROGRAM_REDUCE: print_accumulation(generator, instruction); break;
     default: break;

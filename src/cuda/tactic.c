@@ -4,10 +4,15 @@
 #include <string.h>
 
 // Each table ends in `{0}`.
-#define CUDA_TACTIC_TABLES(X)                                                                      \
-    X(cuda_conv_strip_tactics)                                                                     \
-    X(cuda_conv_tile_tactics) X(cuda_map_tactics) X(cuda_rows_tactics) X(cuda_ordering_tactics)    \
-        X(cuda_product_tactics)
+// clang-format off
+#define CUDA_TACTIC_TABLES(X) \
+    X(cuda_conv_strip_tactics) \
+    X(cuda_conv_tile_tactics) \
+    X(cuda_map_tactics) \
+    X(cuda_rows_tactics) \
+    X(cuda_ordering_tactics) \
+    X(cuda_product_tactics)
+// clang-format on
 
 #define DECLARE_TABLE(table) extern const cuda_tactic table[];
 CUDA_TACTIC_TABLES(DECLARE_TABLE)

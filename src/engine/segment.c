@@ -60,6 +60,9 @@ brazen_status *segment_wait(backend *backend, backend_stream *stream, const segm
                              "a kernel reported the unknown fault %" PRIu32 "; please report this",
                              fault);
     const graph_value *check = suspect->schedule.faults[fault - 1];
+    const bool is_requirement = check->primitive == GRAPH_MAP && check->function == GRAPH_REQUIRE;
     return status_create(BRAZEN_INVALID_ARGUMENT, "node '%s': %s", check->node ? check->node : "",
-                         check->complaint);
+                         is_requirement
+                             ? check->complaint
+                             : "a value is too large for float16; use the precision bf16 or fp32");
 }

@@ -138,14 +138,12 @@ int emitter_load(emitter *emitter, const buffer *buffer, const emitter_point *po
     return emitter_add(emitter, &load);
 }
 
-void emitter_store(emitter *emitter, const buffer *buffer, const emitter_point *point, int value,
-                   graph_function function) {
-    const program_instruction store = {
+program_instruction emitter_store(emitter *emitter, const buffer *buffer,
+                                  const emitter_point *point, int value) {
+    return (program_instruction){
         .opcode = PROGRAM_STORE,
         .type = buffer->value->type,
         .operands = {index_in_buffer(emitter, point, buffer), point->guard, value},
-        .function = function,
         .buffer = buffer,
     };
-    emitter_add(emitter, &store);
 }

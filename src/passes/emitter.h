@@ -49,5 +49,6 @@ int emitter_both(emitter *emitter, int guard, int other);
 
 // The point is in the buffer's value, whatever its layout.
 int emitter_load(emitter *emitter, const buffer *buffer, const emitter_point *point);
-void emitter_store(emitter *emitter, const buffer *buffer, const emitter_point *point, int value,
-                   graph_function function);
+// Not yet added, so that a function or a fault can be set.
+program_instruction emitter_store(emitter *emitter, const buffer *buffer,
+                                  const emitter_point *point, int value);

@@ -29,9 +29,7 @@ static int inline_scalar(scheduler *scheduler, graph_value *value) {
     return emitter_add(&scheduler->emitter, &scalar);
 }
 
-static int inline_requirement(scheduler *scheduler, const graph_value *value, int condition,
-                              int result, int guard) {
-    emitter *emitter = &scheduler->emitter;
+uint32_t inline_add_fault(scheduler *scheduler, const graph_value *value) {
     schedule *schedule = scheduler->schedule;
     const graph_value **fault =
         ARENA_APPEND(scheduler->builder->arena, schedule->faults, schedule->fault_count);
@@ -39,9 +37,15 @@ static int inline_requirement(scheduler *scheduler, const graph_value *value, in
         *fault = value;
     else
         graph_fail_with(scheduler->builder, status_no_memory());
+    return (uint32_t)schedule->fault_count;
+}
+
+static int inline_requirement(scheduler *scheduler, const graph_value *value, int condition,
+                              int result, int guard) {
+    emitter *emitter = &scheduler->emitter;
     program_instruction check = emitter_blank(PROGRAM_APPLY, value->type);
     check.function = GRAPH_REQUIRE;
-    check.fault = (uint32_t)schedule->fault_count;
+    check.fault = inline_add_fault(scheduler, value);
     check.operands[0] =
         emitter_choose(emitter, guard, condition, emitter_literal(emitter, BRAZEN_BOOL, 1));
     check.operands[1] = result;
@@ -51,7 +55,7 @@ static int inline_requirement(scheduler *scheduler, const graph_value *value, in
 // Narrowing a coordinate to 16 bits would move it by a good part of a pixel.
 static bool keeps_coordinate_wide(const scheduler *scheduler, const graph_value *value) {
     return value->function == GRAPH_CAST && placement_of(scheduler, value)->is_exact &&
-           number_is_float(value->type) && number_bytes(value->type) == 2;
+           number_is_16_bit_float(value->type);
 }
 
 static int inline_map(scheduler *scheduler, const graph_value *value, const emitter_point *point) {
@@ -163,6 +167,7 @@ int inline_value(scheduler *scheduler, graph_value *value, const emitter_point *
         same_point(&placement->point, point, value->shape.rank))
         return placement->instruction;
     const buffer *stored = placement->plain ? placement->plain : placement->planes;
+    if (scheduler->reads_narrow && placement->narrow) stored = placement->narrow;
     int instruction;
     if (placement->is_known && placement->is_small && graph_count(value) == 1)
         instruction = inline_scalar(scheduler, value);

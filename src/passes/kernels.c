@@ -25,22 +25,46 @@ static void finish_map(scheduler *scheduler) {
     scheduler->kernel->body = emitter_finish(&scheduler->emitter, true);
 }
 
+// Only what we chose to narrow is checked for overflow; a model's own float16 may well be infinite.
+static void store(scheduler *scheduler, const buffer *target, const emitter_point *point,
+                  int element) {
+    if (!target) return;
+    program_instruction store = emitter_store(&scheduler->emitter, target, point, element);
+    if (target->type == BRAZEN_FLOAT16 && target->role == BUFFER_SCRATCH &&
+        scheduler->options->precision)
+        store.fault = inline_add_fault(scheduler, target->value);
+    emitter_add(&scheduler->emitter, &store);
+}
+
+static void store_row_major(scheduler *scheduler, const graph_value *value,
+                            const emitter_point *point, int element) {
+    store(scheduler, placement_of(scheduler, value)->plain, point, element);
+    store(scheduler, placement_of(scheduler, value)->narrow, point, element);
+}
+
 // The point's guard fails only in the padding of the planes, which gets zeros.
-static void store_with_padding(emitter *emitter, const buffer *planes, emitter_point point,
+static void store_with_padding(scheduler *scheduler, const buffer *planes, emitter_point point,
                                int element) {
+    emitter *emitter = &scheduler->emitter;
     const int zero = emitter_literal(emitter, planes->value->type, 0);
     element = emitter_choose(emitter, point.guard, element, zero);
     point.guard = PROGRAM_NONE;
-    emitter_store(emitter, planes, &point, element, GRAPH_CAST);
+    store(scheduler, planes, &point, element);
 }
 
 // --- Map kernels ---
 
-static void write_copy(scheduler *scheduler, graph_value *value, const buffer *target,
-                       inline_reader *read) {
-    if (!target || !begin_kernel(scheduler, KERNEL_MAP, value)) return;
+static void write_copy(scheduler *scheduler, graph_value *value, const buffer *target) {
+    if (!begin_kernel(scheduler, KERNEL_MAP, value)) return;
     const emitter_point point = begin_program(scheduler, value->shape, 0);
-    emitter_store(&scheduler->emitter, target, &point, read(scheduler, value, &point), GRAPH_CAST);
+    store(scheduler, target, &point, inline_value(scheduler, value, &point));
+    finish_map(scheduler);
+}
+
+static void write_row_major(scheduler *scheduler, graph_value *value) {
+    if (!begin_kernel(scheduler, KERNEL_MAP, value)) return;
+    const emitter_point point = begin_program(scheduler, value->shape, 0);
+    store_row_major(scheduler, value, &point, inline_computation(scheduler, value, &point));
     finish_map(scheduler);
 }
 
@@ -60,9 +84,8 @@ static void write_planes(scheduler *scheduler, graph_value *value, bool is_copy)
     point.guard = index_within(emitter, point.indices[1], value->shape.extents[1]);
 
     const int element = (is_copy ? inline_value : inline_computation)(scheduler, value, &point);
-    store_with_padding(emitter, planes, point, element);
-    if (!is_copy && placement->plain)
-        emitter_store(emitter, placement->plain, &point, element, GRAPH_CAST);
+    store_with_padding(scheduler, planes, point, element);
+    if (!is_copy) store_row_major(scheduler, value, &point, element);
     finish_map(scheduler);
 }
 
@@ -75,7 +98,7 @@ static void write_pieces(scheduler *scheduler, graph_value *concat) {
         emitter_point point = begin_program(scheduler, piece->shape, 0);
         const int element = inline_value(scheduler, piece, &point);
         point.indices[concat->axis] = index_shift(emitter, point.indices[concat->axis], start);
-        emitter_store(emitter, placement_of(scheduler, concat)->plain, &point, element, GRAPH_CAST);
+        store_row_major(scheduler, concat, &point, element);
         inline_credit_node(scheduler, concat);
         finish_map(scheduler);
         start += piece->shape.extents[concat->axis];
@@ -93,18 +116,20 @@ static void write_stored_value(scheduler *scheduler, graph_value *value) {
     if (placement->planes)
         write_planes(scheduler, value, is_ready);
     else if (!is_ready)
-        write_copy(scheduler, value, placement->plain, inline_computation);
+        write_row_major(scheduler, value);
 }
 
 static void write_scatter(scheduler *scheduler, graph_value *scatter) {
     emitter *emitter = &scheduler->emitter;
     const buffer *result = placement_of(scheduler, scatter)->plain;
-    write_copy(scheduler, scatter->inputs[0], result, inline_value);
+    write_copy(scheduler, scatter->inputs[0], result);
     if (!begin_kernel(scheduler, KERNEL_MAP, scatter)) return;
     const emitter_point point = begin_program(scheduler, scatter->inputs[1]->shape, 0);
     const int update = inline_value(scheduler, scatter->inputs[1], &point);
     const emitter_point target = inline_indices(scheduler, scatter, scatter->inputs + 2, &point);
-    emitter_store(emitter, result, &target, update, scatter->function);
+    program_instruction combination = emitter_store(emitter, result, &target, update);
+    combination.function = scatter->function;
+    emitter_add(emitter, &combination);
     inline_credit_node(scheduler, scatter);
     finish_map(scheduler);
 }
@@ -113,18 +138,17 @@ static void write_scatter(scheduler *scheduler, graph_value *scatter) {
 
 static void record_member(scheduler *scheduler, graph_value *value, emitter_point point,
                           int element) {
-    emitter *emitter = &scheduler->emitter;
     placement *member = placement_of(scheduler, value);
     member->program = scheduler->program_count;
     member->point = point;
     member->instruction = element;
     inline_credit_node(scheduler, value);
-    if (member->plain) emitter_store(emitter, member->plain, &point, element, GRAPH_CAST);
+    store_row_major(scheduler, value, &point, element);
     if (!member->planes || member->has_own_kernel) return;
     if (layout_is_conv_result(scheduler, value))
-        store_with_padding(emitter, member->planes, point, element);
+        store_with_padding(scheduler, member->planes, point, element);
     else
-        emitter_store(emitter, member->planes, &point, element, GRAPH_CAST);
+        store(scheduler, member->planes, &point, element);
 }
 
 static void write_reduction(scheduler *scheduler, graph_value *value, emitter_point point) {
@@ -200,9 +224,16 @@ static void write_operand(scheduler *scheduler, int index) {
     for (int source = 0; source < count; source++)
         kernel->sources[kernel->source_count++] = placement_of(scheduler, sources[source])->planes;
 
+    scheduler->reads_narrow =
+        kernel->kind == KERNEL_MATMUL && number_is_16_bit_float(kernel->operand_type);
     program_instruction result = emitter_blank(PROGRAM_RESULT, operand->type);
     result.operands[0] = count ? inline_concat(scheduler, sources, count, 1, &point, load_planes)
                                : inline_value(scheduler, operand, &point);
+    scheduler->reads_narrow = false;
+    const buffer *loaded = scheduler->emitter.instructions[result.operands[0]].buffer;
+    if (kernel->operand_type == BRAZEN_FLOAT16 && scheduler->options->precision && count == 0 &&
+        operand->origin != GRAPH_FROM_WEIGHTS && !(loaded && loaded->type == BRAZEN_FLOAT16))
+        result.fault = inline_add_fault(scheduler, kernel->anchor);
     emitter_add(&scheduler->emitter, &result);
     kernel->operands[index] = emitter_finish(&scheduler->emitter, false);
 }
@@ -211,7 +242,7 @@ static void write_product(scheduler *scheduler, graph_value *anchor) {
     emitter *emitter = &scheduler->emitter;
     const kernel_kind kind = anchor->primitive == GRAPH_CONV ? KERNEL_CONV : KERNEL_MATMUL;
     if (!begin_kernel(scheduler, kind, anchor)) return;
-    scheduler->kernel->operand_type = layout_operand_type(scheduler, anchor->type);
+    scheduler->kernel->operand_type = layout_operand_type(scheduler, anchor);
     write_operand(scheduler, 0);
     write_operand(scheduler, 1);
 
@@ -268,9 +299,9 @@ static void write_repeated_outputs(scheduler *scheduler) {
         graph_value *value = scheduler->outputs[slot];
         const buffer *plain = placement_of(scheduler, value)->plain;
         if (!plain || (plain->role == BUFFER_OUTPUT && plain->slot == slot)) continue;
-        buffer *copy = layout_add_buffer(scheduler, value, BUFFER_OUTPUT, false);
+        buffer *copy = layout_add_buffer(scheduler, value, BUFFER_OUTPUT, LAYOUT_PLAIN);
         if (copy) copy->slot = slot;
-        write_copy(scheduler, value, copy, inline_value);
+        write_copy(scheduler, value, copy);
     }
 }
 

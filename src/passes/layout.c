@@ -1,5 +1,7 @@
 // Layouts and precisions. Both are properties of storage alone: kernels compute the same either
 // way.
+#include <string.h>
+
 #include "passes/placement.h"
 
 // A convolution computes an input of so few channels as it loads it; planes would be mostly
@@ -7,20 +9,26 @@
 enum { THIN_CHANNELS = 8 };
 enum { MAX_INLINE_PIECES = 8 };
 
-static bool is_16_bit_float(brazen_type type) {
-    return type == BRAZEN_FLOAT16 || type == BRAZEN_BFLOAT16;
-}
-
-brazen_type layout_operand_type(const scheduler *scheduler, brazen_type type) {
+static brazen_type narrow_type(const scheduler *scheduler, brazen_type type) {
     const schedule_options *options = scheduler->options;
-    if (type != BRAZEN_FLOAT32 && !is_16_bit_float(type)) return type;
+    if (type != BRAZEN_FLOAT32 && !number_is_16_bit_float(type)) return type;
     if (!options->target->stores_narrow) return BRAZEN_FLOAT32;
     return options->precision ? options->precision : type;
 }
 
+bool layout_is_pinned(const scheduler *scheduler, const graph_value *value) {
+    const hash_table *pinned = scheduler->options->wide_nodes;
+    return pinned && value->node && hash_table_find(pinned, value->node, strlen(value->node));
+}
+
+brazen_type layout_operand_type(const scheduler *scheduler, const graph_value *product) {
+    return layout_is_pinned(scheduler, product) ? number_compute_type(product->type)
+                                                : narrow_type(scheduler, product->type);
+}
+
 bool layout_reads_planes(const scheduler *scheduler, const graph_value *conv) {
     const schedule_target *target = scheduler->options->target;
-    return target->reads_planes(target, conv, layout_operand_type(scheduler, conv->type));
+    return target->reads_planes(target, conv, layout_operand_type(scheduler, conv));
 }
 
 bool layout_is_conv_result(const scheduler *scheduler, const graph_value *value) {
@@ -77,16 +85,17 @@ int layout_sources(const scheduler *scheduler, const graph_value *conv, graph_va
     return 1;
 }
 
-// Between kernels a float32 stays one; only planes are narrowed. A 16-bit float is widened where
-// the model's own rounding is not wanted.
+// Only what products read is narrowed. Under a chosen precision all else is float32 between
+// kernels, whichever type the model was saved in.
 static brazen_type plain_scratch_type(const scheduler *scheduler, const graph_value *value) {
-    const bool stays = layout_operand_type(scheduler, value->type) == value->type &&
-                       !placement_of(scheduler, value)->is_exact;
-    return is_16_bit_float(value->type) && !stays ? BRAZEN_FLOAT32 : value->type;
+    const schedule_options *options = scheduler->options;
+    const bool keeps_types = options->target->stores_narrow && !options->precision &&
+                             !placement_of(scheduler, value)->is_exact;
+    return number_is_16_bit_float(value->type) && !keeps_types ? BRAZEN_FLOAT32 : value->type;
 }
 
 buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role role,
-                          bool in_planes) {
+                          layout layout) {
     schedule *schedule = scheduler->schedule;
     buffer *added = graph_allocate(scheduler->builder, 1, sizeof *added);
     if (!added) return NULL;
@@ -101,15 +110,16 @@ buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role 
                       .value = value,
                       .type = value->type,
                       .count = graph_count(value)};
-    if (in_planes) {
+    if (role == BUFFER_SCRATCH)
+        added->type = layout == LAYOUT_PLAIN ? plain_scratch_type(scheduler, value)
+                                             : narrow_type(scheduler, value->type);
+    if (layout == LAYOUT_PLANES) {
         const int64_t channels = value->shape.extents[1];
         const int64_t padded = round_up(channels, KERNEL_PLANE_STEP);
         const int widest = scheduler->options->target->widest_plane;
-        added->type = layout_operand_type(scheduler, value->type);
+
         added->plane = padded % widest == 0 ? widest : KERNEL_PLANE_STEP;
         added->count = added->count / channels * padded;
-    } else if (role == BUFFER_SCRATCH) {
-        added->type = plain_scratch_type(scheduler, value);
     }
     return *entry = added;
 }

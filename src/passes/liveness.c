@@ -74,8 +74,9 @@ void liveness_pass(scheduler *scheduler) {
     }
     for (size_t order = scheduler->value_count; order-- > 0;) {
         const graph_value *value = scheduler->values[order];
-        const placement *reader = &scheduler->placements[order];
+        placement *reader = &scheduler->placements[order];
         if (!reader->is_live || reader->is_known) continue;
+        reader->is_exact |= layout_is_pinned(scheduler, value);
         for (int input = 0; input < value->input_count; input++) {
             placement *read = placement_of(scheduler, value->inputs[input]);
             read->is_live = true;

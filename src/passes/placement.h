@@ -25,17 +25,18 @@ typedef enum demand {
 // Here and below, a value is named by its `order`.
 typedef struct readers {
     demand demand;
-    int kernel;    // the value whose kernel reads it; PLACEMENT_NONE for several
-    uint64_t path; // stands for the views between that kernel and the value
-    int depth;     // how many inlined values lie between them
-    int position;  // where in the order of kernels it is first read
+    int kernel;        // the value whose kernel reads it; PLACEMENT_NONE for several
+    uint64_t path;     // stands for the views between that kernel and the value
+    int depth;         // how many inlined values lie between them
+    int position;      // where in the order of kernels it is first read
+    bool narrow, wide; // a matmul reads it in 16 bits; anything else reads it
 } readers;
 
 typedef struct placement {
     bool is_live;
     bool is_known;   // before the run: a literal, an argument or a weight buffer
     bool is_small;   // it and all that it derives from, so the evaluator is quick on it
-    bool is_exact;   // an index derives from it, so it is never rounded to 16 bits
+    bool is_exact;   // an index or a pinned node reads it, so it is not rounded to 16 bits
     int output_slot; // the first one that it goes to
 
     int latest;      // the last anchor that it depends on, or is
@@ -51,6 +52,7 @@ typedef struct placement {
     bool needs_plain, needs_planes;
     bool has_own_kernel; // a map kernel that stores it, or copies it into planes
     buffer *plain, *planes;
+    buffer *narrow; // a row-major copy for matmuls, if `plain` must be wider
 
     int program;         // the last one that it was emitted into
     emitter_point point; // where
@@ -69,7 +71,8 @@ typedef struct scheduler {
     schedule *schedule;
     emitter emitter;
     int program_count;
-    kernel *kernel; // the one being written
+    kernel *kernel;    // the one being written
+    bool reads_narrow; // the program being written is an operand that may be 16-bit
 } scheduler;
 
 static inline placement *placement_of(const scheduler *scheduler, const graph_value *value) {
@@ -124,11 +127,16 @@ bool layout_kernel_fills_planes(const scheduler *scheduler, const graph_value *v
 // Whether a value is a concat of so many pieces that each gets a kernel.
 bool layout_is_stored_by_pieces(const graph_value *value);
 
-// The type in which a product reads values of `type`.
-brazen_type layout_operand_type(const scheduler *scheduler, brazen_type type);
+// The type in which a product reads its operands.
+brazen_type layout_operand_type(const scheduler *scheduler, const graph_value *product);
+
+// Whether the user has pinned a value's node to float32.
+bool layout_is_pinned(const scheduler *scheduler, const graph_value *value);
+
+typedef enum layout { LAYOUT_PLAIN, LAYOUT_NARROW, LAYOUT_PLANES } layout;
 
 buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role role,
-                          bool in_planes);
+                          layout layout);
 
 // Emits the element of a value at a point: a load if it is stored, else the work that gives it.
 int inline_value(scheduler *scheduler, graph_value *value, const emitter_point *point);
@@ -145,6 +153,9 @@ int inline_concat(scheduler *scheduler, graph_value *const *pieces, int count, i
 // whether that is inside x.
 emitter_point inline_indices(scheduler *scheduler, const graph_value *x,
                              graph_value *const *indices, const emitter_point *point);
+
+// Lists a value among the schedule's faults, and returns its number there.
+uint32_t inline_add_fault(scheduler *scheduler, const graph_value *value);
 
 // Credits the value's node to the kernel being written.
 void inline_credit_node(scheduler *scheduler, const graph_value *value);

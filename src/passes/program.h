@@ -71,7 +71,9 @@ typedef struct program_instruction {
     int64_t least, most;
     graph_function function;
     int axis;
-    uint32_t fault; // counts from 1 in the schedule's `faults`
+    // Counts from 1 in the schedule's `faults`. A store or a result that has one reports it for a
+    // finite value that is too large for float16.
+    uint32_t fault;
     int64_t constant;
     const program_term *terms;
     int term_count;

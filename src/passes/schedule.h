@@ -61,6 +61,9 @@ typedef struct schedule_options {
     const schedule_target *target;
     brazen_type precision; // float32, float16 or bfloat16; undefined keeps the model's types
     bool unfused;
+    // The names of nodes that stay in float32 whatever the precision, each a key with a value that
+    // is not null. May be null.
+    const hash_table *wide_nodes;
     // Makes kernels of expressions over weights too, so that only constants are weight buffers.
     bool computes_weights;
 } schedule_options;
@@ -68,7 +71,9 @@ typedef struct schedule_options {
 typedef struct schedule {
     kernel *kernels;
     buffer **buffers;
-    const graph_value **faults; // the GRAPH_REQUIRE values that kernels check
+    // What kernels can report: a GRAPH_REQUIRE that failed, or any other value that was finite and
+    // became a float16 infinity.
+    const graph_value **faults;
     size_t kernel_count, buffer_count, fault_count;
     size_t scratch_bytes;
 } schedule;

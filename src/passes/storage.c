@@ -18,6 +18,13 @@ static void add_reader(scheduler *scheduler, const graph_value *value, readers r
     readers->demand = MAX(readers->demand, reader.demand);
     readers->depth = MAX(readers->depth, reader.depth);
     readers->position = MIN(readers->position, reader.position);
+    readers->narrow |= reader.narrow;
+    readers->wide |= reader.wide;
+}
+
+// A kernel, as the reader of what its own values are computed from.
+static readers kernel_as_reader(int kernel, uint64_t frame, int position) {
+    return (readers){DEMAND_ONCE, kernel, frame, .position = position, .wide = true};
 }
 
 static readers with_demand(readers reader, demand demand) {
@@ -38,21 +45,27 @@ static void read_conv_input(scheduler *scheduler, const graph_value *conv, reade
         placement_of(scheduler, sources[source])->needs_planes = true;
         add_reader(scheduler, sources[source], with_demand(reader, DEMAND_LOAD));
     }
-    const demand demand = layout_is_thin(conv->inputs[0]) ? DEMAND_REPEATED : DEMAND_LOAD;
+    const demand demand = layout_is_thin(conv->inputs[0]) && layout_reads_planes(scheduler, conv)
+                              ? DEMAND_REPEATED
+                              : DEMAND_PLAIN;
     if (count == 0) add_reader(scheduler, conv->inputs[0], with_demand(reader, demand));
 }
 
 // How a value that `reader` has computed reads its own input.
-static readers reader_of_input(const graph_value *value, int index, readers reader) {
+static readers reader_of_input(const scheduler *scheduler, const graph_value *value, int index,
+                               readers reader) {
     switch (value->primitive) {
     case GRAPH_MAP: return reader;
     case GRAPH_REDUCE: reader.path = FRAME_REDUCED_INPUT; return reader;
     case GRAPH_GATHER:
         return index > 0 ? reader : with_demand(through(reader, value, 0), DEMAND_REPEATED);
     case GRAPH_SCATTER: return through(reader, value, index > 0);
+    case GRAPH_MATMUL:
+        reader.narrow = number_is_16_bit_float(layout_operand_type(scheduler, value));
+        reader.wide = !reader.narrow;
+        return with_demand(reader, DEMAND_PLAIN);
     case GRAPH_SCAN:
     case GRAPH_SORT:
-    case GRAPH_MATMUL:
     case GRAPH_CONV: return with_demand(reader, DEMAND_PLAIN);
     default:
         if (placement_is_view(value) && graph_count(value) > graph_count(value->inputs[0]))
@@ -71,7 +84,8 @@ static void read_inputs(scheduler *scheduler, const graph_value *value, readers 
         else if (value->primitive == GRAPH_CONV && index == 0)
             read_conv_input(scheduler, value, reader);
         else
-            add_reader(scheduler, value->inputs[index], reader_of_input(value, index, reader));
+            add_reader(scheduler, value->inputs[index],
+                       reader_of_input(scheduler, value, index, reader));
         input->needs_plain |= value->primitive == GRAPH_SCAN || value->primitive == GRAPH_SORT;
     }
 }
@@ -113,19 +127,31 @@ static bool can_inline(const scheduler *scheduler, const graph_value *value) {
     return placement->cost <= CHEAP_COST && placement->bytes <= own_bytes;
 }
 
+// Whether a value's kernel can write a 16-bit copy for matmuls; else they narrow it as they load.
+static bool can_store_narrow(const scheduler *scheduler, const graph_value *value) {
+    const placement *placement = placement_of(scheduler, value);
+    return !placement->is_known && !placement->needs_planes && value->primitive != GRAPH_INPUT &&
+           value->primitive != GRAPH_SCAN && value->primitive != GRAPH_SCATTER;
+}
+
 static void add_buffers(scheduler *scheduler, graph_value *value) {
     placement *placement = placement_of(scheduler, value);
     if (placement->needs_planes)
-        placement->planes = layout_add_buffer(scheduler, value, BUFFER_SCRATCH, true);
+        placement->planes = layout_add_buffer(scheduler, value, BUFFER_SCRATCH, LAYOUT_PLANES);
     if (!placement->needs_plain) return;
     const bool is_output = placement->output_slot != PLACEMENT_NONE;
     const buffer_role role = value->primitive == GRAPH_INPUT ? BUFFER_INPUT
                              : placement->is_known           ? BUFFER_WEIGHT
                              : is_output                     ? BUFFER_OUTPUT
                                                              : BUFFER_SCRATCH;
-    placement->plain = layout_add_buffer(scheduler, value, role, false);
-    if (placement->plain)
-        placement->plain->slot = role == BUFFER_INPUT ? value->slot : placement->output_slot;
+    const bool narrows = placement->readers.narrow && can_store_narrow(scheduler, value);
+    const bool only_narrow = narrows && !placement->readers.wide && !is_output;
+    placement->plain =
+        layout_add_buffer(scheduler, value, role, only_narrow ? LAYOUT_NARROW : LAYOUT_PLAIN);
+    if (!placement->plain) return;
+    placement->plain->slot = role == BUFFER_INPUT ? value->slot : placement->output_slot;
+    if (narrows && placement->plain->type == BRAZEN_FLOAT32)
+        placement->narrow = layout_add_buffer(scheduler, value, BUFFER_SCRATCH, LAYOUT_NARROW);
 }
 
 // Whether a value that is stored anyway must be there in row-major order, and in full precision.
@@ -148,8 +174,7 @@ static void place_member(scheduler *scheduler, graph_value *value) {
         member->next_member = anchor->next_member;
         anchor->next_member = value->order;
     }
-    read_inputs(scheduler, value,
-                (readers){DEMAND_ONCE, member->anchor, member->frame, 0, member->anchor});
+    read_inputs(scheduler, value, kernel_as_reader(member->anchor, member->frame, member->anchor));
 }
 
 static void place_other(scheduler *scheduler, graph_value *value) {
@@ -166,7 +191,7 @@ static void place_other(scheduler *scheduler, graph_value *value) {
     placement->needs_plain |=
         !placement->needs_planes || wants_plain(placement) || layout_is_stored_by_pieces(value);
     read_inputs(scheduler, value,
-                (readers){DEMAND_ONCE, value->order, FRAME_RESULT, 0, placement->readers.position});
+                kernel_as_reader(value->order, FRAME_RESULT, placement->readers.position));
 }
 
 static void place(scheduler *scheduler, graph_value *value) {

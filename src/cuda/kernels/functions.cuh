@@ -30,8 +30,3 @@ template <> INLINE float apply_SIGMOID(float a, float) {
     constexpr float LOG2_E = 1.44269504F;
     return approximate_reciprocal(1 + approximate_exp2(-LOG2_E * a));
 }
-
-template <class T> INLINE T require(bool holds, T value, uint32_t *fault_word, int fault) {
-    if (!holds) *fault_word = fault;
-    return value;
-}

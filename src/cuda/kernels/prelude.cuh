@@ -38,5 +38,6 @@ struct alignas(64) TensorMap {
 #include "number.cuh"
 
 #include "access.cuh"
+#include "faults.cuh"
 #include "functions.cuh"
 #include "program.cuh"

@@ -36,6 +36,12 @@ __device__ __forceinline__ unsigned half_pair(float first, float second) {
 #endif
 }
 
+// sum + 0 * pair, for pairs of float16: NaN where the pair is not finite.
+__device__ __forceinline__ unsigned add_times_zero(unsigned sum, unsigned pair) {
+    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(sum) : "r"(pair), "r"(0));
+    return sum;
+}
+
 // --- Approximations, good to about 22 bits ---
 
 __device__ __forceinline__ float approximate_exp2(float value) {

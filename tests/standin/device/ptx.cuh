@@ -25,6 +25,11 @@ inline unsigned half_pair(float first, float second) {
     return half_from_float(first) | unsigned(half_from_float(second)) << 16;
 }
 
+inline unsigned add_times_zero(unsigned sum, unsigned pair) {
+    return half_pair(float_from_half(sum) + 0 * float_from_half(pair),
+                     float_from_half(sum >> 16) + 0 * float_from_half(pair >> 16));
+}
+
 inline float standin_flush(float value) { return fabsf(value) < 0x1p-126F ? 0 * value : value; }
 inline float approximate_exp2(float value) { return standin_flush(exp2f(value)); }
 inline float approximate_reciprocal(float value) { return standin_flush(1 / standin_flush(value)); }

@@ -1,0 +1,35 @@
+// How a kernel reports a fault: it writes a number that the host looks at when it next waits.
+#pragma once
+
+struct Fault {
+    uint32_t *word;
+    int number;
+};
+
+template <class T> INLINE T require(bool holds, T value, Fault fault) {
+    if (!holds) *fault.word = fault.number;
+    return value;
+}
+
+// Reports a finite value that float16 would round to infinity.
+template <int COUNT> INLINE void check_fits_half(const float (&values)[COUNT], Fault fault) {
+    bool overflows = false;
+    UNROLLED (lane, COUNT)
+        overflows |= fabs(values[lane]) >= 65520 && fabs(values[lane]) <= 0x1.fffffep127F;
+    if (overflows) *fault.word = fault.number;
+}
+
+INLINE void store(Half *place, float value, Fault fault) {
+    store(place, value);
+    check_fits_half({value}, fault);
+}
+
+// One instruction for each pair finds whether any element is not finite, which is rare.
+template <int COUNT>
+INLINE void store_vector(Half *place, const float (&values)[COUNT], Fault fault) {
+    const auto vector = Vector<Half, COUNT>::of(values);
+    *reinterpret_cast<Vector<Half, COUNT> *>(place) = vector;
+    unsigned zeros = 0;
+    UNROLLED (word, COUNT / 2) zeros = add_times_zero(zeros, vector.words[word]);
+    if (__builtin_expect(zeros != 0, 0)) check_fits_half(values, fault);
+}
