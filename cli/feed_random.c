@@ -1,8 +1,9 @@
 // Random inputs. Zeros would flatter a GPU, which then draws less power and clocks higher.
 #include <string.h>
 
+#include "base/text.h"
+#include "engine/shapes.h"
 #include "session.h"
-#include "shapes.h"
 
 // In (0, 1), from the high bits of Knuth's linear congruential generator.
 static float next_random(uint64_t *state) {
@@ -72,27 +73,27 @@ static brazen_status *smallest_shape(const brazen_port *port, brazen_logger logg
     return NULL;
 }
 
-static brazen_status *read_shapes(const cli_session *session, cli_shapes *shapes) {
+static brazen_status *read_shapes(const cli_session *session, shapes_list *shapes) {
     const cli_call *call = session->call;
     for (size_t index = 0; index < call->argument_count; index++)
         if (strcmp(call->arguments[index].option->name, "--shapes") == 0)
-            STATUS_TRY(cli_parse_shapes(call->arguments[index].value, call->arena, shapes));
+            STATUS_TRY(shapes_parse(call->arguments[index].value, call->arena, shapes));
     for (size_t index = 0; index < shapes->count; index++) {
         bool used = false;
         for (size_t feed = 0; feed < session->feed_count; feed++)
-            used |= cli_shape_matches(&shapes->items[index], session->feeds[feed].port->name);
+            used |= text_matches(shapes->items[index].pattern, session->feeds[feed].port->name);
         if (!used) return cli_unknown_input(session, shapes->items[index].pattern);
     }
     return NULL;
 }
 
 brazen_status *cli_feed_random(cli_session *session) {
-    cli_shapes shapes = {0};
+    shapes_list shapes = {0};
     STATUS_TRY_AT(read_shapes(session, &shapes), "--shapes");
     uint64_t state = 1;
     for (cli_feed *feed = session->feeds; feed < session->feeds + session->feed_count; feed++) {
         if (feed->count > 0 || feed->port->flags & BRAZEN_PORT_HAS_DEFAULT) continue;
-        const graph_shape *given = cli_find_shape(&shapes, feed->port->name);
+        const graph_shape *given = shapes_find(&shapes, feed->port->name);
         if (!given && !cli_feed_is_missing(feed)) continue;
         graph_shape shape = given ? *given : (graph_shape){0};
         if (!given) STATUS_TRY(smallest_shape(feed->port, session->call->logger, &shape));

@@ -35,6 +35,7 @@ typedef enum brazen_code {
     BRAZEN_FILE_ERROR = 5,
     BRAZEN_DEVICE_ERROR = 6,
     BRAZEN_INTERNAL_ERROR = 7,
+    BRAZEN_CANCELLED = 8,
 } brazen_code;
 
 BRAZEN_API brazen_code brazen_status_code(const brazen_status *status);
@@ -108,14 +109,24 @@ BRAZEN_API brazen_status *brazen_options_create(const brazen_allocator *allocato
 BRAZEN_API void brazen_options_destroy(brazen_options *options);
 
 // An unknown key or value is an error. The first value of each key is its default.
-//   device       auto | cpu | cuda | cuda:N    the variable BRAZEN_DEVICE changes the default
-//   precision    model | fp32 | fp16 | bf16    `model` keeps the model's types; `fp32` is strict
-//   io_type      model | fp32 | fp16           the type of all floating-point inputs and outputs
-//   threads      0 | N                         CPU threads; 0 is one for each core
-//   kernels      best | rtx | general          the best family of GPU kernels that may be used
-//   fusion       on | off                      `off` gives each step a kernel, to find faults
-//   cache_dir    DIR                           compiled kernels; see also BRAZEN_CACHE_DIR
-//   data_dir     DIR                           external data of a model that is opened from memory
+//   device          auto | cpu | cuda | cuda:N  the variable BRAZEN_DEVICE changes the default
+//   threads         0 | N                       CPU threads; 0 is one for each core
+//   cache_dir       DIR                         compiled kernels; see also BRAZEN_CACHE_DIR
+//   data_dir        DIR                         external data of a model opened from memory
+//   stored_kernels  use | ignore                the compiled kernels in an engine file
+//   architectures   86,89,...                   more GPUs, for which saving compiles kernels
+// An engine file keeps those that follow. Setting one when it is opened overrides it.
+//   precision       model | fp32 | fp16 | bf16  `model` keeps the model's types; `fp32` is strict
+//   fp32_nodes      NAME,...                    nodes that stay in fp32; one * matches any text
+//   accumulate      fp32 | fp16                 fp16 sums are faster on GeForce cards, and coarser
+//   input_type      model | fp32 | fp16         the type of all floating-point inputs
+//   output_type     model | fp32 | fp16         and of outputs; the key `io_type` sets both
+//   kernels         best | rtx | general        the best family of GPU kernels that may be used
+//   fusion          on | off                    `off` gives each step a kernel, to find faults
+//   min_shapes, opt_shapes, max_shapes          NAME:1x3x720x1280,...
+//     A profile: the range of shapes that runs may have, and the one to tune for. A repeated name
+//     starts another profile, and what is not given is copied from what is. Without any, or with
+//     "", every shape runs.
 BRAZEN_API brazen_status *brazen_options_set(brazen_options *options, const char *key,
                                              const char *value);
 BRAZEN_API void brazen_options_set_logger(brazen_options *options, brazen_logger logger);
@@ -129,8 +140,9 @@ BRAZEN_API brazen_status *brazen_options_lend_file(brazen_options *options, cons
 
 typedef struct brazen_engine brazen_engine;
 
-// `options` may be null, and may be destroyed afterwards. The model's files are mapped, and `bytes`
-// are not copied: both must stay unchanged until the engine is destroyed.
+// These open an ONNX model or an engine file, which they tell apart by content. `options` may be
+// null, and may be destroyed afterwards. Files are mapped, and `bytes` are not copied: both must
+// stay unchanged until the engine is destroyed.
 BRAZEN_API brazen_status *brazen_engine_open(const char *path, const brazen_options *options,
                                              brazen_engine **engine);
 BRAZEN_API brazen_status *brazen_engine_open_memory(const void *bytes, size_t size,
@@ -155,6 +167,16 @@ typedef struct brazen_port {
 BRAZEN_API const brazen_port *brazen_engine_input(const brazen_engine *engine, size_t index);
 BRAZEN_API const brazen_port *brazen_engine_output(const brazen_engine *engine, size_t index);
 
+// The extents that a profile allows an input. Later releases may add fields at the end.
+typedef struct brazen_range {
+    int32_t rank; // -1 if it allows any
+    const int64_t *min, *opt, *max;
+} brazen_range;
+
+// Returns null past the last profile or the last input.
+BRAZEN_API const brazen_range *brazen_engine_range(const brazen_engine *engine, size_t profile,
+                                                   size_t input);
+
 // Returns key number `index` of the model's metadata, and its value; null past the last.
 BRAZEN_API const char *brazen_engine_metadata(const brazen_engine *engine, size_t index,
                                               const char **value);
@@ -162,6 +184,28 @@ BRAZEN_API const char *brazen_engine_metadata(const brazen_engine *engine, size_
 // Returns "cpu" or "cuda:N", or null for an unknown key, for the key `device`. Other keys:
 // `device_name`, and the model's `producer`, `graph_name`, `domain`, `description` and `version`.
 BRAZEN_API const char *brazen_engine_property(const brazen_engine *engine, const char *key);
+
+// --- Engine files -----------------------------------------------------------------------------
+
+// `done` goes from 0 to 1 over the whole call. A result other than 0 cancels that call.
+typedef struct brazen_progress {
+    int (*report)(void *self, const char *stage, double done);
+    void *self;
+} brazen_progress;
+
+// Receives a file's bytes in order. A result other than 0 is a failure.
+typedef struct brazen_writer {
+    int (*write)(void *self, const void *bytes, size_t size);
+    void *self;
+} brazen_writer;
+
+// These build an engine file, which any later release opens on any device. On a GPU they first
+// tune and compile the kernels for the profiles' shapes, and store those with all that earlier runs
+// have used. `progress` may be null. The path holds the whole engine, or what it held before.
+BRAZEN_API brazen_status *brazen_engine_save(brazen_engine *engine, const char *path,
+                                             const brazen_progress *progress);
+BRAZEN_API brazen_status *brazen_engine_write(brazen_engine *engine, brazen_writer writer,
+                                              const brazen_progress *progress);
 
 // --- Contexts ---------------------------------------------------------------------------------
 

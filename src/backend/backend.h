@@ -17,6 +17,7 @@ typedef struct backend_options {
     thread_pool *threads; // outlives the backend
     int ordinal;
     backend_family family;
+    bool accumulates_narrow; // products of float16 may be summed in float16
     const char *cache_folder; // or null; outlives the backend
 } backend_options;
 

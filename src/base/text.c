@@ -51,3 +51,11 @@ const char *text_string(const text *text) {
     if (text->failed) return NULL;
     return text->characters ? text->characters : "";
 }
+
+bool text_matches(const char *pattern, const char *name) {
+    const char *star = strchr(pattern, '*');
+    if (!star) return strcmp(pattern, name) == 0;
+    const size_t before = (size_t)(star - pattern), after = strlen(star + 1), length = strlen(name);
+    return length >= before + after && strncmp(name, pattern, before) == 0 &&
+           strcmp(name + length - after, star + 1) == 0;
+}

@@ -17,3 +17,6 @@ PRINTF_LIKE(2) void text_print(text *text, const char *format, ...);
 
 // The string so far, or null if memory ran out.
 const char *text_string(const text *text);
+
+// Whether a name is the pattern, in which the first * stands for any text.
+bool text_matches(const char *pattern, const char *name);

@@ -110,6 +110,7 @@ static brazen_status *cuda_read_limits(cuda_device *device) {
                              device->backend.name, major, minor);
     device->limits =
         cuda_limits_for(architecture, multiprocessors, shared_bytes, device->options.family);
+    device->limits.accumulates_narrow = device->options.accumulates_narrow;
     device->limits.favoured_tactic = os_variable("BRAZEN_TACTIC");
     return NULL;
 }

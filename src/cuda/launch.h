@@ -17,6 +17,7 @@ typedef struct cuda_limits {
     bool has_mma;                // m16n8k16 and cp.async
     bool has_wgmma;              // and the tensor copy engine
     bool is_lowered;             // a multiprocessor has more room than `shared_bytes` says
+    bool accumulates_narrow;     // the user allows sums of float16 products in float16
     const char *favoured_tactic; // runs every kernel that it can, so that it is tested; or null
 } cuda_limits;
 

@@ -1,9 +1,11 @@
-#include "shapes.h"
+#include "engine/shapes.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/text.h"
 
 static bool parse_extents(const char *text, graph_shape *shape) {
     if (strcmp(text, "scalar") == 0) return true;
@@ -18,7 +20,7 @@ static bool parse_extents(const char *text, graph_shape *shape) {
 }
 
 // Cuts `item` in two at its last colon, as names may have colons of their own.
-static bool parse_shape(char *item, cli_shape *shape) {
+static bool parse_shape(char *item, shapes_item *shape) {
     char *colon = strrchr(item, ':');
     shape->pattern = "*";
     if (!colon) return parse_extents(item, &shape->shape);
@@ -35,11 +37,11 @@ static size_t item_length(const char *spec) {
     return name + strcspn(spec + name, ",");
 }
 
-brazen_status *cli_parse_shapes(const char *spec, arena *arena, cli_shapes *shapes) {
+brazen_status *shapes_parse(const char *spec, arena *arena, shapes_list *shapes) {
     while (*spec) {
         const size_t length = item_length(spec);
         char *item = arena_copy_text(arena, spec, length);
-        cli_shape *shape = ARENA_APPEND(arena, shapes->items, shapes->count);
+        shapes_item *shape = ARENA_APPEND(arena, shapes->items, shapes->count);
         STATUS_TRY_MEMORY(item && shape);
         if (!parse_shape(item, shape))
             return status_create(BRAZEN_INVALID_ARGUMENT,
@@ -51,21 +53,12 @@ brazen_status *cli_parse_shapes(const char *spec, arena *arena, cli_shapes *shap
     return NULL;
 }
 
-bool cli_shape_matches(const cli_shape *shape, const char *name) {
-    const char *star = strchr(shape->pattern, '*');
-    if (!star) return strcmp(shape->pattern, name) == 0;
-    const size_t before = (size_t)(star - shape->pattern), after = strlen(star + 1);
-    const size_t length = strlen(name);
-    return length >= before + after && strncmp(name, shape->pattern, before) == 0 &&
-           strcmp(name + length - after, star + 1) == 0;
-}
-
-const graph_shape *cli_find_shape(const cli_shapes *shapes, const char *name) {
+const graph_shape *shapes_find(const shapes_list *shapes, const char *name) {
     const graph_shape *match = NULL;
     for (size_t index = shapes->count; index-- > 0;) {
-        const cli_shape *item = &shapes->items[index];
+        const shapes_item *item = &shapes->items[index];
         if (strcmp(item->pattern, name) == 0) return &item->shape;
-        if (!match && cli_shape_matches(item, name)) match = &item->shape;
+        if (!match && text_matches(item->pattern, name)) match = &item->shape;
     }
     return match;
 }

@@ -3,20 +3,18 @@
 
 #include "graph/graph.h"
 
-typedef struct cli_shape {
+typedef struct shapes_item {
     const char *pattern; // a name, in which one * stands for any text
     graph_shape shape;
-} cli_shape;
+} shapes_item;
 
-typedef struct cli_shapes {
-    cli_shape *items;
+typedef struct shapes_list {
+    shapes_item *items;
     size_t count;
-} cli_shapes;
+} shapes_list;
 
 // A shape without a name is for every input.
-brazen_status *cli_parse_shapes(const char *spec, arena *arena, cli_shapes *shapes);
-
-bool cli_shape_matches(const cli_shape *shape, const char *name);
+brazen_status *shapes_parse(const char *spec, arena *arena, shapes_list *shapes);
 
 // The last shape given for exactly this name, else the last that matches it, else null.
-const graph_shape *cli_find_shape(const cli_shapes *shapes, const char *name);
+const graph_shape *shapes_find(const shapes_list *shapes, const char *name);
