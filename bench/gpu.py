@@ -15,16 +15,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import peer
 import torch
-import workloads
 from torch import Tensor
 
+import peer
+import workloads
+
 BUILD = Path(os.environ.get("BRAZEN_BUILD") or Path(__file__).resolve().parents[1] / "build")
-COLUMNS = (
-    "Network | Kernels | ms | PyTorch, ms | Times PyTorch | Error | PyTorch's error | Memory, MB"
-    " | Cold start, s | Warm start, s"
-).split(" | ")
+COLUMNS = [
+    "Network",
+    "Kernels",
+    "ms",
+    "PyTorch, ms",
+    "Times PyTorch",
+    "Error",
+    "PyTorch's error",
+    "Memory, MB",
+    "Cold start, s",
+    "Warm start, s",
+]
 
 
 class Brazen:

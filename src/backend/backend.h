@@ -17,7 +17,8 @@ typedef struct backend_options {
     thread_pool *threads; // outlives the backend
     int ordinal;
     backend_family family;
-    bool accumulates_narrow; // products of float16 may be summed in float16
+    bool accumulates_narrow;  // products of float16 may be summed in float16
+    bool skips_timing;        // a kernel's tactic is the remembered one, or else the best estimate
     const char *cache_folder; // or null; outlives the backend
 } backend_options;
 

@@ -130,6 +130,7 @@ static void cuda_destroy(backend *backend) {
     cuda_device *device = (cuda_device *)backend;
     const bool entered = cuda_try_enter(device);
     cuda_modules_release(&device->modules);
+    arena_release(&device->tuner.arena);
     if (entered) cuda_leave(device, NULL);
     device->driver.cuDevicePrimaryCtxRelease(device->handle);
     memory_free(device->options.allocator, device);
@@ -162,6 +163,7 @@ void cuda_device_init(cuda_device *device, const backend_options *options) {
         .backend.target = {cuda_reads_planes, 2 * KERNEL_PLANE_STEP, .stores_narrow = true},
         .backend.memory = BRAZEN_CUDA,
         .options = *options,
+        .tuner.arena.allocator = options->allocator,
     };
 }
 

@@ -3,6 +3,7 @@
 
 #include "cuda/launch.h"
 #include "cuda/modules.h"
+#include "cuda/tuner.h"
 
 typedef struct cuda_device {
     backend backend;
@@ -13,6 +14,7 @@ typedef struct cuda_device {
     driver_context *context; // the primary one, which other libraries in the process share
     size_t free_at_first;
     cuda_modules modules;
+    cuda_tuner tuner;
 } cuda_device;
 
 typedef struct cuda_stream {

@@ -49,18 +49,18 @@ typedef struct plan_maker {
     size_t request_count;
 } plan_maker;
 
-static brazen_status *plan_build_draft(plan_maker *maker, const kernel *kernel, plan_draft *draft) {
+static brazen_status *plan_build_draft(plan_maker *maker, cuda_choice choice, plan_draft *draft) {
     const cuda_limits *limits = &maker->plan->device->limits;
-    draft->tactic = cuda_choose_tactic(kernel, limits);
+    draft->tactic = choice.tactic;
     cuda_launch_init(&draft->launch, maker->scratch, limits, maker->weights);
-    draft->tactic->build(draft->tactic, kernel, &draft->launch);
+    draft->tactic->build(draft->tactic, choice.kernel, &draft->launch);
     draft->request = &maker->requests[maker->request_count++];
     draft->request->entry = draft->launch.entry;
     draft->request->shared_bytes = draft->launch.shared_bytes;
     return cuda_launch_source(&draft->launch, &draft->request->source);
 }
 
-static brazen_status *plan_find_draft(plan_maker *maker, const kernel *kernel,
+static brazen_status *plan_find_draft(plan_maker *maker, cuda_choice choice,
                                       const cuda_signature *signature, const plan_draft **found) {
     const size_t key_size = sizeof signature->key;
     *found =
@@ -70,7 +70,7 @@ static brazen_status *plan_find_draft(plan_maker *maker, const kernel *kernel,
     STATUS_TRY_MEMORY(draft);
     *found = draft;
     draft->signature = *signature;
-    STATUS_TRY(plan_build_draft(maker, kernel, draft));
+    STATUS_TRY(plan_build_draft(maker, choice, draft));
     if (!signature->is_whole || draft->launch.holds_weights) return NULL;
     void **place = hash_table_insert(&maker->drafts, &draft->signature.key, key_size);
     STATUS_TRY_MEMORY(place);
@@ -95,11 +95,12 @@ static brazen_status *plan_add_binding(plan_maker *maker, cuda_step *step, cuda_
 }
 
 // A step keeps only what runs need of its launch, whose texts are many times that size.
-static brazen_status *plan_add_step(plan_maker *maker, const kernel *kernel,
+static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
                                     const plan_draft **draft) {
     cuda_signature signature;
-    cuda_sign_kernel(kernel, &signature);
-    STATUS_TRY(plan_find_draft(maker, kernel, &signature, draft));
+    cuda_sign_kernel(choice.kernel, &signature);
+    signature.key = hash_string(signature.key, choice.tactic->name);
+    STATUS_TRY(plan_find_draft(maker, choice, &signature, draft));
     cuda_plan *plan = maker->plan;
     const cuda_launch *launch = &(*draft)->launch;
     // Whatever precedes the first step in the stream may still be writing its weights.
@@ -123,16 +124,15 @@ static brazen_status *plan_add_step(plan_maker *maker, const kernel *kernel,
     return NULL;
 }
 
-static brazen_status *plan_add_steps(cuda_plan *plan, const schedule *schedule,
+static brazen_status *plan_add_steps(cuda_plan *plan, const cuda_choice *choices, size_t count,
                                      backend_weights weights, arena *scratch) {
-    const size_t count = schedule->kernel_count;
     plan_maker maker = {plan, weights, scratch, .drafts = {.arena = scratch},
                         .requests = ARENA_NEW(scratch, cuda_module_request, count)};
     const plan_draft **drafts = ARENA_NEW(scratch, const plan_draft *, count);
     plan->steps = ARENA_NEW(&plan->arena, cuda_step, count);
     STATUS_TRY_MEMORY(maker.requests && drafts && plan->steps);
     for (size_t index = 0; index < count; index++)
-        STATUS_TRY(plan_add_step(&maker, &schedule->kernels[index], &drafts[index]));
+        STATUS_TRY(plan_add_step(&maker, choices[index], &drafts[index]));
     STATUS_TRY(
         cuda_modules_find(&plan->device->modules, maker.requests, maker.request_count, scratch));
     for (size_t index = 0; index < count; index++)
@@ -140,23 +140,35 @@ static brazen_status *plan_add_steps(cuda_plan *plan, const schedule *schedule,
     return NULL;
 }
 
-brazen_status *cuda_plan_create(backend *backend, const schedule *schedule, backend_weights weights,
-                                backend_plan **result) {
-    cuda_device *device = (cuda_device *)backend;
+brazen_status *cuda_plan_of_choices(cuda_device *device, const cuda_choice *choices, size_t count,
+                                    backend_weights weights, backend_plan **result) {
     const brazen_allocator allocator = device->options.allocator;
     cuda_plan *plan = memory_allocate(allocator, sizeof *plan);
     STATUS_TRY_MEMORY(plan);
     *plan = (cuda_plan){.device = device, .arena = {.allocator = allocator}};
 
     arena scratch = {.allocator = allocator};
-    brazen_status *status = cuda_enter(device);
-    if (!status) status = cuda_leave(device, plan_add_steps(plan, schedule, weights, &scratch));
+    brazen_status *status = plan_add_steps(plan, choices, count, weights, &scratch);
     arena_release(&scratch);
     if (status)
         cuda_plan_destroy((backend_plan *)plan);
     else
         *result = (backend_plan *)plan;
     return status;
+}
+
+brazen_status *cuda_plan_create(backend *backend, const schedule *schedule, backend_weights weights,
+                                backend_plan **plan) {
+    cuda_device *device = (cuda_device *)backend;
+    STATUS_TRY(cuda_enter(device));
+    arena scratch = {.allocator = device->options.allocator};
+    cuda_choice *choices = ARENA_NEW(&scratch, cuda_choice, schedule->kernel_count);
+    brazen_status *status =
+        choices ? cuda_tune(device, schedule, weights, &scratch, choices) : status_no_memory();
+    if (!status)
+        status = cuda_plan_of_choices(device, choices, schedule->kernel_count, weights, plan);
+    arena_release(&scratch);
+    return cuda_leave(device, status);
 }
 
 // The driver lets a graph that is in flight finish.

@@ -35,6 +35,10 @@ typedef struct cuda_plan {
 brazen_status *cuda_step_bind(cuda_step *step, const cuda_driver *driver,
                               const cuda_binding *binding, const void *address);
 
+// A plan that runs the choices in their order.
+brazen_status *cuda_plan_of_choices(cuda_device *device, const cuda_choice *choices, size_t count,
+                                    backend_weights weights, backend_plan **plan);
+
 // Entries of `backend_functions`.
 brazen_status *cuda_plan_create(backend *backend, const schedule *schedule, backend_weights weights,
                                 backend_plan **plan);

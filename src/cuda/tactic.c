@@ -33,20 +33,35 @@ double cuda_estimate_last_resort(const cuda_tactic *tactic, const kernel *kernel
     return DBL_MAX;
 }
 
-const cuda_tactic *cuda_choose_tactic(const kernel *kernel, const cuda_limits *limits) {
-    const cuda_tactic *best = NULL;
-    double least = 0;
+const cuda_tactic *cuda_tactic_named(const char *name) {
+    for (size_t table = 0; table < ARRAY_COUNT(tables); table++)
+        for (const cuda_tactic *tactic = tables[table]; tactic->name; tactic++)
+            if (strcmp(tactic->name, name) == 0) return tactic;
+    return NULL;
+}
+
+size_t cuda_rank_tactics(const kernel *kernel, const cuda_limits *limits, cuda_ranking *best,
+                         size_t most) {
+    size_t count = 0;
     for (size_t table = 0; table < ARRAY_COUNT(tables); table++) {
         for (const cuda_tactic *tactic = tables[table]; tactic->name; tactic++) {
-            if (tactic->kind != kernel->kind) continue;
-            const double cycles = tactic->estimate(tactic, kernel, limits);
-            if (cycles >= 0 && limits->favoured_tactic &&
-                strcmp(tactic->name, limits->favoured_tactic) == 0)
-                return tactic;
-            if (cycles < 0 || (best && cycles >= least)) continue;
-            best = tactic;
-            least = cycles;
+            double cycles =
+                tactic->kind == kernel->kind ? tactic->estimate(tactic, kernel, limits) : -1;
+            if (cycles < 0) continue;
+            if (limits->favoured_tactic && strcmp(tactic->name, limits->favoured_tactic) == 0)
+                cycles = 0;
+            size_t place = count;
+            for (; place > 0 && best[place - 1].cycles > cycles; place--)
+                if (place < most) best[place] = best[place - 1];
+            if (place < most) best[place] = (cuda_ranking){tactic, cycles};
+            count = MIN(count + 1, most);
         }
     }
-    return best;
+    return count;
+}
+
+const cuda_tactic *cuda_choose_tactic(const kernel *kernel, const cuda_limits *limits) {
+    cuda_ranking best = {0};
+    cuda_rank_tactics(kernel, limits, &best, 1);
+    return best.tactic;
 }

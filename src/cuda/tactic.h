@@ -21,7 +21,17 @@ double cuda_estimate_last_resort(const cuda_tactic *tactic, const kernel *kernel
 // Row number `index` of all the tables, or null past the last.
 const cuda_tactic *cuda_tactic_at(size_t index);
 
-// The row with the lowest estimate. Each kind has a general one, which runs any kernel.
+const cuda_tactic *cuda_tactic_named(const char *name);
+
+typedef struct cuda_ranking {
+    const cuda_tactic *tactic;
+    double cycles;
+} cuda_ranking;
+
+// Lists at most `most` rows that can run the kernel, lowest estimate first, and returns how many.
+// Each kind has a general row, so there is always one.
+size_t cuda_rank_tactics(const kernel *kernel, const cuda_limits *limits, cuda_ranking *best,
+                         size_t most);
 const cuda_tactic *cuda_choose_tactic(const kernel *kernel, const cuda_limits *limits);
 
 // For `schedule_target.reads_planes`.

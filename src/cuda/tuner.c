@@ -1,0 +1,202 @@
+#include "cuda/tuner.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/disk_cache.h"
+#include "cuda/plan.h"
+
+enum { TUNER_CANDIDATES = 3, TUNER_ROUNDS = 5, TUNER_FILLER = 0x2c };
+static const double least_operations = 4e7;  // below this, a launch costs more than a poor tactic
+static const double candidate_margin = 1.25; // over the best estimate
+static const double winning_margin = 0.98;   // under the time of a better-ranked tactic
+
+// The candidates of one kernel, which stands for all that have its key.
+typedef struct contest {
+    hash key;
+    size_t first, count; // among the trials
+} contest;
+
+typedef struct tuning {
+    cuda_device *device;
+    const schedule *schedule;
+    arena *scratch;
+    hash *keys; // by kernel
+    hash_table entered;
+    contest *contests;
+    cuda_choice *trials;
+    size_t contest_count, trial_count;
+} tuning;
+
+// --- Remembering ---
+
+static int64_t bucket_of(int64_t extent) { return 64 - __builtin_clzll((uint64_t)extent); }
+
+static hash key_of(const cuda_device *device, const kernel *kernel) {
+    const bool is_fixed = kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS;
+    const cuda_limits *limits = &device->limits;
+    int64_t facts[8 + 2 * KERNEL_CONV_AXES] = {kernel->kind,         kernel->operand_type,
+                                               kernel->source_count, kernel->body.count,
+                                               limits->shared_bytes, limits->has_mma};
+    for (int axis = 0; axis < kernel->body.space.rank; axis++) {
+        const int64_t extent = kernel->operands[1].space.extents[axis];
+        facts[8 + 2 * axis] = is_fixed ? extent : bucket_of(extent);
+        facts[9 + 2 * axis] = bucket_of(kernel->body.space.extents[axis]);
+    }
+    hash key = hash_bytes(hash_string(device->modules.identity, device->backend.name), facts,
+                          sizeof facts);
+    if (kernel->kind != KERNEL_CONV) return key;
+    return hash_bytes(key, &kernel->anchor->conv, sizeof kernel->anchor->conv);
+}
+
+// Running out of memory here only costs time later.
+static void remember(cuda_tuner *tuner, hash key, const cuda_tactic *tactic) {
+    os_lock(&tuner->lock);
+    tuner->winners.arena = &tuner->arena;
+    const hash *kept = arena_copy(&tuner->arena, &key, 1, sizeof key);
+    void **place = kept ? hash_table_insert(&tuner->winners, kept, sizeof key) : NULL;
+    if (place && !*place) *place = (void *)tactic;
+    os_unlock(&tuner->lock);
+}
+
+static const cuda_tactic *recall(const tuning *tuning, hash key) {
+    cuda_tuner *tuner = &tuning->device->tuner;
+    os_lock(&tuner->lock);
+    const cuda_tactic *tactic = hash_table_find(&tuner->winners, &key, sizeof key);
+    os_unlock(&tuner->lock);
+    if (tactic) return tactic;
+    size_t size = 0;
+    const char *name =
+        disk_cache_load(tuning->device->options.cache_folder, key, tuning->scratch, &size);
+    tactic = name && size && !name[size - 1] ? cuda_tactic_named(name) : NULL;
+    if (tactic) remember(tuner, key, tactic);
+    return tactic;
+}
+
+// --- Timing ---
+
+static brazen_status *enter(tuning *tuning, const kernel *kernel) {
+    const hash *key = &tuning->keys[kernel->position];
+    void **place = hash_table_insert(&tuning->entered, key, sizeof *key);
+    STATUS_TRY_MEMORY(place);
+    if (*place) return NULL;
+    *place = tuning;
+    cuda_ranking ranked[TUNER_CANDIDATES];
+    size_t count = cuda_rank_tactics(kernel, &tuning->device->limits, ranked, TUNER_CANDIDATES);
+    while (ranked[count - 1].cycles > candidate_margin * ranked[0].cycles) count--;
+    if (count == 1) {
+        remember(&tuning->device->tuner, *key, ranked[0].tactic);
+        return NULL;
+    }
+    tuning->contests[tuning->contest_count++] = (contest){*key, tuning->trial_count, count};
+    for (size_t rank = 0; rank < count; rank++)
+        tuning->trials[tuning->trial_count++] = (cuda_choice){kernel, ranked[rank].tactic};
+    return NULL;
+}
+
+// Inputs and outputs follow the scratch buffers. Returns the bytes that it all takes.
+static size_t place_buffers(const schedule *schedule, char *memory, void **addresses) {
+    size_t end = schedule->scratch_bytes;
+    for (size_t index = 0; index < schedule->buffer_count; index++) {
+        const buffer *buffer = schedule->buffers[index];
+        if (memory)
+            addresses[index] = memory + (buffer->role == BUFFER_SCRATCH ? buffer->offset : end);
+        if (buffer->role == BUFFER_INPUT || buffer->role == BUFFER_OUTPUT)
+            end += (size_t)round_up((int64_t)buffer_bytes(buffer), SCHEDULE_ALIGNMENT);
+    }
+    return end;
+}
+
+static void crown_winners(const tuning *tuning, const double *seconds) {
+    for (const contest *contest = tuning->contests;
+         contest < tuning->contests + tuning->contest_count; contest++) {
+        size_t best = contest->first;
+        for (size_t trial = best + 1; trial < contest->first + contest->count; trial++)
+            if (seconds[trial] < winning_margin * seconds[best]) best = trial;
+        const cuda_tactic *winner = tuning->trials[best].tactic;
+        remember(&tuning->device->tuner, contest->key, winner);
+        disk_cache_store(tuning->device->options.cache_folder, contest->key, winner->name,
+                         strlen(winner->name) + 1);
+        status_log(tuning->device->options.logger, BRAZEN_DETAIL,
+                   "kernel %d: %s, %.4f ms, is the fastest of %zu tactics",
+                   tuning->trials[best].kernel->position, winner->name, seconds[best] * 1e3,
+                   contest->count);
+    }
+}
+
+static brazen_status *time_trials(const tuning *tuning, backend_plan *plan, backend_stream *stream,
+                                  char *memory) {
+    void **addresses = ARENA_NEW(tuning->scratch, void *, tuning->schedule->buffer_count);
+    backend_kernel_report *reports =
+        ARENA_NEW(tuning->scratch, backend_kernel_report, tuning->trial_count);
+    double *least = ARENA_NEW(tuning->scratch, double, tuning->trial_count);
+    STATUS_TRY_MEMORY(addresses && reports && least);
+    const size_t size = place_buffers(tuning->schedule, memory, addresses);
+    for (int round = 0; round < TUNER_ROUNDS; round++) {
+        // The filler is a small number in every float type, and keeps the GPU busy while we launch.
+        DRIVER_TRY(&tuning->device->driver, cuMemsetD8Async, memory, TUNER_FILLER, size,
+                   ((cuda_stream *)stream)->handle);
+        STATUS_TRY(cuda_plan_run(plan, stream, addresses, reports));
+        for (size_t trial = 0; trial < tuning->trial_count; trial++)
+            least[trial] =
+                round ? fmin(least[trial], reports[trial].seconds) : reports[trial].seconds;
+    }
+    crown_winners(tuning, least);
+    return NULL;
+}
+
+static brazen_status *hold_contests(const tuning *tuning, backend_weights weights) {
+    backend *backend = &tuning->device->backend;
+    backend_plan *plan = NULL;
+    backend_stream *stream = NULL;
+    void *memory = NULL;
+    brazen_status *status =
+        cuda_plan_of_choices(tuning->device, tuning->trials, tuning->trial_count, weights, &plan);
+    if (!status) status = cuda_stream_create(backend, NULL, &stream);
+    if (!status)
+        status = cuda_allocate(backend, place_buffers(tuning->schedule, NULL, NULL), &memory);
+    if (!status) status = time_trials(tuning, plan, stream, memory);
+    if (memory) backend->functions->release(backend, memory);
+    if (stream) cuda_stream_destroy(stream);
+    cuda_plan_destroy(plan);
+    if (brazen_status_code(status) != BRAZEN_OUT_OF_MEMORY) return status;
+    status_log(tuning->device->options.logger, BRAZEN_DETAIL,
+               "tactics are estimated, not timed: %s", brazen_status_message(status));
+    brazen_status_destroy(status);
+    return NULL;
+}
+
+static bool is_worth_timing(const cuda_device *device, const kernel *kernel) {
+    return kernel_operations(kernel) >= least_operations && !device->limits.favoured_tactic;
+}
+
+brazen_status *cuda_tune(cuda_device *device, const schedule *schedule, backend_weights weights,
+                         arena *scratch, cuda_choice *choices) {
+    const size_t count = schedule->kernel_count;
+    tuning tuning = {device,
+                     schedule,
+                     scratch,
+                     .keys = ARENA_NEW(scratch, hash, count),
+                     .entered = {.arena = scratch},
+                     .contests = ARENA_NEW(scratch, contest, count),
+                     .trials = ARENA_NEW(scratch, cuda_choice, TUNER_CANDIDATES * count)};
+    STATUS_TRY_MEMORY(tuning.keys && tuning.contests && tuning.trials);
+    for (const kernel *kernel = schedule->kernels; kernel < schedule->kernels + count; kernel++) {
+        choices[kernel->position] = (cuda_choice){kernel};
+        if (!is_worth_timing(device, kernel)) continue;
+        const hash key = tuning.keys[kernel->position] = key_of(device, kernel);
+        if (!device->options.skips_timing && !hash_table_find(&tuning.entered, &key, sizeof key) &&
+            !recall(&tuning, key))
+            STATUS_TRY(enter(&tuning, kernel));
+    }
+    if (tuning.contest_count) STATUS_TRY(hold_contests(&tuning, weights));
+
+    for (cuda_choice *choice = choices; choice < choices + count; choice++) {
+        const kernel *kernel = choice->kernel;
+        const cuda_tactic *winner =
+            is_worth_timing(device, kernel) ? recall(&tuning, tuning.keys[kernel->position]) : NULL;
+        const bool fits = winner && winner->estimate(winner, kernel, &device->limits) >= 0;
+        choice->tactic = fits ? winner : cuda_choose_tactic(kernel, &device->limits);
+    }
+    return NULL;
+}
