@@ -1,5 +1,6 @@
 """The fixtures that all tests share. `environment` says what is under test, and where."""
 
+import importlib
 import os
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import environment
 
 pytest.register_assert_rewrite("support")
+support = importlib.import_module("support")
 
 
 def pytest_report_header():
@@ -24,7 +26,11 @@ def gpu():
     """Skips the test unless there is a GPU or its stand-in."""
     if not environment.GPU:
         pytest.skip("there is no GPU, and the stand-in is not built")
-    return "cuda"
+    # One session that stays keeps the GPU's context, which takes a quarter of a second to create.
+    model = support.make_model([support.node("Relu", "x", "y")], {"x": support.noise(1)})
+    keeper = support.open_session(model, "cuda") if environment.GPU == "real" else None
+    yield "cuda"
+    del keeper
 
 
 @pytest.fixture(params=["cpu", "cuda"])
