@@ -45,6 +45,10 @@ typedef struct backend_functions {
     brazen_status *(*allocate)(backend *backend, size_t size, void **memory);
     void (*release)(backend *backend, void *memory);
 
+    // Host memory that the device copies at full speed, and while the host goes on.
+    brazen_status *(*allocate_pinned)(backend *backend, size_t size, void **memory);
+    void (*release_pinned)(backend *backend, void *memory);
+
     // Wraps the caller's `native` stream, if that is not null.
     brazen_status *(*stream_create)(backend *backend, void *native, backend_stream **stream);
     void (*stream_destroy)(backend_stream *stream);
@@ -78,5 +82,6 @@ struct backend {
     const backend_functions *functions;
     schedule_target target;
     brazen_memory memory;
-    char name[128]; // of the processor
+    char name[128];     // of the processor
+    bool avoids_graphs; // launches kernel by kernel; set it before the first run
 };

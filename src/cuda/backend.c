@@ -1,5 +1,7 @@
 #include "cuda/backend.h"
 
+#include <string.h>
+
 #include "cuda/plan.h"
 #include "cuda/tactic.h"
 
@@ -49,6 +51,20 @@ static void cuda_release(backend *backend, void *memory) {
     const cuda_device *device = (cuda_device *)backend;
     if (!memory || !cuda_try_enter(device)) return;
     device->driver.cuMemFree(memory);
+    cuda_leave(device, NULL);
+}
+
+static brazen_status *cuda_allocate_pinned(backend *backend, size_t size, void **memory) {
+    const cuda_device *device = (cuda_device *)backend;
+    STATUS_TRY(cuda_enter(device));
+    return cuda_leave(device,
+                      DRIVER_CALL(&device->driver, cuMemHostAlloc, memory, MAX(size, 1), 0));
+}
+
+static void cuda_release_pinned(backend *backend, void *memory) {
+    const cuda_device *device = (cuda_device *)backend;
+    if (!memory || !cuda_try_enter(device)) return;
+    device->driver.cuMemFreeHost(memory);
     cuda_leave(device, NULL);
 }
 
@@ -115,10 +131,23 @@ static brazen_status *cuda_read_limits(cuda_device *device) {
     return NULL;
 }
 
-static brazen_status *cuda_open(cuda_device *device) {
+static brazen_status *cuda_identify(cuda_device *device) {
     STATUS_TRY(cuda_driver_load(&device->driver));
     STATUS_TRY(cuda_find_device(device));
-    STATUS_TRY(cuda_read_limits(device));
+    return cuda_read_limits(device);
+}
+
+brazen_status *cuda_describe(int ordinal, cuda_description *description) {
+    cuda_device device = {.options.ordinal = ordinal};
+    STATUS_TRY(cuda_identify(&device));
+    memcpy(description->name, device.backend.name, sizeof description->name);
+    description->architecture = device.limits.architecture;
+    description->multiprocessors = device.limits.multiprocessors;
+    return NULL;
+}
+
+static brazen_status *cuda_open(cuda_device *device) {
+    STATUS_TRY(cuda_identify(device));
     DRIVER_TRY(&device->driver, cuDevicePrimaryCtxRetain, &device->context, device->handle);
     device->free_at_first = cuda_free_bytes(device);
     cuda_modules_init(&device->modules, &device->driver, &device->options,
@@ -146,6 +175,8 @@ static const backend_functions cuda_functions = {
     .destroy = cuda_destroy,
     .allocate = cuda_allocate,
     .release = cuda_release,
+    .allocate_pinned = cuda_allocate_pinned,
+    .release_pinned = cuda_release_pinned,
     .stream_create = cuda_stream_create,
     .stream_destroy = cuda_stream_destroy,
     .copy = cuda_copy,

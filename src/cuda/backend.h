@@ -5,3 +5,11 @@
 
 // Fails with the cause and the remedy if there is no driver, no such GPU, or too old a one.
 brazen_status *cuda_backend_create(const backend_options *options, backend **backend);
+
+typedef struct cuda_description {
+    char name[sizeof((backend *)0)->name];
+    int architecture, multiprocessors;
+} cuda_description;
+
+// Fails as `cuda_backend_create` does, but creates no context.
+brazen_status *cuda_describe(int ordinal, cuda_description *description);

@@ -135,7 +135,8 @@ static brazen_status *plan_run(cuda_plan *plan, const cuda_stream *stream, void 
     int capturing = 0;
     if (!stream->owned)
         DRIVER_TRY(&plan->device->driver, cuStreamIsCapturing, stream->handle, &capturing);
-    const bool direct = !plan->has_run || plan->step_count < 2 || capturing;
+    const bool direct =
+        !plan->has_run || plan->step_count < 2 || capturing || plan->device->backend.avoids_graphs;
     plan->has_run = true;
     return direct ? plan_launch_steps(plan, stream) : plan_launch_graph(plan, stream);
 }
