@@ -71,6 +71,26 @@ def test_conv(level, name, constant):
     check(nodes, feeds, "cpu", weights=weights, atol=5e-5)
 
 
+@pytest.mark.parametrize("limits", [(0, 1.5), (0.25, np.inf)])
+@pytest.mark.parametrize("name", CONVS)
+def test_conv_between_planes_with_a_bias_and_a_clamp(level, name, limits):
+    (conv, _), feeds, weights = conv_case(name)
+    outputs, kernel = CONVS[name][1:3]
+    weights |= {"least": np.float32(limits[0]), "most": np.float32(limits[1])}
+    weights["mix"] = noise(9, outputs, *[1] * len(kernel)) / outputs
+    nodes = [conv, node("Clip", "c least most", "clipped"), node("Conv", "clipped mix", "y")]
+    check(nodes, feeds, "cpu", weights=weights, atol=5e-5)
+
+
+@pytest.mark.parametrize("bias", [(80,), (29, 1), (29, 80), ()])
+def test_matmul_with_a_bias_and_a_clamp(level, bias):
+    nodes = [node("MatMul", "a b", "p"), node("Add", "c p", "sum"), node("Relu", "sum", "y")]
+    a = noise(2, 29, 900) / 30
+    a[1, 3, 5] = np.nan
+    b, c = noise(900, 80), noise(*bias)
+    assert_same(compute(nodes, {"b": b, "c": c}, a=a), np.maximum(a @ b + c, 0))
+
+
 @pytest.mark.parametrize("kernel", [1, 3])
 def test_conv_of_sources_that_end_inside_planes(level, kernel):
     nodes = [
@@ -79,7 +99,11 @@ def test_conv_of_sources_that_end_inside_planes(level, kernel):
         node("Concat", "a x b", "all", axis=1),
         node("Conv", "all w", "y", pads=[kernel // 2] * 4),
     ]
-    weights = {"u": noise(28, 12, 1, 1), "v": noise(9, 12, 1, 1), "w": noise(20, 49, kernel, kernel)}
+    weights = {
+        "u": noise(28, 12, 1, 1),
+        "v": noise(9, 12, 1, 1),
+        "w": noise(20, 49, kernel, kernel),
+    }
     check(nodes, {"x": noise(2, 12, 19, 22) / 64}, "cpu", weights=weights, atol=5e-5)
 
 

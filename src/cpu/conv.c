@@ -24,10 +24,10 @@ bool cpu_conv_reads_planes(const schedule_target *target, const graph_value *con
                                       conv->inputs[1]->shape.extents[1] % CPU_BLOCK == 0);
 }
 
-const float *cpu_conv_plane(const cpu_conv_task *task, const buffer *planes, int64_t plane) {
+float *cpu_conv_plane(const cpu_conv_task *task, const buffer *planes, int64_t plane) {
     const graph_shape *shape = &planes->value->shape;
     const int64_t count = divide_up(shape->extents[1], CPU_BLOCK);
-    return (const float *)task->worker->addresses[planes->index] +
+    return (float *)task->worker->addresses[planes->index] +
            (task->batch * count + plane) * graph_shape_span(shape, 2, shape->rank) * CPU_BLOCK;
 }
 

@@ -18,6 +18,7 @@ typedef struct cpu_patch_layout {
     int64_t strides[GRAPH_SPATIAL_AXES];
     int64_t channel_stride;  // between planes, if there are planes
     const ptrdiff_t *depths; // for each input channel and tap
+    const ptrdiff_t *rows;   // for each pixel of a whole tile, in one slice of its depth
 } cpu_patch_layout;
 
 enum { CPU_EPILOGUE_PLANES = 4 };
@@ -65,6 +66,8 @@ struct cpu_conv {
     bool forecasts; // whether it is too large to be in cache already
     cpu_panels panels;
     cpu_epilogue epilogue;
+    const buffer *target; // if the microkernels do the body's work, by `finish`
+    cpu_finish finish;
     cpu_winograd *winograd;
 
     bool has_planes;    // the patch, which else is channel by channel
@@ -74,7 +77,7 @@ struct cpu_conv {
     cpu_patch_layout patch, in_place;
 
     // In a worker's scratch.
-    size_t scratch_bytes, patch_offset, sums_offset, rows_offset;
+    size_t scratch_bytes, patch_offset, sums_offset;
 };
 
 extern const cpu_conv_method cpu_conv_direct, cpu_conv_depthwise, cpu_conv_winograd;
@@ -83,7 +86,7 @@ bool cpu_conv_reads_planes(const schedule_target *target, const graph_value *con
                            brazen_type type);
 
 // The start of a float32 plane of the task's picture.
-const float *cpu_conv_plane(const cpu_conv_task *task, const buffer *planes, int64_t plane);
+float *cpu_conv_plane(const cpu_conv_task *task, const buffer *planes, int64_t plane);
 
 // Adds a box of pixels to the worker's forecast. `sizes` are the extents of the plane.
 void cpu_conv_forecast_box(cpu_worker *worker, const float *plane, const int64_t *sizes,

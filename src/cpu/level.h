@@ -51,6 +51,13 @@ typedef struct cpu_movers {
                     int count);
 } cpu_movers;
 
+// What a float32 microkernel does to a complete sum: it adds the bias of its column, and clamps it.
+typedef struct cpu_finish {
+    bool is_wanted;
+    float least, most;
+    const void *bias; // may be null or unaligned
+} cpu_finish;
+
 // c[r][n] = sum over k of a[rows[r] + depths[k]] * b[k][n]. The two tables of offsets make one
 // microkernel serve matmuls in any layout, and convolutions of any geometry without unfolding them.
 // The columns n come in panels of CPU_BLOCK. Offsets and strides count elements.
@@ -61,7 +68,9 @@ typedef struct cpu_product {
     ptrdiff_t b_depth_stride, b_panel_stride, c_row_stride, c_panel_stride;
     int64_t row_count, depth, panel_count;
     bool accumulates; // onto what c holds
+    cpu_finish finish;
     cpu_forecast *forecast;
+    int64_t streamed_panels; // of b, from its start: the forecast is kept on the next of these
 } cpu_product;
 
 // Computes `panels` panels of the rows from `first` to `end`, `rows` at a time. A table of them has

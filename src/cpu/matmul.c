@@ -1,5 +1,6 @@
 // Matmuls. A task multiplies a band of rows by some panels, and runs the body on each piece of the
 // product while that is in cache.
+#include "cpu/finish.h"
 #include "cpu/product.h"
 
 enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN, AXIS_COUNT };
@@ -16,7 +17,11 @@ typedef struct matmul {
     int64_t rows, columns, depth;
     int64_t band_rows, bands, part_panels, parts;
     cpu_panels panels;
+    bool streams; // the panels, as they are too large for the cache and there is work to hide it
+                  // behind
     cpu_routine body;
+    const buffer *target; // if the microkernels do the body's work, by `finish`
+    cpu_finish finish;
     // The first operand is read where it lies in `source`, or else computed by `operand`.
     const buffer *source;
     int64_t offset, strides[GRAPH_MAX_RANK];
@@ -66,9 +71,17 @@ static void run_matmul(const void *self, cpu_worker *worker, int64_t task) {
     for (int64_t panel = first; panel < end; panel += PIECE_PANELS) {
         product.panel_count = MIN(PIECE_PANELS, end - panel);
         product.c_row_stride = product.panel_count * CPU_BLOCK;
+        product.streamed_panels = matmul->streams ? end - panel : 0;
+        const int64_t column = panel * CPU_BLOCK;
+        if (matmul->target) {
+            product.c = (float *)worker->addresses[matmul->target->index] +
+                        (batch * matmul->rows + row) * matmul->columns + column;
+            product.c_row_stride = matmul->columns;
+            product.finish = cpu_finish_from(matmul->finish, panel);
+        }
         cpu_panels_select(&matmul->panels, worker, batch, panel, &product);
         cpu_multiply(worker->level, matmul->type, &product);
-        const int64_t column = panel * CPU_BLOCK;
+        if (matmul->target) continue;
         sweep_matrix(&matmul->body, worker, (int64_t[]){batch, row, column}, product.row_count,
                      MIN(product.c_row_stride, matmul->columns - column), product.c_row_stride,
                      product.c);
@@ -78,9 +91,10 @@ static void run_matmul(const void *self, cpu_worker *worker, int64_t task) {
 static void divide_work(const cpu_planner *planner, matmul *matmul) {
     const int64_t fitting = BAND_BYTES / (matmul->depth * (int64_t)number_bytes(matmul->type));
     const int64_t most = MIN(MAX(fitting, 2 * (int64_t)ROW_STEP), MOST_BAND_ROWS);
-    const int64_t even = divide_up(matmul->rows, divide_up(matmul->rows, most));
+    const int64_t even = cpu_even_part(matmul->rows, most);
     matmul->band_rows = MIN(round_up(even, ROW_STEP), matmul->rows);
     matmul->bands = divide_up(matmul->rows, matmul->band_rows);
+    matmul->streams = matmul->band_rows >= ROW_STEP && matmul->columns > fitting;
     const int64_t pieces = divide_up(matmul->panels.count, PIECE_PANELS);
     const int64_t parts =
         cpu_parts_for_threads(planner, matmul->panels.groups * matmul->bands, pieces);
@@ -119,6 +133,10 @@ brazen_status *cpu_prepare_matmul(cpu_planner *planner, const kernel *kernel, cp
     STATUS_TRY(prepare_operand(planner, &kernel->operands[0], matmul));
     STATUS_TRY(cpu_routine_create(planner, &kernel->body, (cpu_routine_options){matmul->type},
                                   &matmul->body));
+
+    if (matmul->type == BRAZEN_FLOAT32 && matmul->columns % CPU_BLOCK == 0)
+        STATUS_TRY(cpu_finish_match(planner, kernel, &matmul->finish, &matmul->target));
+    if (matmul->target && matmul->target->plane) matmul->target = NULL;
 
     const size_t size = number_bytes(matmul->type);
     size_t bytes = 0;

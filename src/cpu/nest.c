@@ -15,7 +15,7 @@ void cpu_nest_add(cpu_nest *nest, int axis, int64_t step, int64_t extent, int64_
 // The largest block of at most `most`, shrunk so that the last one is about as full as the others.
 static int64_t even_block(int64_t extent, int64_t most) {
     if (extent <= most) return extent;
-    const int64_t even = divide_up(extent, divide_up(extent, most));
+    const int64_t even = cpu_even_part(extent, most);
     return MIN(round_up(even, most >= CPU_BLOCK ? CPU_BLOCK : 1), most);
 }
 

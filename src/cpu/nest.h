@@ -36,6 +36,11 @@ typedef struct cpu_tile {
     int64_t port_offset, port_strides[CPU_TILE_RANK];
 } cpu_tile;
 
+// The size of the parts when `whole` is cut into as few as can be of at most `most`.
+static inline int64_t cpu_even_part(int64_t whole, int64_t most) {
+    return whole <= most ? whole : divide_up(whole, divide_up(whole, most));
+}
+
 // Makes a nest empty, at the origin of its space.
 void cpu_nest_init(cpu_nest *nest);
 

@@ -37,7 +37,18 @@ int64_t cpu_patch_channel_offset(const cpu_conv *conv, int64_t layer_stride, int
     return (plane + channel / CPU_BLOCK) * layer_stride + channel % CPU_BLOCK;
 }
 
-static brazen_status *list_depths(arena *arena, const cpu_conv *conv, cpu_patch_layout *layout) {
+static brazen_status *list_rows(arena *arena, const cpu_conv *conv, cpu_patch_layout *layout) {
+    const cpu_conv_axis *down = &conv->axes[CONV_HEIGHT], *across = &conv->axes[CONV_WIDTH];
+    ptrdiff_t *rows = ARENA_NEW(arena, ptrdiff_t, (size_t)(down->tile * across->tile));
+    STATUS_TRY_MEMORY(layout->rows = rows);
+    for (int64_t y = 0; y < down->tile; y++)
+        for (int64_t x = 0; x < across->tile; x++)
+            *rows++ = y * down->stride * layout->strides[CONV_HEIGHT] +
+                      x * across->stride * layout->strides[CONV_WIDTH];
+    return NULL;
+}
+
+static brazen_status *list_offsets(arena *arena, const cpu_conv *conv, cpu_patch_layout *layout) {
     const cpu_conv_axis *axes = conv->axes;
     const int64_t taps = axes[0].taps * axes[1].taps * axes[2].taps;
     const int64_t channels = conv->is_depthwise ? 1 : conv->inputs;
@@ -57,7 +68,7 @@ static brazen_status *list_depths(arena *arena, const cpu_conv *conv, cpu_patch_
             depths[channel * taps + tap] = depths[tap] + offset;
     }
     layout->depths = depths;
-    return NULL;
+    return list_rows(arena, conv, layout);
 }
 
 static int64_t reach(const cpu_conv_axis *axis, int64_t outputs, int64_t taps) {
@@ -80,13 +91,13 @@ brazen_status *cpu_patch_prepare(cpu_planner *planner, cpu_conv *conv) {
     conv->in_place.channel_stride = source_stride;
     conv->patch_offset = cpu_reserve(&conv->scratch_bytes, stride,
                                      (size_t)conv->patch_layers * number_bytes(conv->type));
-    STATUS_TRY(list_depths(planner->arena, conv, &conv->patch));
+    STATUS_TRY(list_offsets(planner->arena, conv, &conv->patch));
     if (!conv->copies_planes)
         return cpu_routine_create(planner, &conv->kernel->operands[0],
                                   (cpu_routine_options){conv->type}, &conv->operand);
     for (int index = 0; index < conv->kernel->source_count; index++)
         STATUS_TRY(cpu_planner_will_read(planner, conv->kernel->sources[index]));
-    return conv->kernel->source_count == 1 ? list_depths(planner->arena, conv, &conv->in_place)
+    return conv->kernel->source_count == 1 ? list_offsets(planner->arena, conv, &conv->in_place)
                                            : NULL;
 }
 
@@ -166,6 +177,25 @@ static bool clip_piece(const cpu_conv_task *task, const int64_t *extents, int64_
     return true;
 }
 
+// Clears all that lies between the rows of a region, which may be null, in every layer.
+static void clear_around(const cpu_conv *conv, const region *region, char *patch) {
+    const cpu_patch_layout *layout = &conv->patch;
+    const size_t size = number_bytes(conv->type);
+    int64_t done = 0;
+    for (int64_t layer = 0; region && layer < conv->patch_layers; layer++) {
+        for (int64_t z = 0; z < region->extents[CONV_DEPTH]; z++) {
+            for (int64_t y = 0; y < region->extents[CONV_HEIGHT]; y++) {
+                const int64_t row = layer * layout->channel_stride + region->offset +
+                                    offset_of(layout, (int64_t[]){z, y, 0});
+                if (row > done) memset(patch + (size_t)done * size, 0, (size_t)(row - done) * size);
+                done = row + region->extents[CONV_WIDTH] * layout->strides[CONV_WIDTH];
+            }
+        }
+    }
+    memset(patch + (size_t)done * size, 0,
+           (size_t)(conv->patch_layers * layout->channel_stride - done) * size);
+}
+
 void cpu_patch_forecast(const cpu_conv_task *task) {
     const cpu_conv *conv = task->conv;
     const int64_t sizes[] = {conv->axes[0].input, conv->axes[1].input, conv->axes[2].input};
@@ -195,12 +225,11 @@ void cpu_patch_fetch(cpu_conv_task *task, const int64_t *extents) {
     void *patch = task->worker->scratch + conv->patch_offset;
     task->layout = &conv->patch;
     task->patch = patch;
+    region region = {0};
     if (!is_inside)
-        memset(patch, 0,
-               (size_t)(conv->patch_layers * conv->patch.channel_stride) *
-                   number_bytes(conv->type));
+        clear_around(conv, pieces == 1 && clip_piece(task, extents, 0, &region) ? &region : NULL,
+                     patch);
     for (int64_t piece = 0; piece < pieces; piece++) {
-        region region;
         if (!clip_piece(task, extents, piece, &region)) continue;
         if (conv->copies_planes)
             copy_region(task, &region, patch);

@@ -17,22 +17,43 @@ brazen_type cpu_product_type(brazen_type type) {
 // `microkernel` is the tallest of its width, and the rows after it end in one of height 1.
 static void multiply_rows(const cpu_microkernel *microkernel, const cpu_product *part) {
     for (int64_t row = 0; row < part->row_count; microkernel++) {
+        if (part->row_count - row < microkernel->rows) continue;
         const int64_t end = part->row_count - (part->row_count - row) % microkernel->rows;
-        if (end > row) microkernel->run(part, row, end);
+        microkernel->run(part, row, end);
         row = end;
     }
+}
+
+// The part after `part`, which starts at `panel` and the depth `done`, is about as large.
+static void forecast_next_part(const cpu_product *product, const cpu_product *part, int64_t panel,
+                               int64_t done, ptrdiff_t size) {
+    done += part->depth;
+    if (done == product->depth) {
+        panel += part->panel_count;
+        done = 0;
+    }
+    cpu_forecast_clear(product->forecast);
+    for (int64_t next = panel; next < MIN(panel + part->panel_count, product->streamed_panels);
+         next++)
+        cpu_forecast_add(product->forecast,
+                         (const char *)product->b +
+                             (next * product->b_panel_stride + done * product->b_depth_stride) *
+                                 size,
+                         (size_t)(MIN(part->depth, product->depth - done) * CPU_BLOCK * size));
+    cpu_forecast_spread(product->forecast, part->row_count * part->depth * part->panel_count);
 }
 
 void cpu_multiply(const cpu_level *level, brazen_type type, const cpu_product *product) {
     const cpu_microkernel *widest = level->microkernels;
     while (widest->type != type) widest++;
     const ptrdiff_t size = (ptrdiff_t)number_bytes(type);
-    const int64_t step = divide_up(product->depth, divide_up(product->depth, DEPTH_STEP));
+    const int64_t step = cpu_even_part(product->depth, DEPTH_STEP);
     cpu_product part = *product;
     for (int64_t panel = 0; panel < product->panel_count; panel += part.panel_count) {
         const int64_t left = product->panel_count - panel;
-        part.panel_count = divide_up(left, divide_up(left, widest->panels));
+        part.panel_count = cpu_even_part(left, widest->panels);
         part.c = (char *)product->c + panel * product->c_panel_stride * size;
+        part.finish = cpu_finish_from(product->finish, panel);
         const cpu_microkernel *microkernel = widest;
         while (microkernel->panels != part.panel_count) microkernel++;
         for (int64_t done = 0; done < product->depth; done += step) {
@@ -41,6 +62,8 @@ void cpu_multiply(const cpu_level *level, brazen_type type, const cpu_product *p
             part.depths = product->depths + done;
             part.depth = MIN(step, product->depth - done);
             part.accumulates = done > 0;
+            part.finish.is_wanted = product->finish.is_wanted && done + step >= product->depth;
+            if (product->streamed_panels) forecast_next_part(product, &part, panel, done, size);
             multiply_rows(microkernel, &part);
         }
     }

@@ -6,6 +6,13 @@
 // The type that a product of `type` is summed in: float32, float64, int32 or int64.
 brazen_type cpu_product_type(brazen_type type);
 
+// The finish of the columns from a panel on.
+static inline cpu_finish cpu_finish_from(cpu_finish finish, int64_t panel) {
+    if (finish.bias)
+        finish.bias = (const char *)finish.bias + (size_t)panel * CPU_BLOCK * sizeof(float);
+    return finish;
+}
+
 void cpu_multiply(const cpu_level *level, brazen_type type, const cpu_product *product);
 
 // The second operand of a product, as [group, panel, depth, CPU_BLOCK]. A group is a matrix of a

@@ -67,7 +67,7 @@ static void choose_tile(cpu_conv_axis *axes) {
     const int64_t across = cells_in(axes[CONV_WIDTH].output);
     const int64_t width = across > 2 * (int64_t)MOST_CELLS_ACROSS
                               ? MOST_CELLS_ACROSS
-                              : divide_up(across, divide_up(across, MOST_CELLS_ACROSS));
+                              : cpu_even_part(across, MOST_CELLS_ACROSS);
     axes[CONV_DEPTH].tile = 1;
     axes[CONV_HEIGHT].tile =
         MIN(TILE_CELLS / width, cells_in(axes[CONV_HEIGHT].output)) * WINOGRAD_CELL;

@@ -7,6 +7,8 @@
 #define LEVEL_TARGET __attribute__((target("avx2,fma,f16c")))
 #define VECTOR_LANES 8
 #define VECTOR_FMA _mm256_fmadd_ps
+#define VECTOR_MINIMUM _mm256_min_ps
+#define VECTOR_MAXIMUM _mm256_max_ps
 #define VECTOR_FROM_BYTES(bytes) _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)(bytes)))
 #define VECTOR_FROM_HALVES(source) _mm256_cvtph_ps(_mm_loadu_si128(source))
 #define VECTOR_TO_HALVES(target, value)                                                            \

@@ -7,6 +7,8 @@
 #define LEVEL_TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma")))
 #define VECTOR_LANES 16
 #define VECTOR_FMA _mm512_fmadd_ps
+#define VECTOR_MINIMUM _mm512_min_ps
+#define VECTOR_MAXIMUM _mm512_max_ps
 #define VECTOR_FROM_BYTES(bytes) _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)(bytes)))
 #define VECTOR_FROM_HALVES(source) _mm512_cvtph_ps(_mm256_loadu_si256(source))
 #define VECTOR_TO_HALVES(target, value)                                                            \

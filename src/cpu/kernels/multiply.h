@@ -14,9 +14,10 @@ KERNEL_INLINE ptrdiff_t vector_offset(ptrdiff_t index, ptrdiff_t panel_stride) {
     return index / BLOCK_VECTORS * panel_stride + index % BLOCK_VECTORS * VECTOR_LANES;
 }
 
-KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int rows, int vectors) {
-    const float *a[MOST_ROWS];
-    vector sums[MOST_ROWS][MOST_VECTORS];
+typedef vector tile_sums[MOST_ROWS][MOST_VECTORS];
+
+KERNEL_INLINE void begin_tile(const cpu_product *product, int64_t first, int rows, int vectors,
+                              const float **a, tile_sums sums) {
     UNROLLED
         for (int row = 0; row < rows; row++) {
             a[row] = (const float *)product->a + product->rows[first + row];
@@ -24,6 +25,42 @@ KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int 
             UNROLLED
                 for (int index = 0; index < vectors; index++) sums[row][index] = (vector){0};
         }
+}
+
+// Runs a statement for each `row` and vector `index` of a tile.
+#define FOR_EACH_SUM                                                                               \
+    UNROLLED                                                                                       \
+        for (ptrdiff_t row = 0; row < rows; row++)                                                 \
+            UNROLLED                                                                               \
+                for (ptrdiff_t index = 0; index < vectors; index++)
+
+KERNEL_INLINE void end_tile(const cpu_product *product, int64_t first, int rows, int vectors,
+                            tile_sums sums) {
+    const ptrdiff_t row_stride = product->c_row_stride, panel_stride = product->c_panel_stride;
+    const cpu_finish finish = product->finish;
+    float *c = (float *)product->c + first * row_stride;
+    if (product->accumulates) {
+        FOR_EACH_SUM
+        sums[row][index] += vector_load(c + row * row_stride + vector_offset(index, panel_stride));
+    }
+    if (finish.is_wanted && finish.bias) {
+        FOR_EACH_SUM
+        sums[row][index] += vector_load((const char *)finish.bias + index * sizeof(vector));
+    }
+    if (finish.is_wanted) {
+        FOR_EACH_SUM
+        sums[row][index] = vector_clamp(sums[row][index], finish.least, finish.most);
+    }
+    FOR_EACH_SUM
+    vector_store(c + row * row_stride + vector_offset(index, panel_stride), sums[row][index]);
+    if (product->forecast->next < product->forecast->count)
+        cpu_forecast_advance(product->forecast, product->depth * rows * vectors / BLOCK_VECTORS);
+}
+
+KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int rows, int vectors) {
+    const float *a[MOST_ROWS];
+    tile_sums sums;
+    begin_tile(product, first, rows, vectors, a, sums);
     const float *b = product->b;
     const ptrdiff_t *depth = product->depths, *end = depth + product->depth;
     do {
@@ -40,20 +77,7 @@ KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int 
             }
         b += product->b_depth_stride;
     } while (++depth < end);
-
-    const ptrdiff_t row_stride = product->c_row_stride, panel_stride = product->c_panel_stride;
-    const bool accumulates = product->accumulates;
-    float *c = (float *)product->c + first * row_stride;
-    UNROLLED
-        for (int row = 0; row < rows; row++, c += row_stride) {
-            UNROLLED
-                for (int index = 0; index < vectors; index++) {
-                    float *target = c + vector_offset(index, panel_stride);
-                    if (accumulates) sums[row][index] += vector_load(target);
-                    vector_store(target, sums[row][index]);
-                }
-        }
-    cpu_forecast_advance(product->forecast, product->depth * rows * vectors / BLOCK_VECTORS);
+    end_tile(product, first, rows, vectors, sums);
 }
 
 #define MICROKERNEL(rows, panels)                                                                  \
@@ -93,14 +117,8 @@ static const cpu_microkernel microkernels[] = {
 
 KERNEL_INLINE void depthwise_tile(const cpu_product *product, int64_t first, int rows) {
     const float *a[MOST_ROWS];
-    vector sums[MOST_ROWS][BLOCK_VECTORS];
-    UNROLLED
-        for (int row = 0; row < rows; row++) {
-            a[row] = (const float *)product->a + product->rows[first + row];
-            __asm__("" : "+r"(a[row]));
-            UNROLLED
-                for (int index = 0; index < BLOCK_VECTORS; index++) sums[row][index] = (vector){0};
-        }
+    tile_sums sums;
+    begin_tile(product, first, rows, BLOCK_VECTORS, a, sums);
     for (int64_t tap = 0; tap < product->depth; tap++) {
         UNROLLED
             for (ptrdiff_t index = 0; index < BLOCK_VECTORS; index++) {
@@ -113,14 +131,7 @@ KERNEL_INLINE void depthwise_tile(const cpu_product *product, int64_t first, int
                             vector_fma(vector_load(a[row] + offset), weights, sums[row][index]);
             }
     }
-    float *c = (float *)product->c + first * CPU_BLOCK;
-    UNROLLED
-        for (int row = 0; row < rows; row++) {
-            UNROLLED
-                for (int index = 0; index < BLOCK_VECTORS; index++, c += VECTOR_LANES)
-                    vector_store(c, sums[row][index]);
-        }
-    cpu_forecast_advance(product->forecast, product->depth * rows);
+    end_tile(product, first, rows, BLOCK_VECTORS, sums);
 }
 
 KERNEL void depthwise(const cpu_product *product) {

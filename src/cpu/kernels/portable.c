@@ -2,6 +2,8 @@
 // rarer types, for all levels.
 #define LEVEL_TARGET
 #define VECTOR_LANES 4
+#define VECTOR_MINIMUM(a, b) vector_select((a) < (b), a, b)
+#define VECTOR_MAXIMUM(a, b) vector_select((a) > (b), a, b)
 #define VECTOR_FROM_BYTES(bytes) ((vector_bits){(bytes)[0], (bytes)[1], (bytes)[2], (bytes)[3]})
 
 #if defined(__aarch64__)

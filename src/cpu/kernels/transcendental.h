@@ -4,18 +4,18 @@
 
 #include "cpu/kernels/vector.h"
 
-// From the highest power down.
+// From the highest power down. The even and the odd powers make two chains, each half as long.
 KERNEL_INLINE vector vector_polynomial(vector x, const float *coefficients, int count) {
-    vector sum = vector_splat(coefficients[0]);
+    vector sums[] = {vector_splat(coefficients[0]), vector_splat(coefficients[1])};
     UNROLLED
-        for (int index = 1; index < count; index++)
-            sum = vector_fma(sum, x, vector_splat(coefficients[index]));
-    return sum;
+        for (int index = 2; index < count; index++)
+            sums[index % 2] = vector_fma(sums[index % 2], x * x, vector_splat(coefficients[index]));
+    return vector_fma(sums[count % 2], x, sums[1 - count % 2]);
 }
 
 // NaN stays.
 KERNEL_INLINE vector vector_at_most(vector x, float limit) {
-    return vector_select(x > limit, vector_splat(limit), x);
+    return VECTOR_MINIMUM(vector_splat(limit), x);
 }
 
 KERNEL_INLINE vector vector_magnitude(vector x) { return (vector)((vector_bits)x & INT32_MAX); }
@@ -62,7 +62,12 @@ KERNEL_INLINE vector vector_expm1(vector x) {
     return vector_fma(fraction, scale, scale - 1.0F);
 }
 
-KERNEL_INLINE vector vector_sigmoid(vector x) { return 1.0F / (1.0F + vector_exp(-x)); }
+// At the upper limit the power is infinite, and at the lower it no longer shows in the sum.
+KERNEL_INLINE vector vector_sigmoid(vector x) {
+    vector_bits exponent;
+    const vector fraction = vector_split_exp(vector_clamp(-x, -32, 88.5F), &exponent);
+    return 1.0F / vector_fma(fraction + 1.0F, vector_power_of_two(exponent), vector_splat(1));
+}
 
 KERNEL_INLINE vector vector_tanh(vector x) {
     const vector growth = vector_expm1(2.0F * vector_at_most(vector_magnitude(x), 10));

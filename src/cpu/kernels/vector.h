@@ -2,6 +2,8 @@
 //   LEVEL_TARGET      the attribute that enables its instructions
 //   VECTOR_LANES      how many floats a register holds
 //   VECTOR_FMA        a * b + c
+//   VECTOR_MINIMUM    a < b ? a : b
+//   VECTOR_MAXIMUM    a > b ? a : b
 //   VECTOR_FROM_BYTES a vector_bits from as many bytes
 //   MICROKERNELS(X)   X(rows, panels) for each float32 microkernel
 // and, if it has instructions for float16, VECTOR_FROM_HALVES and VECTOR_TO_HALVES.
@@ -38,4 +40,9 @@ KERNEL_INLINE vector vector_fma(vector a, vector b, vector c) { return VECTOR_FM
 
 KERNEL_INLINE vector vector_select(vector_bits mask, vector a, vector b) {
     return (vector)((mask & (vector_bits)a) | (~mask & (vector_bits)b));
+}
+
+// NaN stays.
+KERNEL_INLINE vector vector_clamp(vector x, float least, float most) {
+    return VECTOR_MINIMUM(vector_splat(most), VECTOR_MAXIMUM(vector_splat(least), x));
 }
