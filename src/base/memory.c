@@ -1,9 +1,9 @@
 #include "base/memory.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/format.h"
 
 // No object is larger, which leaves room to add headers and padding to any size that passes.
 #define LARGEST_SIZE ((size_t)PTRDIFF_MAX / 2)
@@ -97,12 +97,12 @@ char *arena_copy_text(arena *arena, const char *text, size_t length) {
 char *arena_print(arena *arena, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    const int length = vsnprintf(NULL, 0, format, arguments);
+    const int length = format_from(NULL, 0, format, arguments);
     va_end(arguments);
     char *string = length >= 0 ? arena_allocate(arena, (size_t)length + 1, 1) : NULL;
     if (!string) return NULL;
     va_start(arguments, format);
-    vsnprintf(string, (size_t)length + 1, format, arguments);
+    format_from(string, (size_t)length + 1, format, arguments);
     va_end(arguments);
     return string;
 }

@@ -1,8 +1,8 @@
 #include "base/text.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
+
+#include "base/format.h"
 
 enum { FIRST_CAPACITY = 128 };
 
@@ -36,14 +36,16 @@ void text_append_bytes(text *text, const void *bytes, size_t size) {
 }
 
 void text_print(text *text, const char *format, ...) {
+    const size_t spare = text->capacity - text->length;
     va_list arguments;
     va_start(arguments, format);
-    const int length = vsnprintf(NULL, 0, format, arguments);
+    const int length =
+        format_from(spare ? text->characters + text->length : NULL, spare, format, arguments);
     va_end(arguments);
     char *place = text_extend(text, length < 0 ? SIZE_MAX : (size_t)length);
-    if (!place) return;
+    if (!place || (size_t)length < spare) return;
     va_start(arguments, format);
-    vsnprintf(place, (size_t)length + 1, format, arguments);
+    format_from(place, (size_t)length + 1, format, arguments);
     va_end(arguments);
 }
 

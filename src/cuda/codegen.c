@@ -2,9 +2,9 @@
 // is printed once, with each access under its phase; the compiler drops what a phase does not use.
 #include "cuda/codegen.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
+#include "base/format.h"
 #include "cuda/lanes.h"
 
 typedef struct generator {
@@ -30,8 +30,8 @@ static bool varies(const generator *generator, int index) {
 static name variable(const generator *generator, int index, const char *lane) {
     name name = {"true"}; // for a missing guard
     if (index == PROGRAM_NONE) return name;
-    (void)snprintf(name.characters, sizeof name, varies(generator, index) ? "v%d[%s]" : "v%d",
-                   index, lane);
+    format_into(name.characters, sizeof name, varies(generator, index) ? "v%d[%s]" : "v%d", index,
+                lane);
     return name;
 }
 
@@ -47,8 +47,8 @@ static name operand(const generator *generator, int which) {
 
 static name new_field(generator *generator) {
     name name;
-    (void)snprintf(name.characters, sizeof name, "%.16s_%d", generator->form.name,
-                   generator->field_count++);
+    format_into(name.characters, sizeof name, "%s_%d", generator->form.name,
+                generator->field_count++);
     return name;
 }
 
@@ -197,7 +197,7 @@ static name buffer_field(generator *generator, const buffer *buffer) {
     int first = 0;
     while (generator->program->instructions[first].buffer != buffer) first++;
     name name;
-    (void)snprintf(name.characters, sizeof name, "%.16s_buffer_%d", generator->form.name, first);
+    format_into(name.characters, sizeof name, "%s_buffer_%d", generator->form.name, first);
     if (first == generator->index) cuda_add_buffer(generator->launch, name.characters, buffer);
     return name;
 }

@@ -1,7 +1,8 @@
 #include "cuda/launch.h"
 
-#include <stdio.h>
 #include <string.h>
+
+#include "base/format.h"
 
 enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_ALIGNMENT = 64 };
 
@@ -153,8 +154,7 @@ void cuda_add_space(cuda_launch *launch, const char *name, const graph_shape *sp
     cuda_divisor extents[GRAPH_MAX_RANK];
     for (int axis = 0; axis < space->rank; axis++) extents[axis] = divisor_of(space->extents[axis]);
     char type[32];
-    (void)snprintf(type, sizeof type, "Space<%d, %u>", space->rank,
-                   axes & ((1U << space->rank) - 1));
+    format_into(type, sizeof type, "Space<%d, %u>", space->rank, axes & ((1U << space->rank) - 1));
     cuda_add_field(launch, type, name, extents, (size_t)space->rank * sizeof *extents);
 }
 
