@@ -23,6 +23,7 @@ enum {
     DRIVER_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
     DRIVER_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     DRIVER_MEMHOSTALLOC_DEVICEMAP = 2,
+    DRIVER_EVENT_DISABLE_TIMING = 2,
     DRIVER_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
     DRIVER_KERNEL_NODE_PORT_PROGRAMMATIC = 1,
     DRIVER_DEPENDENCY_TYPE_PROGRAMMATIC = 1,
@@ -107,6 +108,8 @@ typedef struct driver_tensor_map {
     X(cuEventCreate, , (driver_event **, unsigned))                                                \
     X(cuEventDestroy, _v2, (driver_event *))                                                       \
     X(cuEventRecord, , (driver_event *, driver_stream *))                                          \
+    X(cuEventSynchronize, , (driver_event *))                                                      \
+    X(cuStreamWaitEvent, , (driver_stream *, driver_event *, unsigned))                            \
     X(cuEventElapsedTime, , (float *, driver_event *, driver_event *))                             \
     X(cuModuleLoadData, , (driver_module **, const void *))                                        \
     X(cuModuleUnload, , (driver_module *))                                                         \

@@ -227,6 +227,18 @@ driver_result cuEventRecord(driver_event *event, driver_stream *stream) {
     return stream_enqueue(stream, (operation){.event = event});
 }
 
+driver_result cuEventSynchronize(driver_event *event) {
+    STANDIN_ENTER();
+    if (event->seconds == 0) standin_finish_all_streams();
+    return DRIVER_SUCCESS;
+}
+
+// The event comes about at once, which is as good as holding the stream back until it does.
+driver_result cuStreamWaitEvent(driver_stream *stream, driver_event *event, unsigned flags) {
+    (void)stream, (void)flags;
+    return cuEventSynchronize(event);
+}
+
 driver_result cuEventElapsedTime(float *milliseconds, driver_event *start, driver_event *end) {
     STANDIN_ENTER();
     if (start->seconds == 0 || end->seconds == 0) return standin_refuse("an event is not ready");
