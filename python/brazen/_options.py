@@ -35,6 +35,9 @@ class RunOptions:
     log_verbosity_level: int = 0
     logid: str = ""
 
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        """These entries steer ONNX Runtime's arenas and streams, so none has an effect."""
+
 
 @dataclasses.dataclass
 class SessionOptions:
@@ -62,6 +65,9 @@ class SessionOptions:
         if key not in self._entries:
             raise InvalidArgumentError(f"there is no config entry '{key}'; add it first")
         return self._entries[key]
+
+    def add_free_dimension_override_by_name(self, dim_name: str, dim_value: int) -> None:
+        """Has no effect: every run is planned for its own extents."""
 
     def add_external_initializers_from_files_in_memory(
         self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]

@@ -79,6 +79,9 @@ class InferenceSession:
             choice.options["device_id"] = str(engine.gpu)
         self._provider_options = {_providers.CPU: {}, self._providers[0]: choice.options}
 
+    def disable_fallback(self) -> None:
+        """Has no effect: a run that fails is never tried again on another device."""
+
     def get_providers(self) -> list[str]:
         """The first one names the device that runs the whole model."""
         return list(self._providers)
