@@ -4,6 +4,7 @@
 # make test-sanitizer      the same under AddressSanitizer and UndefinedBehaviorSanitizer
 # make test-gpu            the same on a real GPU, failing without one
 # make test-gpu-sanitizer  the same under compute-sanitizer
+# make test-exports        trained models from Hugging Face, against ONNX Runtime; downloads 1 GB
 # make lint, make format   check the code, or tidy its layout
 #
 # All but plain `make` first install what they lack; see tools/install.sh.
@@ -32,7 +33,7 @@ WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
 SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \
                   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.[ch]pp' -o -name '*.cc')
 
-.PHONY: all demo test test-sanitizer test-gpu test-gpu-sanitizer test-build lint format clean
+.PHONY: all demo test test-sanitizer test-gpu test-gpu-sanitizer test-exports test-build lint format clean
 .NOTPARALLEL:
 
 all:
@@ -56,6 +57,11 @@ endif
 
 test: test-build
 	@$(PYTEST)
+
+test-exports: test-build
+	@$(if $(INSTALL_PYTHON),$(INSTALL) exports)
+	@BRAZEN_EXPORTS="$${BRAZEN_EXPORTS:-$(abspath $(BUILD))/exports}" \
+	    $(MAKE) test WORKERS=0 PYTEST_FLAGS="$(wildcard tests/test_*exports.py) $(PYTEST_FLAGS)"
 
 # Python is not instrumented, so the runtime is preloaded, and it never frees all of its memory,
 # so leaks are sought only in programs that have an options file.

@@ -1,11 +1,13 @@
 """I/O binding, OrtValue and DLPack."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import brazen
+import environment
 from brazen import OrtValue
 from support import assert_same, make_model, node, noise, open_session
 
@@ -150,3 +152,56 @@ def test_torch_tensors(device, stand_in, kind):
     assert torch.equal(y, x.T)
     run_bound(session, x + 1, y)
     assert torch.equal(y, x.T + 1)
+
+
+@pytest.fixture
+def real_gpu(gpu):
+    if environment.GPU != "real":
+        pytest.skip("other libraries cannot use the GPU stand-in")
+    return gpu
+
+
+def test_cupy_arrays(real_gpu):
+    cupy = pytest.importorskip("cupy")
+    x, session = cupy.asarray(X), open_session(FLIP, real_gpu)
+    assert OrtValue.from_dlpack(x).data_ptr() == x.data.ptr
+    (value,) = session.run_with_ort_values(None, {"x": x})
+    y = cupy.from_dlpack(value)
+    assert y.data.ptr == value.data_ptr()
+    del value
+    gc.collect()
+    assert_same(session.run(None, {"x": 2 * x}), [2 * X.T])
+    assert_same(y.get(), X.T)
+    run_bound(session, x + 1, y)
+    assert_same(y.get(), X.T + 1)
+
+
+@pytest.mark.parametrize("stream_is", ["the default", "the producer's alone", "the session's too"])
+def test_a_run_waits_for_what_torch_has_queued(real_gpu, stream_is):
+    torch = pytest.importorskip("torch")
+    stream = torch.cuda.default_stream() if stream_is == "the default" else torch.cuda.Stream()
+    options = {"user_compute_stream": stream.cuda_stream} if "session" in stream_is else {}
+    session = open_session(FLIP, real_gpu, **options)
+    x, source = torch.zeros(X.shape, device="cuda"), torch.from_numpy(X).cuda()
+    torch.cuda.synchronize()
+    # The first run compiles, the second builds a graph, and the others replay it.
+    for factor in range(1, 5):
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(50_000_000)
+            torch.mul(source, factor, out=x)
+            (y,) = session.run(None, {"x": x})
+        assert_same(y, factor * X.T)
+
+
+def test_threads_with_bindings_of_their_own(device):
+    session = open_session(FLIP, device)
+
+    def work(seed):
+        x = noise(5, 5, seed=seed)
+        values = [OrtValue.ortvalue_from_numpy(array, device) for array in (x, x * 0)]
+        for _ in range(3):
+            run_bound(session, *values)
+        assert_same(values[1].numpy(), x.T)
+
+    with ThreadPoolExecutor(6) as pool:
+        assert len(list(pool.map(work, range(48)))) == 48

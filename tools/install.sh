@@ -5,6 +5,7 @@
 #   install.sh python                  .venv, with tests/requirements.txt
 #   install.sh nvrtc DIR               NVIDIA's NVRTC wheel, linked into DIR
 #   install.sh nvrtc-for-gpu DIR       the same, but only where there is a driver
+#   install.sh exports                 tests/requirements-exports.txt, into that .venv
 #   install.sh choose-python           prints python3 if that can run the tests, else .venv's
 #
 # What needs no root goes into .venv and .deps, at the top of the checkout.
@@ -160,6 +161,7 @@ install_nvrtc() {
 
 case ${1:?name a task} in
 python) install_python ;;
+exports) pip_install -r tests/requirements.txt -r tests/requirements-exports.txt ;;
 choose-python) choose_python ;;
 nvrtc) install_nvrtc "$2" ;;
 nvrtc-for-gpu) if has_library libcuda.so.1 /usr/lib/wsl/lib; then install_nvrtc "$2"; fi ;;
