@@ -1,6 +1,7 @@
 // 3x3 convolutions by Winograd's F(4x4, 3x3): a cell of 16 pixels takes 36 products for each pair
 // of channels instead of 144. The cells of a tile are transformed, multiplied point by point as 36
-// matmuls, and transformed back, all within the second cache.
+// matmuls, and transformed back, all within the second cache. An infinity or a NaN in the input
+// spoils each whole cell that sees it.
 #include "cpu/conv.h"
 
 enum {

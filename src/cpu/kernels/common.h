@@ -3,6 +3,7 @@
 
 #include <tgmath.h>
 
+#include "cpu/kernels/conversions.h"
 #include "cpu/kernels/moves.h"
 #include "cpu/kernels/multiply.h"
 #include "cpu/kernels/transcendental.h"
