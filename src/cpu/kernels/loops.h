@@ -14,10 +14,13 @@
     }                                                                                              \
     KERNEL void NAMED(name)(void *result, const cpu_operand *operands, int blocks) {               \
         const cpu_operand a = operands[0], b = operands[1], c = operands[2], d = operands[3];      \
-        for (ptrdiff_t block = 0; block < blocks; block++) NAMED(name##_block)                     \
-        ((R *)result + block * CPU_BLOCK, (const A *)a.data + block * a.step,                      \
-         (const T *)b.data + block * b.step, (const T *)c.data + block * c.step,                   \
-         (const T *)d.data + block * d.step);                                                      \
+        for (ptrdiff_t block = 0; block < blocks; block++) {                                       \
+            const A *as = (const A *)a.data + block * a.step;                                      \
+            const T *bs = (const T *)b.data + block * b.step;                                      \
+            const T *cs = (const T *)c.data + block * c.step;                                      \
+            const T *ds = (const T *)d.data + block * d.step;                                      \
+            NAMED(name##_block)((R *)result + block * CPU_BLOCK, as, bs, cs, ds);                  \
+        }                                                                                          \
     }
 
 #define APPLY(name, count, expression) LOOP(apply_##name, T, T, expression)
