@@ -4,6 +4,7 @@ def test_relu(device):
     check([node("Relu", "x", "y")], {"x": noise(2, 3)}, device)
 """
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -23,6 +24,12 @@ def node(operator, inputs, outputs, **attributes):
 def noise(*shape, seed=0, dtype=np.float32):
     """Normal noise that depends on the shape and the seed alone."""
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape)).astype(dtype)
+
+
+def exact(*shape, seed=0, scale=1.0):
+    """Noise that float16 and bfloat16 both hold exactly."""
+    values = (noise(*shape, seed=seed) * scale).astype(ml_dtypes.bfloat16).astype(np.float32)
+    return np.where(np.abs(values) < 2**-14, 0, values)
 
 
 def ints(*values):

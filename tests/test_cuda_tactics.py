@@ -49,7 +49,8 @@ def sampler(tmp_path_factory):
         node("ReduceMax", "x0", "largest"),
         node("CumSum", "x0 axis", "running"),
         node("TopK", "running k", "values indices"),
-        node("MatMul", "running matrix", "product"),
+        node("Tanh", "running", "bounded"),
+        node("MatMul", "bounded matrix", "product"),
     ]
     outputs = f"x{len(widths) - 1} largest values product"
     path = tmp_path_factory.mktemp("sampler") / "sampler.onnx"

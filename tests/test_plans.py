@@ -191,7 +191,7 @@ def test_a_shape_given_as_input(device):
 def test_plans_and_contexts_share_computed_weights(allocator):
     weight = noise(512, 1024, dtype=np.float16)
     nodes = [node("Cast", "w", "wide", to=TensorProto.FLOAT), node("MatMul", "x wide", "y")]
-    session = open_session(make_model(nodes, {"x": W}, None, {"w": weight}), "cpu")
+    session = open_session(make_model(nodes, {"x": W}, None, {"w": weight}), "cpu", threads=1)
     held = session._pool.take()
     sizes = []
     for rows in range(32, 40):

@@ -7,28 +7,24 @@ only error is the rounding of what is stored.
 import json
 import subprocess
 
-import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 
 import environment
-from support import ints, make_model, node, noise, relative_error, run, run_reference
+from support import exact, ints, make_model, node, relative_error, run, run_reference
 
 MMA = ["16_1x4x1", "16_4x4x1", "32_4x4x1", "48_4x4x2", "64_2x4x1", "64_4x4x2"]
 WGMMA = ["16_4x4x1", "32_1x4x1", "32_4x4x1", "48_2x2x2", "64_2x2x2", "128_2x4x2"]
 STRIP = ["16x1", "16x2", "32x1", "32x2", "48x1", "64x1"]
+GEMM = ["mma_32x64", "mma_128x64", "mma_128x128", "wgmma_64x32", "wgmma_64x64", "wgmma_128x64"]
+GEMM += ["wgmma_128x128", "wgmma_128x192"]
 TACTICS = [
+    *(f"conv_gemm_{shape}" for shape in GEMM),
     *(f"conv_mma_{shape}" for shape in MMA),
     *(f"conv_wgmma_{shape}" for shape in WGMMA),
     *(f"conv_strip_{shape}" for shape in STRIP),
 ]
-
-
-def exact(*shape, seed=0, scale=1.0):
-    """Noise that float16 and bfloat16 both hold exactly."""
-    values = (noise(*shape, seed=seed) * scale).astype(ml_dtypes.bfloat16).astype(np.float32)
-    return np.where(np.abs(values) < 2**-14, 0, values)
 
 
 def filters(outputs, inputs, *taps, seed=0):
@@ -116,17 +112,17 @@ def assert_close(case, device, precision="fp16", **options):
 @pytest.mark.parametrize("case", [*CASES, *LARGE_CASES])
 @pytest.mark.parametrize("tactic", TACTICS)
 def test_tactic(gpu, monkeypatch, tactic, case):
-    is_mma = tactic.startswith("conv_mma")
+    is_mma = "_mma_" in tactic
     if environment.GPU == "stand-in":
-        # Each tactic gets the upscaler and a share of the other cases.
-        is_sampled = case in ("upscaler", *list(CASES)[TACTICS.index(tactic) % 3 :: 3])
+        # Each tactic gets a share of the cases.
+        is_sampled = case in list(CASES)[TACTICS.index(tactic) % 4 :: 4]
         if not is_mma or not is_sampled:
             pytest.skip("the stand-in runs a sample, and has no wgmma")
     monkeypatch.setenv("BRAZEN_TACTIC", tactic)
     assert_close(case, gpu, kernels="rtx" if is_mma else "best")
 
 
-@pytest.mark.parametrize("kernels", ["best", "rtx", "general"])
+@pytest.mark.parametrize("kernels", ["best", "rtx", "rtx20", "general"])
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_families_and_precisions(gpu, kernels, precision):
     assert_close("upscaler", gpu, precision, kernels=kernels)

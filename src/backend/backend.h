@@ -9,7 +9,12 @@ typedef struct backend backend;
 typedef struct backend_stream backend_stream;
 typedef struct backend_plan backend_plan;
 
-typedef enum backend_family { BACKEND_BEST, BACKEND_RTX, BACKEND_GENERAL } backend_family;
+typedef enum backend_family {
+    BACKEND_BEST,
+    BACKEND_RTX,
+    BACKEND_RTX20,
+    BACKEND_GENERAL
+} backend_family;
 
 typedef struct backend_options {
     brazen_allocator allocator;

@@ -5,7 +5,11 @@
 #include "cuda/plan.h"
 #include "cuda/tactic.h"
 
-enum { CUDA_OLDEST_ARCHITECTURE = 75, CUDA_RTX_SHARED_BYTES = 99 << 10 };
+enum {
+    CUDA_OLDEST_ARCHITECTURE = 75,
+    CUDA_RTX20_SHARED_BYTES = 64 * 1024,
+    CUDA_RTX_SHARED_BYTES = 99 << 10
+};
 
 brazen_status *cuda_enter(const cuda_device *device) {
     return DRIVER_CALL(&device->driver, cuCtxPushCurrent, device->context);
@@ -79,13 +83,15 @@ static size_t cuda_memory_used(backend *backend) {
 cuda_limits cuda_limits_for(int architecture, int multiprocessors, int shared_bytes,
                             backend_family family) {
     const bool best = family == BACKEND_BEST;
+    const int allowed = family == BACKEND_RTX20 ? CUDA_RTX20_SHARED_BYTES : CUDA_RTX_SHARED_BYTES;
     return (cuda_limits){
         .architecture = architecture,
         .multiprocessors = multiprocessors,
-        .shared_bytes = best ? shared_bytes : MIN(shared_bytes, CUDA_RTX_SHARED_BYTES),
-        .has_mma = architecture >= 80 && family != BACKEND_GENERAL,
+        .shared_bytes = best ? shared_bytes : MIN(shared_bytes, allowed),
+        .has_mma = family != BACKEND_GENERAL,
+        .is_turing = architecture < 80 || family == BACKEND_RTX20,
         .has_wgmma = architecture == 90 && best,
-        .is_lowered = !best && shared_bytes > CUDA_RTX_SHARED_BYTES,
+        .is_lowered = !best && shared_bytes > allowed,
     };
 }
 
@@ -127,6 +133,8 @@ static brazen_status *cuda_read_limits(cuda_device *device) {
     device->limits =
         cuda_limits_for(architecture, multiprocessors, shared_bytes, device->options.family);
     device->limits.accumulates_narrow = device->options.accumulates_narrow;
+    device->backend.target.sums_narrow =
+        device->limits.accumulates_narrow && !device->limits.has_wgmma;
     device->limits.favoured_tactic = os_variable("BRAZEN_TACTIC");
     return NULL;
 }

@@ -108,11 +108,9 @@ static void print_scalar(generator *generator, const program_instruction *scalar
 // The last argument of a call that can fail.
 static void print_fault(generator *generator, const program_instruction *instruction) {
     if (!instruction->fault) return;
-    const name word = new_field(generator), number = new_field(generator);
-    cuda_add_fault_word(generator->launch, word.characters);
-    cuda_add_int(generator->launch, number.characters, instruction->fault);
-    text_print(&generator->code, ", Fault{arguments.%s, arguments.%s}", word.characters,
-               number.characters);
+    const name field = new_field(generator);
+    cuda_add_fault(generator->launch, field.characters, instruction->fault);
+    text_print(&generator->code, ", arguments.%s", field.characters);
 }
 
 static void print_function(generator *generator, const program_instruction *apply) {
@@ -166,7 +164,11 @@ static void print_expression(generator *generator, const program_instruction *in
     case PROGRAM_LITERAL:
     case PROGRAM_ARGUMENT: print_scalar(generator, instruction); break;
     case PROGRAM_APPLY: print_function(generator, instruction); break;
-    case PROGRAM_PRODUCT: text_print(code, "values[%s]", lane); break;
+    case PROGRAM_PRODUCT:
+        text_print(code, instruction->fault ? "require_finite(values[%s]" : "(values[%s]", lane);
+        print_fault(generator, instruction);
+        text_append(code, ")");
+        break;
     case PROGRAM_REDUCE: text_print(code, "totals.v%d[%s]", generator->index, lane); break;
     default:
         text_print(code, "widen(%s.v%d[%s])", holder_of_load(generator, instruction),

@@ -2,11 +2,8 @@
 
 #include "cuda/codegen.h"
 
-enum { MEMORY_BYTES_PER_CYCLE = 12 }; // of one multiprocessor's share, roughly, on any of our GPUs
-
 bool cuda_conv_reads_planes(const cuda_limits *limits, const graph_value *conv, brazen_type type) {
-    return limits->has_mma && (type == BRAZEN_FLOAT16 || type == BRAZEN_BFLOAT16) &&
-           conv->shape.rank <= 4 && conv->conv.groups == 1 &&
+    return tensor_core_takes(limits, type) && conv->shape.rank <= 4 && conv->conv.groups == 1 &&
            conv->inputs[1]->origin == GRAPH_FROM_WEIGHTS;
 }
 
@@ -29,8 +26,7 @@ static bool fits_32_bits(const conv_problem *problem) {
            MAX(problem->y.pad, problem->x.pad) < INT16_MAX;
 }
 
-bool conv_describe(const kernel *kernel, const cuda_limits *limits, conv_problem *problem) {
-    if (!cuda_conv_reads_planes(limits, kernel->anchor, kernel->operand_type)) return false;
+static void describe(const kernel *kernel, conv_problem *problem) {
     *problem = (conv_problem){.batch = kernel->body.space.extents[KERNEL_BATCH],
                               .y = describe_axis(kernel, KERNEL_HEIGHT),
                               .x = describe_axis(kernel, KERNEL_WIDTH),
@@ -42,22 +38,15 @@ bool conv_describe(const kernel *kernel, const cuda_limits *limits, conv_problem
         problem->steps = 1;
         problem->fold = kernel->operands[0].space.extents[KERNEL_CHANNEL] <= 4 ? 4 : 2;
     }
-    return fits_32_bits(problem);
 }
 
-int64_t conv_shared_budget(const cuda_limits *limits, int64_t blocks) {
-    enum { RESERVED = 1024 }; // by the driver, for each block
-    return ((limits->shared_bytes + RESERVED) / blocks - RESERVED) / 128 * 128;
+bool conv_describe(const kernel *kernel, const cuda_limits *limits, conv_problem *problem) {
+    describe(kernel, problem);
+    return cuda_conv_reads_planes(limits, kernel->anchor, kernel->operand_type) &&
+           fits_32_bits(problem);
 }
 
-double conv_memory_cycles(const kernel *kernel, const cuda_limits *limits) {
-    return kernel_bytes(kernel) / (MEMORY_BYTES_PER_CYCLE * limits->multiprocessors);
-}
-
-static graph_value *pad_to(graph_builder *builder, graph_value *x, int axis, int64_t multiple) {
-    const int64_t extent = x->shape.extents[axis];
-    return graph_pad(builder, x, axis, 0, round_up(extent, multiple) - extent, NULL);
-}
+static int lanes_of_slice(int slice) { return slice % 32 == 0 ? 8 : 4; }
 
 // The weights as [outputs, steps * CONV_STEP, taps along y, taps along x / fold].
 static graph_value *weights_by_step(graph_builder *builder, const kernel *kernel,
@@ -69,7 +58,8 @@ static graph_value *weights_by_step(graph_builder *builder, const kernel *kernel
     if (problem->fold > 1) {
         const int64_t channels = CONV_STEP / problem->fold;
         const int64_t taps = divide_up(problem->x.taps, problem->fold);
-        weights = pad_to(builder, pad_to(builder, weights, 1, channels), 3, problem->fold);
+        weights = tensor_core_pad(builder, tensor_core_pad(builder, weights, 1, channels), 3,
+                                  problem->fold);
         weights = graph_reshape(
             builder, weights, GRAPH_SHAPE(outputs, channels, problem->y.taps, taps, problem->fold));
         return graph_reshape(builder, graph_permute(builder, weights, GRAPH_AXES(0, 4, 1, 2, 3)),
@@ -79,8 +69,8 @@ static graph_value *weights_by_step(graph_builder *builder, const kernel *kernel
     int64_t start = 0;
     for (int source = 0; source < kernel->source_count; source++) {
         const int64_t channels = kernel->sources[source]->value->shape.extents[1];
-        pieces[source] =
-            pad_to(builder, graph_slice(builder, weights, 1, start, channels, 1), 1, CONV_STEP);
+        pieces[source] = tensor_core_pad(
+            builder, graph_slice(builder, weights, 1, start, channels, 1), 1, CONV_STEP);
         start += channels;
     }
     return graph_concat(builder, pieces, (size_t)kernel->source_count, 1);
@@ -89,14 +79,17 @@ static graph_value *weights_by_step(graph_builder *builder, const kernel *kernel
 // [slice, step, tap along x, tap along y], and for each of those the matrix that the tensor cores
 // read: blocks of 8 outputs by 8 inputs. The outputs are ordered so that the columns which one
 // thread ends up with are `lanes` neighbouring channels, and go to memory as one vector.
-static graph_value *pack_weights(graph_builder *builder, const kernel *kernel,
-                                 const conv_problem *problem, int slice, int lanes) {
-    graph_value *weights = pad_to(builder, weights_by_step(builder, kernel, problem), 0, slice);
+static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, int slice) {
+    const int lanes = lanes_of_slice(slice);
+    conv_problem problem;
+    describe(kernel, &problem);
+    graph_value *weights =
+        tensor_core_pad(builder, weights_by_step(builder, kernel, &problem), 0, slice);
     const int64_t *extents = weights->shape.extents;
     enum { SLICE, GROUP, THREAD, PAIR, OF_PAIR, STEP, HALF, INPUT, TAP_Y, TAP_X };
     weights = graph_reshape(builder, weights,
                             GRAPH_SHAPE(extents[0] / slice, slice / (4 * lanes), 4, lanes / 2, 2,
-                                        problem->steps, 2, 8, extents[2], extents[3]));
+                                        problem.steps, 2, 8, extents[2], extents[3]));
     weights = graph_permute(
         builder, weights,
         GRAPH_AXES(SLICE, STEP, TAP_X, TAP_Y, GROUP, PAIR, HALF, THREAD, OF_PAIR, INPUT));
@@ -116,9 +109,9 @@ static void define_sources(cuda_launch *launch, const kernel *kernel) {
 
 void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_problem *problem,
                        int slice) {
-    const int lanes = slice % 32 == 0 ? 8 : 4;
+    const int lanes = lanes_of_slice(slice);
     launch->starts_early = !launch->limits->is_lowered;
-    cuda_define_text(launch, "OPERAND", cuda_type_name(kernel->operand_type));
+    tensor_core_define(launch, kernel);
     cuda_define(launch, "OUTPUTS", problem->outputs);
     cuda_define(launch, "SLICE", slice);
     cuda_define(launch, "STEPS", problem->steps);
@@ -127,9 +120,7 @@ void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_pro
     cuda_add_int(launch, "width", problem->x.output);
     cuda_add_int(launch, "pad_y", problem->y.pad);
     cuda_add_int(launch, "pad_x", problem->x.pad);
-    graph_builder *builder = launch->weights.builder;
-    graph_begin_node(builder, "", GRAPH_FROM_WEIGHTS);
-    cuda_add_weights(launch, "weights", pack_weights(builder, kernel, problem, slice, lanes));
+    cuda_add_weights(launch, "weights", kernel->operand_type, (cuda_packing){pack_weights, slice});
     cuda_generate(launch, &kernel->body,
                   (cuda_program_form){"Body", KERNEL_CHANNEL, lanes, 1U << KERNEL_CHANNEL});
 }

@@ -2,7 +2,7 @@
 // 16-bit operands and fixed weights.
 #pragma once
 
-#include "cuda/tactic.h"
+#include "cuda/tensor_core.h"
 
 // The input channels of one tensor-core instruction, and the bytes that they take.
 enum { CONV_STEP = 16, CONV_STEP_BYTES = 2 * CONV_STEP };
@@ -24,15 +24,9 @@ typedef struct conv_problem {
 // Returns false if the tensor cores cannot take the kernel.
 bool conv_describe(const kernel *kernel, const cuda_limits *limits, conv_problem *problem);
 
-// The shared memory that each of `blocks` on one multiprocessor can have. A launch asks for all of
-// it: with room for more, the next kernel's blocks would start early and unevenly spread.
-int64_t conv_shared_budget(const cuda_limits *limits, int64_t blocks);
-
-// The cycles in which the GPU's memory can move the kernel's buffers.
-double conv_memory_cycles(const kernel *kernel, const cuda_limits *limits);
-
 // Adds what kernels/conv.cuh expects: the defines, `Body`, and the weights, packed for blocks that
-// each compute `slice` output channels.
+// each compute `slice` output channels. The blocks stay until all is done, so they ask for all of
+// their shared memory: with room for more, the next kernel's would start early and unevenly spread.
 void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_problem *problem,
                        int slice);
 

@@ -2,7 +2,7 @@
 #include "cuda/conv.h"
 
 enum { STRIP = 64, TEAMS = 2, THREADS = 128 * TEAMS, LEAST_RING = 2, MOST_RING = 4 };
-enum { SOURCE_ALIGNMENT = 512, BARRIER_BYTES = 128 };
+enum { SOURCE_ALIGNMENT = 512, BARRIER_BYTES = 128, START_CYCLES = 4000 };
 
 typedef struct strip_settings {
     int slice;  // output channels of a block
@@ -29,7 +29,7 @@ static bool plan_strips(const cuda_tactic *tactic, const kernel *kernel, const c
     const strip_settings *settings = tactic->settings;
     plan->slice = settings->slice;
     plan->blocks = settings->blocks;
-    plan->shared_bytes = conv_shared_budget(limits, plan->blocks);
+    plan->shared_bytes = tensor_core_shared_budget(limits, plan->blocks);
     plan->slices = divide_up(problem->outputs, plan->slice);
     plan->strips = divide_up(problem->x.output, TEAMS * STRIP);
     plan->shares = (int64_t)limits->multiprocessors * plan->blocks / plan->slices;
@@ -55,7 +55,7 @@ static double strip_estimate(const cuda_tactic *tactic, const kernel *kernel,
     const double product = MAX(arithmetic, reading) + reading / (8 * plan.blocks);
     const int64_t rows = divide_up(problem->batch * plan.strips * problem->y.output, plan.shares);
     const double cycles = (double)((rows + 1) * plan.blocks * TEAMS * problem->steps * 3) * product;
-    return cycles + conv_memory_cycles(kernel, limits);
+    return cycles + START_CYCLES + tensor_core_memory_cycles(kernel, limits);
 }
 
 static void add_source_maps(cuda_launch *launch, const kernel *kernel,

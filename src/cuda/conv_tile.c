@@ -4,6 +4,8 @@
 
 enum { WARP_PIXELS = 16, LEAST_STAGES = 2, MOST_STAGES = 4 };
 
+enum { LOAD_LATENCY = 700, START_CYCLES = 2500 };
+
 typedef struct tile_settings {
     bool wgmma;
     int slice;            // output channels of a block
@@ -58,7 +60,7 @@ static bool plan_tiles(const tile_settings *settings, const kernel *kernel,
     plan->filter_bytes = plan->taps * settings->slice * CONV_STEP_BYTES;
 
     plan->resident_blocks = settings->blocks;
-    while (!fit_shared_memory(plan, conv_shared_budget(limits, plan->resident_blocks)))
+    while (!fit_shared_memory(plan, tensor_core_shared_budget(limits, plan->resident_blocks)))
         if (--plan->resident_blocks == 0) return false;
     plan->tiles_y = divide_up(problem->y.output, height);
     plan->tiles_x = divide_up(problem->x.output, width);
@@ -82,7 +84,10 @@ static double tile_estimate(const cuda_tactic *tactic, const kernel *kernel,
     // With fewer than two warps to a scheduler, nothing runs while one waits.
     const double idleness = neighbours * warps < 8 ? 1.3 : 1;
     const int64_t steps = divide_up(plan.tiles, plan.shares) * neighbours * plan.problem.steps;
-    return (double)steps * (arithmetic + loading) * idleness + conv_memory_cycles(kernel, limits);
+    const double waiting =
+        (double)LOAD_LATENCY / (double)((plan.stages - 1) * plan.chunk * neighbours);
+    return (double)steps * MAX((arithmetic + loading) * idleness, waiting) + START_CYCLES +
+           tensor_core_memory_cycles(kernel, limits);
 }
 
 static void define_axis(cuda_launch *launch, const char *name, const conv_axis *axis, int warps,
@@ -114,8 +119,8 @@ static void tile_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     launch->entry = "conv_tile";
     launch->threads = (uint32_t)(32 * settings->warps_y * settings->warps_x);
     launch->blocks = (uint32_t)(plan.shares * plan.slices);
-    launch->shared_bytes = (uint32_t)conv_shared_budget(launch->limits, plan.resident_blocks);
-    cuda_define(launch, "WGMMA", settings->wgmma);
+    launch->shared_bytes =
+        (uint32_t)tensor_core_shared_budget(launch->limits, plan.resident_blocks);
     cuda_define(launch, "ROWS", settings->rows);
     cuda_define(launch, "RESIDENT_BLOCKS", plan.resident_blocks);
     cuda_define(launch, "CHUNK", plan.chunk);

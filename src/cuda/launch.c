@@ -4,7 +4,7 @@
 
 #include "base/format.h"
 
-enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_ALIGNMENT = 64 };
+enum { POINTER_BYTES = 8, TENSOR_MAP_BYTES = 128, TENSOR_MAP_ALIGNMENT = 64 };
 
 const char *cuda_type_name(brazen_type type) {
     static const char *const names[] = {
@@ -50,11 +50,10 @@ void *cuda_launch_allocate(cuda_launch *launch, size_t count, size_t size) {
     return memory;
 }
 
-void cuda_launch_init(cuda_launch *launch, arena *arena, const cuda_limits *limits,
-                      backend_weights weights) {
+void cuda_launch_init(cuda_launch *launch, arena *arena, const cuda_limits *limits) {
     *launch = (cuda_launch){.arena = arena,
                             .limits = limits,
-                            .weights = weights,
+
                             .defines = {.arena = arena},
                             .fields = {.arena = arena},
                             .generated = {.arena = arena},
@@ -62,7 +61,7 @@ void cuda_launch_init(cuda_launch *launch, arena *arena, const cuda_limits *limi
 }
 
 brazen_status *cuda_launch_source(cuda_launch *launch, const char **source) {
-    STATUS_TRY(status_first(launch->status, graph_take_status(launch->weights.builder)));
+    STATUS_TRY(launch->status);
     const char *defines = text_string(&launch->defines), *fields = text_string(&launch->fields);
     const char *generated = text_string(&launch->generated);
     STATUS_TRY_MEMORY(defines && fields && generated);
@@ -158,50 +157,48 @@ void cuda_add_space(cuda_launch *launch, const char *name, const graph_shape *sp
     cuda_add_field(launch, type, name, extents, (size_t)space->rank * sizeof *extents);
 }
 
-static void add_binding(cuda_launch *launch, int64_t offset, const buffer *buffer,
-                        const cuda_tensor_map *map) {
+static void bind_field(cuda_launch *launch, size_t size, cuda_binding binding) {
+    const int64_t offset = reserve_field(launch, size, MIN(size, TENSOR_MAP_ALIGNMENT));
     if (offset < 0) return;
-    cuda_binding *binding = ARENA_APPEND(launch->arena, launch->bindings, launch->binding_count);
-    if (binding)
-        *binding = (cuda_binding){(size_t)offset, buffer, map};
+    binding.offset = (size_t)offset;
+    cuda_binding *added = ARENA_APPEND(launch->arena, launch->bindings, launch->binding_count);
+    if (added)
+        *added = binding;
     else
         cuda_launch_fail(launch, status_no_memory());
 }
 
-static int64_t add_pointer(cuda_launch *launch, brazen_type type, const char *name) {
+static void add_pointer(cuda_launch *launch, brazen_type type, const char *name,
+                        cuda_binding binding) {
     text_print(&launch->fields, "    %s *%s;\n", cuda_type_name(type), name);
-    return reserve_field(launch, sizeof(uint64_t), sizeof(uint64_t));
+    bind_field(launch, POINTER_BYTES, binding);
 }
 
 void cuda_add_buffer(cuda_launch *launch, const char *name, const buffer *buffer) {
-    add_binding(launch, add_pointer(launch, buffer->type, name), buffer, NULL);
+    add_pointer(launch, buffer->type, name, (cuda_binding){.buffer = buffer});
 }
 
 void cuda_add_buffers(cuda_launch *launch, const char *name, const buffer *const *buffers,
                       int count) {
     text_print(&launch->fields, "    %s *%s[%d];\n", cuda_type_name(buffers[0]->type), name, count);
     for (int index = 0; index < count; index++)
-        add_binding(launch, reserve_field(launch, sizeof(uint64_t), sizeof(uint64_t)),
-                    buffers[index], NULL);
+        bind_field(launch, POINTER_BYTES, (cuda_binding){.buffer = buffers[index]});
 }
 
-void cuda_add_fault_word(cuda_launch *launch, const char *name) {
-    add_binding(launch, add_pointer(launch, BRAZEN_UINT32, name), NULL, NULL);
+void cuda_add_weights(cuda_launch *launch, const char *name, brazen_type type,
+                      cuda_packing packing) {
+    add_pointer(launch, type, name, (cuda_binding){.kind = CUDA_BIND_WEIGHTS, .packing = packing});
 }
 
 void cuda_add_workspace(cuda_launch *launch, const char *name) {
-    cuda_add_fault_word(launch, name);
-    if (!launch->status) launch->bindings[launch->binding_count - 1].workspace = true;
+    add_pointer(launch, BRAZEN_UINT32, name, (cuda_binding){.kind = CUDA_BIND_WORKSPACE});
 }
 
-void cuda_add_weights(cuda_launch *launch, const char *name, graph_value *value) {
-    cuda_launch_fail(launch, graph_take_status(launch->weights.builder));
-    const int64_t offset = add_pointer(launch, value->type, name);
-    if (offset < 0) return;
-    launch->holds_weights = true;
-    const void *address = NULL;
-    cuda_launch_fail(launch, launch->weights.acquire(launch->weights.self, value, &address));
-    memcpy(launch->arguments + offset, (const void *)&address, sizeof address);
+void cuda_add_fault(cuda_launch *launch, const char *name, uint32_t fault) {
+    text_print(&launch->fields, "    Fault %s;\n", name);
+    bind_field(launch, POINTER_BYTES, (cuda_binding){.kind = CUDA_BIND_FAULT_WORD});
+    bind_field(launch, sizeof(uint64_t),
+               (cuda_binding){.kind = CUDA_BIND_FAULT_NUMBER, .fault = fault});
 }
 
 void cuda_add_tensor_maps(cuda_launch *launch, const char *name, const buffer *const *buffers,
@@ -210,7 +207,7 @@ void cuda_add_tensor_maps(cuda_launch *launch, const char *name, const buffer *c
     cuda_tensor_map *kept = cuda_launch_allocate(launch, (size_t)count, sizeof *kept);
     for (int index = 0; kept && index < count; index++) {
         kept[index] = maps[index];
-        add_binding(launch, reserve_field(launch, TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT),
-                    buffers[index], &kept[index]);
+        bind_field(launch, TENSOR_MAP_BYTES,
+                   (cuda_binding){.buffer = buffers[index], .map = &kept[index]});
     }
 }

@@ -14,7 +14,8 @@ typedef struct cuda_limits {
     int architecture; // 75, 86, 90, 120...
     int multiprocessors;
     int shared_bytes;            // of one block
-    bool has_mma;                // m16n8k16 and cp.async
+    bool has_mma;                // 16-bit products on the tensor cores
+    bool is_turing;              // but only in float16, and with no asynchronous copies
     bool has_wgmma;              // and the tensor copy engine
     bool is_lowered;             // a multiprocessor has more room than `shared_bytes` says
     bool accumulates_narrow;     // the user allows sums of float16 products in float16
@@ -31,19 +32,35 @@ typedef struct cuda_tensor_map {
     int swizzle_bytes; // 32, 64 or 128
 } cuda_tensor_map;
 
-// A field of the arguments that is filled in when the addresses are known.
+// Builds the views of a kernel's weights that a tactic reads.
+typedef struct cuda_packing {
+    graph_value *(*pack)(graph_builder *builder, const kernel *kernel, int variant);
+    int variant;
+} cuda_packing;
+
+typedef enum cuda_binding_kind {
+    CUDA_BIND_BUFFER,
+    CUDA_BIND_FAULT_WORD,
+    CUDA_BIND_WORKSPACE,
+    CUDA_BIND_WEIGHTS,
+    CUDA_BIND_FAULT_NUMBER,
+} cuda_binding_kind;
+
+// A field of the arguments that is filled in later, as it differs between the runs of a launch or
+// between the kernels that share it.
 typedef struct cuda_binding {
     size_t offset;
-    const buffer *buffer;       // null for the stream's fault word
-    const cuda_tensor_map *map; // null for a plain pointer
-    bool workspace;             // the stream's workspace, in place of its fault word
+    cuda_binding_kind kind;
+    const buffer *buffer;
+    const cuda_tensor_map *map; // over the buffer; null for a plain pointer
+    cuda_packing packing;
+    uint32_t fault;
 } cuda_binding;
 
 // It keeps its first failure, so its calls need no checks.
 typedef struct cuda_launch {
     arena *arena;
     const cuda_limits *limits;
-    backend_weights weights;
     brazen_status *status;
 
     const char *entry;
@@ -52,7 +69,6 @@ typedef struct cuda_launch {
     // The template calls `wait_for_earlier_kernels()` before it touches any memory but weights,
     // so it may start while they finish.
     bool starts_early;
-    bool holds_weights; // from `cuda_add_weights`, so that no twin of the kernel can share it
 
     unsigned char *arguments; // the bytes of `Arguments`
     size_t argument_bytes, argument_alignment;
@@ -61,8 +77,7 @@ typedef struct cuda_launch {
     size_t binding_count;
 } cuda_launch;
 
-void cuda_launch_init(cuda_launch *launch, arena *arena, const cuda_limits *limits,
-                      backend_weights weights);
+void cuda_launch_init(cuda_launch *launch, arena *arena, const cuda_limits *limits);
 brazen_status *cuda_launch_source(cuda_launch *launch, const char **source);
 
 // A null status changes nothing.
@@ -87,11 +102,13 @@ void cuda_add_buffer(cuda_launch *launch, const char *name, const buffer *buffer
 // An array of such pointers, for buffers of one type.
 void cuda_add_buffers(cuda_launch *launch, const char *name, const buffer *const *buffers,
                       int count);
-void cuda_add_weights(cuda_launch *launch, const char *name, graph_value *value);
+void cuda_add_weights(cuda_launch *launch, const char *name, brazen_type type,
+                      cuda_packing packing);
 // An array of `TensorMap`.
 void cuda_add_tensor_maps(cuda_launch *launch, const char *name, const buffer *const *buffers,
                           const cuda_tensor_map *maps, int count);
-void cuda_add_fault_word(cuda_launch *launch, const char *name);
+// A `Fault`, which reports the schedule's fault of that number.
+void cuda_add_fault(cuda_launch *launch, const char *name, uint32_t fault);
 // An `unsigned *` to memory in which a kernel's blocks can meet. It starts with counters, which
 // are zero and must be left so; the rest holds anything.
 enum { CUDA_WORKSPACE_BYTES = 1 << 20, CUDA_WORKSPACE_COUNTERS = 1024 };

@@ -52,7 +52,7 @@ typedef struct plan_maker {
 static brazen_status *plan_build_draft(plan_maker *maker, cuda_choice choice, plan_draft *draft) {
     const cuda_limits *limits = &maker->plan->device->limits;
     draft->tactic = choice.tactic;
-    cuda_launch_init(&draft->launch, maker->scratch, limits, maker->weights);
+    cuda_launch_init(&draft->launch, maker->scratch, limits);
     draft->tactic->build(draft->tactic, choice.kernel, &draft->launch);
     draft->request = &maker->requests[maker->request_count++];
     draft->request->entry = draft->launch.entry;
@@ -71,21 +71,37 @@ static brazen_status *plan_find_draft(plan_maker *maker, cuda_choice choice,
     *found = draft;
     draft->signature = *signature;
     STATUS_TRY(plan_build_draft(maker, choice, draft));
-    if (!signature->is_whole || draft->launch.holds_weights) return NULL;
+    if (!signature->is_whole) return NULL;
     void **place = hash_table_insert(&maker->drafts, &draft->signature.key, key_size);
     STATUS_TRY_MEMORY(place);
     *place = draft;
     return NULL;
 }
 
-// Weights are bound now, and the other fields are left to the runs.
-static brazen_status *plan_add_binding(plan_maker *maker, cuda_step *step, cuda_binding binding) {
+static brazen_status *plan_bind_weights(plan_maker *maker, cuda_step *step,
+                                        const cuda_binding *binding, graph_value *value) {
+    STATUS_TRY(graph_take_status(maker->weights.builder));
+    const void *address = NULL;
+    STATUS_TRY(maker->weights.acquire(maker->weights.self, value, &address));
+    return cuda_step_bind(step, &maker->plan->device->driver, binding, address);
+}
+
+// What belongs to the kernel is bound now, and the other fields are left to the runs.
+static brazen_status *plan_add_binding(plan_maker *maker, const kernel *kernel, cuda_step *step,
+                                       cuda_binding binding) {
     cuda_plan *plan = maker->plan;
-    if (binding.buffer && binding.buffer->role == BUFFER_WEIGHT) {
-        const void *address = NULL;
-        STATUS_TRY(maker->weights.acquire(maker->weights.self, binding.buffer->value, &address));
-        return cuda_step_bind(step, &plan->device->driver, &binding, address);
+    if (binding.kind == CUDA_BIND_FAULT_NUMBER) {
+        memcpy((char *)step->arguments + binding.offset, &binding.fault, sizeof binding.fault);
+        return NULL;
     }
+    if (binding.kind == CUDA_BIND_WEIGHTS) {
+        graph_builder *builder = maker->weights.builder;
+        graph_begin_node(builder, "", GRAPH_FROM_WEIGHTS);
+        return plan_bind_weights(maker, step, &binding,
+                                 binding.packing.pack(builder, kernel, binding.packing.variant));
+    }
+    if (binding.buffer && binding.buffer->role == BUFFER_WEIGHT)
+        return plan_bind_weights(maker, step, &binding, binding.buffer->value);
     if (binding.map) {
         binding.map = arena_copy(&plan->arena, binding.map, 1, sizeof *binding.map);
         STATUS_TRY_MEMORY(binding.map);
@@ -119,7 +135,8 @@ static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
     for (size_t index = 0; index < launch->binding_count; index++) {
         cuda_binding binding = launch->bindings[index];
         binding.buffer = cuda_twin_buffer(&(*draft)->signature, &signature, binding.buffer);
-        STATUS_TRY(plan_add_binding(maker, step, binding));
+        binding.fault += signature.earlier_faults - (*draft)->signature.earlier_faults;
+        STATUS_TRY(plan_add_binding(maker, choice.kernel, step, binding));
     }
     return NULL;
 }

@@ -7,7 +7,7 @@
 static const void *plan_address_of(const cuda_binding *binding, const cuda_stream *stream,
                                    void *const *addresses) {
     if (binding->buffer) return addresses[binding->buffer->index];
-    return binding->workspace ? stream->workspace : stream->fault_on_device;
+    return binding->kind == CUDA_BIND_WORKSPACE ? stream->workspace : stream->fault_on_device;
 }
 
 static brazen_status *plan_patch(cuda_plan *plan, const cuda_stream *stream,

@@ -8,6 +8,7 @@
 #define CUDA_TACTIC_TABLES(X) \
     X(cuda_conv_strip_tactics) \
     X(cuda_conv_tile_tactics) \
+    X(cuda_gemm_tactics) \
     X(cuda_map_tactics) \
     X(cuda_rows_tactics) \
     X(cuda_ordering_tactics) \

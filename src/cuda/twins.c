@@ -52,8 +52,9 @@ static void sign_program(signer *signer, const program *program) {
     for (int index = 0; index < program->count; index++) {
         const program_instruction *step = &program->instructions[index];
         SIGN(signer, step->opcode, step->type, step->operands[0], step->operands[1],
-             step->operands[2], step->least, step->most, step->function, step->axis, step->fault,
-             step->constant, (int64_t)step->element, step->term_count);
+             step->operands[2], step->least, step->most, step->function, step->axis,
+             step->fault ? step->fault - signer->signature->earlier_faults : 0, step->constant,
+             (int64_t)step->element, step->term_count);
         for (int term = 0; term < step->term_count; term++)
             SIGN(signer, step->terms[term].index, step->terms[term].factor);
         sign_buffer(signer, step->buffer);
@@ -74,7 +75,7 @@ static void sign_anchor(signer *signer, const graph_value *anchor) {
 }
 
 void cuda_sign_kernel(const kernel *kernel, cuda_signature *signature) {
-    *signature = (cuda_signature){.is_whole = true};
+    *signature = (cuda_signature){.is_whole = true, .earlier_faults = kernel->earlier_faults};
     signer signer;
     signer.signature = signature;
     signer.count = 0;

@@ -6,12 +6,14 @@
 
 enum { CUDA_TWIN_MAX_BUFFERS = 32 };
 
-// All that a tactic may learn from a kernel but its position, its buffers and its weights.
+// All that a tactic may learn from a kernel but its position, its buffers, its weights and its
+// faults' numbers.
 typedef struct cuda_signature {
     bool is_whole; // false if the buffers are too many, and the kernel has no twins
     hash key;
     const buffer *buffers[CUDA_TWIN_MAX_BUFFERS]; // twins list theirs in the same order
     int buffer_count;
+    uint32_t earlier_faults; // twins number theirs alike, from here on
 } cuda_signature;
 
 void cuda_sign_kernel(const kernel *kernel, cuda_signature *signature);

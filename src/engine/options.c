@@ -99,7 +99,7 @@ static const options_row options_table[] = {
      {{"model", BRAZEN_UNDEFINED}, {"fp32", BRAZEN_FLOAT32}, {"fp16", BRAZEN_FLOAT16}}},
     {"threads", options_parse_threads, offsetof(brazen_options, threads)},
     {"kernels", options_parse_choice, offsetof(brazen_options, family),
-     {{"best", BACKEND_BEST}, {"rtx", BACKEND_RTX}, {"general", BACKEND_GENERAL}}},
+     {{"best", BACKEND_BEST}, {"rtx", BACKEND_RTX}, {"rtx20", BACKEND_RTX20}, {"general", BACKEND_GENERAL}}},
     {"fusion", options_parse_choice, offsetof(brazen_options, unfused),
      {{"on", false}, {"off", true}}},
     {"cache_dir", options_parse_folder, offsetof(brazen_options, cache_folder)},

@@ -11,8 +11,10 @@ static bool begin_kernel(scheduler *scheduler, kernel_kind kind, graph_value *an
         ARENA_APPEND(scheduler->builder->arena, schedule->kernels, schedule->kernel_count);
     if (!scheduler->kernel) graph_fail_with(scheduler->builder, status_no_memory());
     if (graph_failed(scheduler->builder)) return false;
-    *scheduler->kernel =
-        (kernel){.kind = kind, .position = (int)schedule->kernel_count - 1, .anchor = anchor};
+    *scheduler->kernel = (kernel){.kind = kind,
+                                  .position = (int)schedule->kernel_count - 1,
+                                  .earlier_faults = (uint32_t)schedule->fault_count,
+                                  .anchor = anchor};
     return true;
 }
 
@@ -215,6 +217,13 @@ static int load_planes(scheduler *scheduler, graph_value *value, const emitter_p
     return emitter_load(&scheduler->emitter, placement_of(scheduler, value)->planes, point);
 }
 
+static bool is_loaded_narrow(const emitter *emitter, int value) {
+    const program_instruction *source = &emitter->instructions[value];
+    if (source->opcode == PROGRAM_APPLY && source->function == GRAPH_CAST)
+        return is_loaded_narrow(emitter, source->operands[0]);
+    return source->opcode == PROGRAM_LOAD && source->buffer->type == BRAZEN_FLOAT16;
+}
+
 static void write_operand(scheduler *scheduler, int index) {
     kernel *kernel = scheduler->kernel;
     graph_value *operand = kernel->anchor->inputs[index], *sources[KERNEL_MAX_SOURCES];
@@ -230,9 +239,10 @@ static void write_operand(scheduler *scheduler, int index) {
     result.operands[0] = count ? inline_concat(scheduler, sources, count, 1, &point, load_planes)
                                : inline_value(scheduler, operand, &point);
     scheduler->reads_narrow = false;
-    const buffer *loaded = scheduler->emitter.instructions[result.operands[0]].buffer;
+
     if (kernel->operand_type == BRAZEN_FLOAT16 && scheduler->options->precision && count == 0 &&
-        operand->origin != GRAPH_FROM_WEIGHTS && !(loaded && loaded->type == BRAZEN_FLOAT16))
+        operand->origin != GRAPH_FROM_WEIGHTS &&
+        !is_loaded_narrow(&scheduler->emitter, result.operands[0]))
         result.fault = inline_add_fault(scheduler, kernel->anchor);
     emitter_add(&scheduler->emitter, &result);
     kernel->operands[index] = emitter_finish(&scheduler->emitter, false);
@@ -251,7 +261,10 @@ static void write_product(scheduler *scheduler, graph_value *anchor) {
         space.extents[1] = round_up(space.extents[1], KERNEL_PLANE_STEP);
     emitter_point point = begin_product_program(scheduler, space);
     point.guard = index_within(emitter, point.indices[1], anchor->shape.extents[1]);
-    const program_instruction product = emitter_blank(PROGRAM_PRODUCT, anchor->type);
+    program_instruction product = emitter_blank(PROGRAM_PRODUCT, anchor->type);
+    if (scheduler->options->target->sums_narrow &&
+        scheduler->kernel->operand_type == BRAZEN_FLOAT16)
+        product.fault = inline_add_fault(scheduler, anchor);
     record_member(scheduler, anchor, point, emitter_add(emitter, &product));
     for (graph_value *value = anchor; (value = next_member(scheduler, value));)
         write_member(scheduler, value, &point);

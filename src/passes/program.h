@@ -72,7 +72,7 @@ typedef struct program_instruction {
     graph_function function;
     int axis;
     // Counts from 1 in the schedule's `faults`. A store or a result that has one reports it for a
-    // finite value that is too large for float16.
+    // finite value that is too large for float16; a product, if it is not finite.
     uint32_t fault;
     int64_t constant;
     const program_term *terms;

@@ -27,8 +27,9 @@ enum { KERNEL_BATCH, KERNEL_CHANNEL, KERNEL_DEPTH, KERNEL_HEIGHT, KERNEL_WIDTH, 
 
 typedef struct kernel {
     kernel_kind kind;
-    int position;        // in the schedule
-    graph_value *anchor; // the heavy primitive, or the value that a map kernel stores
+    int position;            // in the schedule
+    uint32_t earlier_faults; // how many the kernels before it can report
+    graph_value *anchor;     // the heavy primitive, or the value that a map kernel stores
     program body, operands[2];
     brazen_type operand_type; // what the operands of a product may be rounded to
     // A convolution's input as buffers in planes of `operand_type`, one after the other along the
@@ -55,6 +56,7 @@ typedef struct schedule_target {
                          brazen_type type);
     int widest_plane;   // KERNEL_PLANE_STEP, or twice that
     bool stores_narrow; // whether 16-bit floats between kernels gain it anything
+    bool sums_narrow;   // its products may be summed in float16, and so overflow
 } schedule_target;
 
 typedef struct schedule_options {

@@ -119,17 +119,10 @@ static brazen_status *dump(session *session, const char *stem, const char *suffi
     return os_write_file(path, bytes, size);
 }
 
-static brazen_status *acquire_nothing(void *self, graph_value *value, const void **address) {
-    (void)self, (void)value;
-    *address = NULL;
-    return NULL;
-}
-
 static brazen_status *compile_kernel(session *session, const cuda_tactic *tactic,
                                      const kernel *kernel) {
     cuda_launch launch;
-    cuda_launch_init(&launch, &session->arena, &session->device.limits,
-                     (backend_weights){acquire_nothing, .builder = &session->builder});
+    cuda_launch_init(&launch, &session->arena, &session->device.limits);
     tactic->build(tactic, kernel, &launch);
     const char *source = NULL;
     STATUS_TRY(cuda_launch_source(&launch, &source));

@@ -2,13 +2,14 @@
 // columns. A block computes one SLICE of the OUTPUTS, over STEPS steps of 16 input channels.
 #pragma once
 
-constexpr bool BFLOAT = is_same<OPERAND, BFloat>;
+#include "sums.cuh"
+
 constexpr int SLICES = divide_up(OUTPUTS, SLICE);
 constexpr int TAP_BYTES = SLICE * 32; // the weights of one tap and one step
 
 // A thread's sums for 16 pixels in a row: two pixels, 8 apart, and in each of GROUPS groups LANES
 // neighbouring channels. A part is the channels of one group at one of the pixels.
-constexpr int SUMS = SLICE / 2, LANES = Body::LANES, GROUPS = SLICE / (4 * LANES);
+constexpr int SUMS = SLICE / 2 / PER_SUM, LANES = Body::LANES, GROUPS = SLICE / (4 * LANES);
 
 // The input's channels come from SOURCES buffers, each in planes of its own width.
 constexpr int source_channels(int source) {
@@ -68,10 +69,10 @@ struct Epilogue {
         return row;
     }
 
-    INLINE void end(const Row &row, const float *sums) const {
+    INLINE void end(const Row &row, const Sum *sums) const {
         each_part(row, [&](int group, int half, const Point<Body> &point) {
             Values<Body> values;
-            EACH_LANE values[lane] = sums[(group * LANES / 2 + lane / 2) * 4 + half * 2 + lane % 2];
+            EACH_LANE values[lane] = sum_of_group<LANES>(sums, group, half, lane);
             finish<Body>(arguments, point, steady[group], row.fetched[group][half], values);
         });
     }

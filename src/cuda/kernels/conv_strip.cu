@@ -85,7 +85,7 @@ struct Run {
         take_turn(team);
         multiply_row(sums, ring + slot * SLOT_BYTES, filter + FIRST * TAP_BYTES);
         pass_turn(team);
-        wait_for_products();
+        wait_for_products<0>();
         pin_sums(sums);
         threads_meet<TEAM>(TEAM_BARRIER + team);
         request(row + RING);

@@ -74,27 +74,34 @@ INLINE void load_pixels(const Arguments &arguments, char *target, int image, int
     });
 }
 #else
+// No branch or store comes between a thread's loads, so they are all in flight at once.
 INLINE void load_pixels(const Arguments &arguments, char *target, int image, int top, int left,
                         int) {
-    constexpr int CHANNELS = 16 / FOLD;
-    constexpr int ROUNDS = divide_up(PIXELS, THREADS);
-    float units[ROUNDS][8] = {};
-    UNROLLED (round, ROUNDS) {
+    constexpr int ROUNDS = divide_up(PIXELS, THREADS), CHANNELS = 16 / FOLD;
+    const auto each_value = [&](int round, auto visit) {
         const unsigned pixel = round * THREADS + threadIdx.x;
         UNROLLED (tap, FOLD / 2) {
             const int y = top + pixel / X.halo, x = left + pixel % X.halo + tap * X.dilation;
-            // With no branch around them, a thread's loads are all in flight at once.
             const bool inside =
                 within(y, arguments.input_height) && within(x, arguments.input_width);
-            UNROLLED (channel, INPUTS) {
-                Values<Input> value;
-                run<Input>(arguments, {image, channel, 0, inside ? y : 0, inside ? x : 0}, value);
-                units[round][tap * CHANNELS + channel] = inside ? value[0] : 0;
-            }
+            UNROLLED (channel, INPUTS)
+                visit(tap * CHANNELS + channel,
+                      Point<Input>{image, channel, 0, inside ? y : 0, inside ? x : 0}, inside);
         }
-    }
+    };
+    Loads<Input> loads[ROUNDS][8];
+    UNROLLED (round, ROUNDS)
+        each_value(round, [&](int index, const Point<Input> &point, bool) {
+            loads[round][index].start(arguments, point);
+        });
     share_out<PIXELS>([&](int round, int pixel) {
-        store_vector(reinterpret_cast<OPERAND *>(target) + 8 * pixel, units[round]);
+        float unit[8] = {};
+        each_value(round, [&](int index, const Point<Input> &point, bool inside) {
+            Values<Input> value;
+            loads[round][index].end(arguments, point, value);
+            if (inside) unit[index] = value[0];
+        });
+        store_vector(reinterpret_cast<OPERAND *>(target) + 8 * pixel, unit);
     });
 }
 #endif
@@ -131,7 +138,7 @@ INLINE bool is_read(int input_row) {
 }
 
 // Adds one column of taps. `pixels` is where this lane's row of the first fragment lies.
-INLINE void multiply_column(float (&sums)[ROWS][SUMS], unsigned pixels, unsigned taps) {
+INLINE void multiply_column(Sum (&sums)[ROWS][SUMS], unsigned pixels, unsigned taps) {
     unsigned inputs[SPAN][4];
     UNROLLED (row, SPAN)
         if (is_read(row)) load_matrices(inputs[row], pixels + row * ROW_BYTES);
@@ -142,24 +149,22 @@ INLINE void multiply_column(float (&sums)[ROWS][SUMS], unsigned pixels, unsigned
             add_product<BFLOAT>(sums[row], inputs[row * Y.stride + tap * Y.dilation],
                                 blocked_matrix(taps, tap * TAP_BYTES));
     commit_products();
-    wait_for_products();
+    wait_for_products<0>();
     UNROLLED (row, ROWS) pin_sums(sums[row]);
 #else
     UNROLLED (block, Y.taps * SLICE / 16) {
-        const int tap = block / (SLICE / 16), first = block % (SLICE / 16) * 8;
+        const int tap = block / (SLICE / 16), column = block % (SLICE / 16) * 16;
         unsigned weights[4];
         load_matrices(weights, taps + block * 512 + threadIdx.x % 32 * 16);
-        UNROLLED (row, ROWS) {
-            const unsigned(&input)[4] = inputs[row * Y.stride + tap * Y.dilation];
-            multiply_16x8x16<BFLOAT>(&sums[row][first], input, weights[0], weights[1]);
-            multiply_16x8x16<BFLOAT>(&sums[row][first + 4], input, weights[2], weights[3]);
-        }
+        UNROLLED (row, ROWS)
+            multiply_16x16x16(sums[row], column, inputs[row * Y.stride + tap * Y.dilation],
+                              weights);
     }
 #endif
 }
 
 // `top` and `left` are the warp's place in the tile.
-INLINE void multiply_chunk(float (&sums)[ROWS][SUMS], unsigned stage, int top, int left) {
+INLINE void multiply_chunk(Sum (&sums)[ROWS][SUMS], unsigned stage, int top, int left) {
     const unsigned rows = stage + top * Y.stride * ROW_BYTES;
     const unsigned x = (left + threadIdx.x % 16) * X.stride, half = threadIdx.x / 16 % 2;
 #pragma unroll 4
@@ -171,7 +176,7 @@ INLINE void multiply_chunk(float (&sums)[ROWS][SUMS], unsigned stage, int top, i
     }
 }
 
-INLINE void store_rows(const Arguments &arguments, const float (&sums)[ROWS][SUMS], int image,
+INLINE void store_rows(const Arguments &arguments, const Sum (&sums)[ROWS][SUMS], int image,
                        int top, int left) {
     const Epilogue epilogue(arguments, blockIdx.x % SLICES);
     Epilogue::Row rows[ROWS + 1];
@@ -197,7 +202,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
         load_chunk(arguments, ring + ahead * STAGE_BYTES, ahead);
     unsigned number = 0;
     for (int tile = blockIdx.x / SLICES; tile < arguments.tile_count; tile += gridDim.x / SLICES) {
-        float sums[ROWS][SUMS] = {};
+        Sum sums[ROWS][SUMS] = {};
 #pragma unroll 1
         for (int chunk = 0; chunk < CHUNKS; chunk++, number++) {
             wait_for_copies<RING - 2>();

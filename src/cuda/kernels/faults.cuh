@@ -3,7 +3,7 @@
 
 struct Fault {
     uint32_t *word;
-    int number;
+    uint64_t number;
 };
 
 template <class T> INLINE T require(bool holds, T value, Fault fault) {
@@ -11,11 +11,16 @@ template <class T> INLINE T require(bool holds, T value, Fault fault) {
     return value;
 }
 
+INLINE bool is_finite(float value) { return fabs(value) <= 0x1.fffffep127F; }
+
+INLINE float require_finite(float value, Fault fault) {
+    return require(is_finite(value), value, fault);
+}
+
 // Reports a finite value that float16 would round to infinity.
 template <int COUNT> INLINE void check_fits_half(const float (&values)[COUNT], Fault fault) {
     bool overflows = false;
-    UNROLLED (lane, COUNT)
-        overflows |= fabs(values[lane]) >= 65520 && fabs(values[lane]) <= 0x1.fffffep127F;
+    UNROLLED (lane, COUNT) overflows |= fabs(values[lane]) >= 65520 && is_finite(values[lane]);
     if (overflows) *fault.word = fault.number;
 }
 

@@ -55,11 +55,28 @@ INLINE void finish(const Arguments &arguments, const Point<Program> &point,
     Program::template run<FINISH, 0>(arguments, point, steady, fetched, totals, values);
 }
 
+// A call in two steps, so that several calls' loads can be in flight together.
+template <class Program> struct Loads {
+    typename Program::Steady steady;
+    typename Program::Fetched fetched;
+
+    INLINE void start(const Arguments &arguments, const Point<Program> &point) {
+        steady = load_steady<Program>(arguments, point);
+        fetched = fetch<Program>(arguments, point, steady);
+    }
+
+    INLINE void end(const Arguments &arguments, const Point<Program> &point,
+                    Values<Program> &values) const {
+        finish<Program>(arguments, point, steady, fetched, values);
+    }
+};
+
 // All phases at once, of a program without reductions.
 template <class Program>
 INLINE void run(const Arguments &arguments, const Point<Program> &point, Values<Program> &values) {
-    const auto steady = load_steady<Program>(arguments, point);
-    finish<Program>(arguments, point, steady, fetch<Program>(arguments, point, steady), values);
+    Loads<Program> loads;
+    loads.start(arguments, point);
+    loads.end(arguments, point, values);
 }
 
 template <class Program, int STAGE>

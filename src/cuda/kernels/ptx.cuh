@@ -68,24 +68,31 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 #endif
 }
 
-#if __CUDA_ARCH__ >= 800
-
-// --- Copies to shared memory that finish later ---
+// --- Copies to shared memory that finish later; on Turing, at once ---
 
 // Copies 16 bytes, or writes zeros and reads nothing unless `present`.
 __device__ __forceinline__ void copy_async(unsigned target, const void *source, bool present) {
+#if __CUDA_ARCH__ < 800 || defined(TURING)
+    const uint4 unit = present ? *static_cast<const uint4 *>(source) : uint4{};
+    *static_cast<uint4 *>(__cvta_shared_to_generic(target)) = unit;
+#else
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
                  "r"(present ? 16 : 0)
                  : "memory");
+#endif
 }
 
 __device__ __forceinline__ void commit_copies() {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
 }
 
 // Waits for all of this thread's committed groups of copies but the newest PENDING.
 template <int PENDING> __device__ __forceinline__ void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
 }
 
 // --- A warp's tensor-core instructions ---
@@ -102,16 +109,37 @@ __device__ __forceinline__ void load_matrices(unsigned (&fragment)[4], unsigned 
 template <bool BFLOAT>
 __device__ __forceinline__ void multiply_16x8x16(float *sums, const unsigned (&a)[4], unsigned b0,
                                                  unsigned b1) {
-#define PTX_MMA(type)                                                                              \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
+#define PTX_MMA(shape, type, operands, ...)                                                        \
+    asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, " operands \
+        ", {%0, %1, %2, %3};"                                                                      \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+        : __VA_ARGS__)
+#define PTX_WHOLE_STEP "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)
+#if __CUDA_ARCH__ < 800 || defined(TURING)
+    PTX_MMA("m16n8k8", "f16", "{%4, %5}, {%6}", "r"(a[0]), "r"(a[1]), "r"(b0));
+    PTX_MMA("m16n8k8", "f16", "{%4, %5}, {%6}", "r"(a[2]), "r"(a[3]), "r"(b1));
+#else
     if constexpr (BFLOAT)
-        PTX_MMA("bf16");
+        PTX_MMA("m16n8k16", "bf16", "{%4, %5, %6, %7}, {%8, %9}", PTX_WHOLE_STEP);
     else
-        PTX_MMA("f16");
+        PTX_MMA("m16n8k16", "f16", "{%4, %5, %6, %7}, {%8, %9}", PTX_WHOLE_STEP);
+#endif
 #undef PTX_MMA
 }
 
+// The same, with the sums as two pairs of float16.
+template <bool BFLOAT>
+__device__ __forceinline__ void multiply_16x8x16(unsigned *sums, const unsigned (&a)[4],
+                                                 unsigned b0, unsigned b1) {
+#define PTX_MMA(shape, operands, ...)                                                              \
+    asm("mma.sync.aligned." shape ".row.col.f16.f16.f16.f16 {%0, %1}, " operands ", {%0, %1};"     \
+        : "+r"(sums[0]), "+r"(sums[1])                                                             \
+        : __VA_ARGS__)
+#if __CUDA_ARCH__ < 800 || defined(TURING)
+    PTX_MMA("m16n8k8", "{%2, %3}, {%4}", "r"(a[0]), "r"(a[1]), "r"(b0));
+    PTX_MMA("m16n8k8", "{%2, %3}, {%4}", "r"(a[2]), "r"(a[3]), "r"(b1));
+#else
+    PTX_MMA("m16n8k16", "{%2, %3, %4, %5}, {%6, %7}", PTX_WHOLE_STEP);
 #endif
+#undef PTX_MMA
+}

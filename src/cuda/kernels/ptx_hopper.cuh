@@ -73,7 +73,11 @@ INLINE uint64_t blocked_matrix(unsigned address, int offset) {
 
 INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-INLINE void wait_for_products() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+
+// Waits for all committed groups of products but the newest PENDING.
+template <int PENDING> INLINE void wait_for_products() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
 
 // Keeps the compiler from moving any use of the sums across this point.
 template <int COUNT> INLINE void pin_sums(float (&sums)[COUNT]) {

@@ -21,7 +21,7 @@ INLINE Value take_turn(Value own, Value &passed) {
         const Value in_warp = shuffle(own, lane - 1);
         own = shuffle(own, WARP - 1);
         if constexpr (TEAM > WARP) {
-            __shared__ Value of_warps[TEAM / WARP];
+            __shared__ Value of_warps[divide_up(TEAM, WARP)];
             if (lane == 0) of_warps[threadIdx.x / WARP] = own;
             __syncthreads();
             UNROLLED (warp, TEAM / WARP) {

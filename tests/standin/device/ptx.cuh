@@ -37,8 +37,6 @@ inline float approximate_reciprocal(float value) { return standin_flush(1 / stan
 inline void let_later_kernels_start() {}
 inline void wait_for_earlier_kernels() {}
 
-#if __CUDA_ARCH__ >= 800
-
 inline void copy_async(unsigned target, const void *source, bool present) {
     standin->copy(standin_shared_origin() + target, present ? source : nullptr);
 }
@@ -55,4 +53,12 @@ inline void multiply_16x8x16(float *sums, const unsigned (&a)[4], unsigned b0, u
     standin->multiply(sums, a, b0, b1, BFLOAT);
 }
 
-#endif
+template <bool BFLOAT>
+inline void multiply_16x8x16(unsigned *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    float wide[4];
+    for (int index = 0; index < 4; index++)
+        wide[index] = float_from_half(sums[index / 2] >> index % 2 * 16);
+    multiply_16x8x16<BFLOAT>(wide, a, b0, b1);
+    sums[0] = half_pair(wide[0], wide[1]);
+    sums[1] = half_pair(wide[2], wide[3]);
+}

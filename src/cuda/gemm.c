@@ -1,0 +1,261 @@
+// The tactics of kernels/gemm.cu: matmuls, and convolutions over small pictures or many channels.
+// No extent enters their source, so a network's layers share a few kernels.
+#include "cuda/codegen.h"
+#include "cuda/conv.h"
+
+enum { STEP = 64, LINE_BYTES = 2 * STEP, UNIT = 8, LEAST_STAGES = 2, MOST_STAGES = 6 };
+enum { LEAST_STEPS_OF_SPLIT = 4, MOST_SPLITS = 16 };
+
+// Rough cycles: of a load from L2, and of a block's start and end.
+enum { LOAD_LATENCY = 700, BLOCK_OVERHEAD = 2000, BYTES_PER_CYCLE = 48 };
+
+typedef struct gemm_settings {
+    bool wgmma;
+    int rows, slice; // of a warp: fragments of 16 rows, and columns
+    int warps_down, warps_across;
+    int blocks; // that can share a multiprocessor's registers
+} gemm_settings;
+
+// An operand of a matmul, as lines along the depth.
+typedef struct gemm_operand {
+    const buffer *buffer; // if its lines can be copied as they lie
+    int64_t layout[3];    // then its offset, and its strides by batch and by line
+    bool across;          // else, whether it is contiguous along the lines' axis
+} gemm_operand;
+
+typedef struct gemm_plan {
+    conv_problem conv;
+    gemm_operand left, right;
+    bool has_weights;
+    int64_t batch, rows, columns, depth;
+    int64_t tile_rows, tile_columns, stages, blocks, steps_of_block;
+    graph_shape grid; // batch, rows, columns, splits
+} gemm_plan;
+
+static gemm_operand describe_operand(const kernel *kernel, int index) {
+    const program *program = &kernel->operands[index];
+    const int line_axis = 1 + index, depth_axis = 2 - index;
+    int64_t offset, strides[3];
+    const buffer *buffer = program_as_strided_load(program, &offset, strides);
+    if (!buffer) return (gemm_operand){.across = index == 1};
+    const bool is_copied =
+        buffer->type == kernel->operand_type && strides[depth_axis] == 1 &&
+        (offset | strides[0] | strides[line_axis] | program->space.extents[depth_axis]) % UNIT ==
+            0 &&
+        strides[line_axis] >= 0 && strides[line_axis] < INT32_MAX / 256;
+    return (gemm_operand){is_copied ? buffer : NULL,
+                          {offset, strides[0], strides[line_axis]},
+                          .across = strides[depth_axis] != 1 && strides[line_axis] == 1};
+}
+
+static bool describe_matmul(const kernel *kernel, gemm_plan *plan) {
+    const int64_t *extents = kernel->body.space.extents;
+    plan->batch = extents[0];
+    plan->rows = extents[1];
+    plan->columns = extents[2];
+    plan->depth = kernel->operands[0].space.extents[2];
+    // Weights that a batch shares are a view, which packing would repeat.
+    plan->has_weights = kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS && plan->batch == 1;
+    plan->left = describe_operand(kernel, 0);
+    if (!plan->has_weights) plan->right = describe_operand(kernel, 1);
+    return MAX(plan->rows, plan->columns) < INT32_MAX / 2 && plan->depth < INT32_MAX / 256;
+}
+
+static bool describe_conv(const kernel *kernel, const cuda_limits *limits, gemm_plan *plan) {
+    const conv_problem *conv = &plan->conv;
+    if (kernel->source_count != 1 || !conv_describe(kernel, limits, &plan->conv)) return false;
+    plan->batch = 1;
+    plan->rows = conv->batch * conv->y.output * conv->x.output;
+    plan->columns = conv->outputs;
+    plan->depth = conv->y.taps * conv->x.taps * conv->steps * CONV_STEP;
+    plan->has_weights = true;
+    return kernel->sources[0]->count < INT32_MAX / 2 && plan->depth < INT32_MAX / 256;
+}
+
+// As many as fill the GPU, if the workspace has room for their sums.
+static int64_t count_splits(const gemm_plan *plan, const cuda_limits *limits, int64_t tiles) {
+    const int64_t room = CUDA_WORKSPACE_BYTES / (int64_t)sizeof(float) - CUDA_WORKSPACE_COUNTERS;
+    const int64_t useful =
+        MIN(limits->multiprocessors / tiles, plan->depth / STEP / LEAST_STEPS_OF_SPLIT);
+    return MAX(MIN(MIN(useful, MOST_SPLITS), room / (tiles * plan->tile_rows * plan->tile_columns)),
+               1);
+}
+
+static bool plan_gemm(const gemm_settings *settings, const kernel *kernel,
+                      const cuda_limits *limits, gemm_plan *plan) {
+    if (settings->wgmma != limits->has_wgmma || !tensor_core_takes(limits, kernel->operand_type))
+        return false;
+    *plan = (gemm_plan){.tile_rows = (int64_t)16 * settings->rows * settings->warps_down,
+                        .tile_columns = (int64_t)settings->slice * settings->warps_across,
+                        .blocks = settings->blocks};
+    if (!(kernel->kind == KERNEL_CONV ? describe_conv(kernel, limits, plan)
+                                      : describe_matmul(kernel, plan)))
+        return false;
+    const int64_t stage_bytes = (plan->tile_rows + plan->tile_columns) * LINE_BYTES;
+    while (tensor_core_shared_budget(limits, plan->blocks) < LEAST_STAGES * stage_bytes)
+        if (--plan->blocks == 0) return false;
+    plan->stages = MIN(tensor_core_shared_budget(limits, plan->blocks) / stage_bytes, MOST_STAGES);
+
+    plan->grid = GRAPH_SHAPE(plan->batch, divide_up(plan->rows, plan->tile_rows),
+                             divide_up(plan->columns, plan->tile_columns), 1);
+    const int64_t tiles = graph_shape_count(&plan->grid), steps = divide_up(plan->depth, STEP);
+    const bool can_split =
+        !tensor_core_sums_narrow(limits, kernel) && plan->tile_rows * plan->tile_columns <= 64 * 64;
+    plan->steps_of_block = divide_up(steps, can_split ? count_splits(plan, limits, tiles) : 1);
+    plan->grid.extents[3] = divide_up(steps, plan->steps_of_block);
+    // Computing an operand takes registers that the largest tiles do not have.
+    const bool computes = kernel->kind == KERNEL_MATMUL &&
+                          !(plan->left.buffer && (plan->has_weights || plan->right.buffer));
+    return tiles < INT32_MAX && !(computes && settings->rows * settings->slice > 64);
+}
+
+static double gemm_estimate(const cuda_tactic *tactic, const kernel *kernel,
+                            const cuda_limits *limits) {
+    gemm_plan plan;
+    if (!plan_gemm(tactic->settings, kernel, limits, &plan)) return -1;
+    const int64_t turns = divide_up(graph_shape_count(&plan.grid), limits->multiprocessors);
+    const double together = (double)MIN(turns, plan.blocks),
+                 area = (double)(plan.tile_rows * plan.tile_columns);
+    const double arithmetic = area / 32 * (limits->has_wgmma ? 1.2 : 1.7);
+    const double loading =
+        (double)(plan.tile_rows + plan.tile_columns) * LINE_BYTES / BYTES_PER_CYCLE;
+    const double waiting = LOAD_LATENCY / (double)(plan.stages - 1) / together;
+    const double step = MAX(MAX(arithmetic, loading), waiting) + MIN(arithmetic, loading) / 4;
+    const double ends = (BLOCK_OVERHEAD * (plan.grid.extents[3] > 1 ? 2 : 1) + area / 8) / together;
+    return (double)turns * ((double)plan.steps_of_block * step + ends) +
+           tensor_core_memory_cycles(kernel, limits);
+}
+
+// --- Building ---
+
+// [columns, depth], with the depth padded to whole units. It serves every tactic.
+static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, int unused) {
+    (void)unused;
+    graph_value *weights = kernel->anchor->inputs[1];
+    if (kernel->kind == KERNEL_MATMUL) {
+        weights =
+            tensor_core_pad(builder, graph_permute(builder, weights, GRAPH_AXES(0, 2, 1)), 2, UNIT);
+    } else {
+        const int64_t *extents = kernel->operands[1].space.extents;
+        weights = graph_reshape(
+            builder, weights,
+            GRAPH_SHAPE(extents[0], extents[1], extents[KERNEL_HEIGHT] * extents[KERNEL_WIDTH]));
+        weights = tensor_core_pad(builder, graph_permute(builder, weights, GRAPH_AXES(0, 2, 1)), 2,
+                                  CONV_STEP);
+        weights = tensor_core_pad(builder, weights, 0, CONV_STEP);
+    }
+    return graph_cast(builder, weights, kernel->operand_type);
+}
+
+static int lanes_dividing(int64_t extent) { return (int)MIN(extent & -extent, UNIT); }
+
+static void add_operand(cuda_launch *launch, const program *program, const gemm_operand *operand,
+                        int index) {
+    static const struct {
+        const char *is_copied, *across, *pointer, *layout, *program;
+    } names[] = {{"LEFT_IS_COPIED", "LEFT_ACROSS", "left", "left_layout[3]", "Left"},
+                 {"RIGHT_IS_COPIED", "RIGHT_ACROSS", "right", "right_layout[3]", "Right"}};
+    cuda_define(launch, names[index].is_copied, operand->buffer != NULL);
+    if (operand->buffer) {
+        cuda_add_buffer(launch, names[index].pointer, operand->buffer);
+        cuda_add_field(launch, "int64_t", names[index].layout, operand->layout,
+                       sizeof operand->layout);
+        return;
+    }
+    const int axis = operand->across ? 1 + index : 2 - index;
+    cuda_define(launch, names[index].across, operand->across);
+    cuda_generate(launch, program,
+                  (cuda_program_form){names[index].program, axis,
+                                      lanes_dividing(program->space.extents[axis])});
+}
+
+static void add_windows(cuda_launch *launch, const buffer *source, const conv_problem *conv) {
+    const int64_t channels = conv->steps * CONV_STEP, area = conv->y.input * conv->x.input;
+    cuda_define(launch, "PLANE", source->plane);
+    cuda_add_buffer(launch, "left", source);
+    cuda_add_space(launch, "pixels", &GRAPH_SHAPE(conv->batch, conv->y.output, conv->x.output),
+                   UINT32_MAX);
+    cuda_add_space(launch, "taps", &GRAPH_SHAPE(conv->y.taps, conv->x.taps, channels), UINT32_MAX);
+    cuda_add_int(launch, "image_size", area * channels);
+    cuda_add_int(launch, "plane_size", area * source->plane);
+    cuda_add_int(launch, "height", conv->y.input);
+    cuda_add_int(launch, "width", conv->x.input);
+    cuda_add_int(launch, "stride_y", conv->y.stride);
+    cuda_add_int(launch, "stride_x", conv->x.stride);
+    cuda_add_int(launch, "dilation_y", conv->y.dilation);
+    cuda_add_int(launch, "dilation_x", conv->x.dilation);
+    cuda_add_int(launch, "pad_y", conv->y.pad);
+    cuda_add_int(launch, "pad_x", conv->x.pad);
+}
+
+static void add_operands(cuda_launch *launch, const kernel *kernel, const gemm_plan *plan) {
+    cuda_define(launch, "CONV", kernel->kind == KERNEL_CONV);
+    if (kernel->kind == KERNEL_CONV)
+        add_windows(launch, kernel->sources[0], &plan->conv);
+    else
+        add_operand(launch, &kernel->operands[0], &plan->left, 0);
+    cuda_define(launch, "RIGHT_IS_FIXED", plan->has_weights);
+    if (!plan->has_weights) {
+        add_operand(launch, &kernel->operands[1], &plan->right, 1);
+        return;
+    }
+    const int64_t layout[3] = {0, 0, round_up(plan->depth, UNIT)};
+    cuda_define(launch, "RIGHT_IS_COPIED", true);
+    cuda_add_weights(launch, "right", kernel->operand_type, (cuda_packing){pack_weights});
+    cuda_add_field(launch, "int64_t", "right_layout[3]", layout, sizeof layout);
+}
+
+static void gemm_build(const cuda_tactic *tactic, const kernel *kernel, cuda_launch *launch) {
+    const gemm_settings *settings = tactic->settings;
+    gemm_plan plan;
+    if (!plan_gemm(settings, kernel, launch->limits, &plan)) return;
+    const int64_t splits = plan.grid.extents[3];
+    launch->entry = "gemm";
+    launch->threads = (uint32_t)(32 * settings->warps_down * settings->warps_across);
+    launch->blocks = (uint32_t)graph_shape_count(&plan.grid);
+    launch->shared_bytes =
+        (uint32_t)(plan.stages * (plan.tile_rows + plan.tile_columns) * LINE_BYTES);
+    launch->starts_early = true;
+    tensor_core_define(launch, kernel);
+    cuda_define(launch, "ROWS", settings->rows);
+    cuda_define(launch, "SLICE", settings->slice);
+    cuda_define(launch, "WARPS_DOWN", settings->warps_down);
+    cuda_define(launch, "WARPS_ACROSS", settings->warps_across);
+    cuda_define(launch, "BLOCKS", plan.blocks);
+    cuda_define(launch, "RING", plan.stages);
+    cuda_define(launch, "SPLIT", splits > 1);
+    cuda_add_int(launch, "rows", plan.rows);
+    cuda_add_int(launch, "columns", plan.columns);
+    cuda_add_int(launch, "depth", plan.depth);
+    cuda_add_int(launch, "steps_of_block", plan.steps_of_block);
+    cuda_add_space(launch, "grid", &plan.grid, UINT32_MAX);
+    if (splits > 1) {
+        cuda_define(launch, "COUNTERS", CUDA_WORKSPACE_COUNTERS);
+        cuda_add_int(launch, "splits", splits);
+        cuda_add_workspace(launch, "workspace");
+    }
+    add_operands(launch, kernel, &plan);
+    const int axis = kernel->kind == KERNEL_CONV ? KERNEL_CHANNEL : 2;
+    cuda_generate(launch, &kernel->body,
+                  (cuda_program_form){"Body", axis, lanes_dividing(plan.columns)});
+}
+
+#define GEMM_TACTIC(prefix, kind, name, ...)                                                       \
+    {                                                                                              \
+        prefix name, kind, true, gemm_estimate, gemm_build, &(const gemm_settings) { __VA_ARGS__ } \
+    }
+#define GEMM_TACTICS(...)                                                                          \
+    GEMM_TACTIC("matmul_", KERNEL_MATMUL, __VA_ARGS__),                                            \
+        GEMM_TACTIC("conv_gemm_", KERNEL_CONV, __VA_ARGS__)
+
+const cuda_tactic cuda_gemm_tactics[] = {
+    GEMM_TACTICS("mma_32x64", false, 1, 32, 2, 2, 2),
+    GEMM_TACTICS("mma_128x64", false, 2, 32, 4, 2, 2),
+    GEMM_TACTICS("mma_128x128", false, 4, 32, 2, 4, 1),
+    GEMM_TACTICS("wgmma_64x32", true, 1, 32, 4, 1, 3),
+    GEMM_TACTICS("wgmma_64x64", true, 1, 64, 4, 1, 2),
+    GEMM_TACTICS("wgmma_128x64", true, 1, 64, 8, 1, 2),
+    GEMM_TACTICS("wgmma_128x128", true, 1, 128, 8, 1, 2),
+    GEMM_TACTICS("wgmma_128x192", true, 1, 192, 8, 1, 1),
+    {0},
+};

@@ -1,0 +1,210 @@
+// Body(left times right) on the tensor cores: a matmul, or with CONV a convolution whose rows are
+// its output pixels, however small its pictures.
+// Tile:  a block has TILE_ROWS x TILE_COLUMNS; a warp, ROWS fragments of 16 rows by SLICE columns.
+// Holds: shared memory, a RING of stages of both operands; registers, the sums.
+// Why:   with SPLIT, several blocks share a tile's depth, so that few tiles still fill the GPU.
+// The products are a warp's `mma.sync`, or with WGMMA a warpgroup's.
+constexpr int THREADS = 32 * WARPS_DOWN * WARPS_ACROSS;
+
+#include "gemm_operands.cuh"
+#include "sums.cuh"
+#if WGMMA
+#include "ptx_hopper.cuh"
+#endif
+
+constexpr int TILE_ROWS = 16 * ROWS * WARPS_DOWN, TILE_COLUMNS = SLICE * WARPS_ACROSS;
+constexpr int RIGHT_AT = TILE_ROWS * LINE_BYTES, STAGE_BYTES = RIGHT_AT + TILE_COLUMNS * LINE_BYTES;
+constexpr int SUMS = SLICE / 2 / PER_SUM;
+
+// Given the stages to spare, one step's products run on while the next are issued.
+constexpr int PENDING = WGMMA && RING > 3, AHEAD = RING - 1 - PENDING;
+
+struct Tile {
+    int batch, row, column; // its first
+};
+
+INLINE auto left_reader(const Arguments &arguments, Tile tile) {
+#if CONV
+    return WindowLines<TILE_ROWS>(arguments, tile.row);
+#elif LEFT_IS_COPIED
+    return CopiedLines<TILE_ROWS, false>(arguments.left, arguments.left_layout, tile.batch,
+                                         tile.row, arguments.rows, arguments.depth);
+#else
+    return ComputedLines<TILE_ROWS, false, Left, LEFT_ACROSS>{arguments, tile.batch, tile.row,
+                                                              arguments.rows, arguments.depth};
+#endif
+}
+
+INLINE auto right_reader(const Arguments &arguments, Tile tile) {
+#if RIGHT_IS_COPIED
+    return CopiedLines<TILE_COLUMNS, true>(arguments.right, arguments.right_layout, tile.batch,
+                                           tile.column, arguments.columns, arguments.depth);
+#else
+    return ComputedLines<TILE_COLUMNS, true, Right, RIGHT_ACROSS>{
+        arguments, tile.batch, tile.column, arguments.columns, arguments.depth};
+#endif
+}
+
+// The warp's place in the tile. Its fragments lie 16 * WARPS_DOWN rows apart.
+INLINE int warp_row() { return threadIdx.x / 32 % WARPS_DOWN * 16; }
+INLINE int warp_column() { return threadIdx.x / 32 / WARPS_DOWN * SLICE; }
+
+#if WGMMA
+INLINE void multiply_stage(Sum (&sums)[ROWS][SUMS], unsigned stage) {
+    const unsigned left = stage + __shfl_sync(~0U, warp_row() / 64, 0) * 64 * LINE_BYTES;
+    begin_products();
+    UNROLLED (part, STEP / 16)
+        UNROLLED (row, ROWS)
+            add_product<BFLOAT>(
+                sums[row],
+                swizzled_matrix<LINE_BYTES>(left, row * 16 * WARPS_DOWN * LINE_BYTES + 32 * part),
+                swizzled_matrix<LINE_BYTES>(stage, RIGHT_AT + 32 * part));
+    commit_products();
+}
+#else
+INLINE void multiply_stage(Sum (&sums)[ROWS][SUMS], unsigned stage) {
+    const int lane = threadIdx.x % 32;
+    UNROLLED (part, STEP / 16) {
+        const unsigned rows = stage + unit_offset(warp_row() + lane % 16, 2 * part + lane / 16);
+        const unsigned columns =
+            stage + RIGHT_AT +
+            unit_offset(warp_column() + lane / 16 * 8 + lane % 8, 2 * part + lane / 8 % 2);
+        unsigned left[ROWS][4], right[4];
+        UNROLLED (row, ROWS) load_matrices(left[row], rows + row * 16 * WARPS_DOWN * LINE_BYTES);
+        UNROLLED (block, SLICE / 16) {
+            load_matrices(right, columns + block * 16 * LINE_BYTES);
+            UNROLLED (row, ROWS) multiply_16x16x16(sums[row], 16 * block, left[row], right);
+        }
+    }
+}
+#endif
+
+INLINE void multiply(const Arguments &arguments, Tile tile, int first, int end,
+                     Sum (&sums)[ROWS][SUMS]) {
+    char *ring = dynamic_shared_memory();
+    const auto left = left_reader(arguments, tile);
+    const auto right = right_reader(arguments, tile);
+    const auto stage = [&](int step) { return ring + unsigned(step - first) % RING * STAGE_BYTES; };
+    const auto fill = [&](int step, bool has_right) {
+        if (step < end && !has_right) right.fill(stage(step) + RIGHT_AT, step);
+        if (step < end) left.fill(stage(step), step);
+        commit_copies();
+    };
+    // Weights are on their way while the kernel before this one finishes.
+#pragma unroll 1
+    for (int step = first; RIGHT_IS_FIXED && step < min(first + AHEAD, end); step++)
+        right.fill(stage(step) + RIGHT_AT, step);
+    wait_for_earlier_kernels();
+#pragma unroll 1
+    for (int step = first; step < first + AHEAD; step++) fill(step, RIGHT_IS_FIXED);
+#pragma unroll 1
+    for (int step = first; step < end; step++) {
+        wait_for_copies<AHEAD - 1>();
+#if WGMMA
+        fence_asynchronous_units();
+        __syncthreads();
+        multiply_stage(sums, shared_address(stage(step)));
+        fill(step + AHEAD, false);
+        wait_for_products<PENDING>();
+#else
+        __syncthreads();
+        fill(step + AHEAD, false);
+        multiply_stage(sums, shared_address(stage(step)));
+#endif
+    }
+#if WGMMA
+    wait_for_products<0>();
+    UNROLLED (row, ROWS) pin_sums(sums[row]);
+#endif
+}
+
+#if SPLIT
+// Each of a tile's blocks leaves its sums in the workspace. The last adds them up, in a fixed
+// order, and returns true.
+INLINE bool join_splits(const Arguments &arguments, int split, float (&sums)[ROWS][SUMS]) {
+    using Four = Vector<float, 4>;
+    constexpr int FOURS = ROWS * SUMS / 4;
+    const int splits = arguments.splits, tile = blockIdx.x / splits;
+    Four *shares = reinterpret_cast<Four *>(arguments.workspace + COUNTERS) +
+                   tile * splits * FOURS * THREADS + threadIdx.x;
+    const auto sum = [&](int four, int lane) -> float & {
+        return sums[4 * four / SUMS][4 * four % SUMS + lane];
+    };
+    UNROLLED (four, FOURS)
+        shares[(split * FOURS + four) * THREADS] =
+            Four::of<float>({sum(four, 0), sum(four, 1), sum(four, 2), sum(four, 3)});
+    __threadfence();
+    __syncthreads();
+    bool *is_last = reinterpret_cast<bool *>(dynamic_shared_memory());
+    if (threadIdx.x == 0)
+        *is_last = atomicInc(arguments.workspace + tile, splits - 1) == splits - 1;
+    __syncthreads();
+    if (!*is_last) return false;
+    __threadfence();
+    UNROLLED (four, FOURS)
+        UNROLLED (lane, 4) sum(four, lane) = 0;
+#pragma unroll 2
+    for (int other = 0; other < splits; other++)
+        UNROLLED (four, FOURS) {
+            const Four share = shares[(other * FOURS + four) * THREADS];
+            UNROLLED (lane, 4) sum(four, lane) += share[lane];
+        }
+    return true;
+}
+#endif
+
+template <class Visit>
+INLINE void at_result(const Arguments &arguments, int batch, int row, int column, Visit visit) {
+    if (row >= arguments.rows || column >= arguments.columns) return;
+#if CONV
+    int pixel[3];
+    arguments.pixels.locate(row, pixel);
+    visit(Point<Body>{pixel[0], column, 0, pixel[1], pixel[2]});
+#else
+    visit(Point<Body>{batch, row, column});
+#endif
+}
+
+// A part is one call of `Body`. The loads of a few are in flight together.
+INLINE void store_tile(const Arguments &arguments, Tile tile, const Sum (&sums)[ROWS][SUMS]) {
+    constexpr int LANES = Body::LANES, CALLS = 8 / LANES, PARTS = SLICE / 32 * CALLS * ROWS * 2;
+    constexpr int AT_ONCE = PARTS < 4 || SLICE * ROWS > 128 || BLOCKS > 1 ? 2 : 4;
+    const int first_row = tile.row + warp_row() + threadIdx.x % 32 / 4;
+    const int first_column = tile.column + warp_column() + threadIdx.x % 4 * 8;
+    const auto at_part = [&](int part, auto visit) {
+        const int call = part / (2 * ROWS);
+        at_result(arguments, tile.batch,
+                  first_row + part / 2 % ROWS * 16 * WARPS_DOWN + part % 2 * 8,
+                  first_column + call / CALLS * 32 + call % CALLS * LANES, visit);
+    };
+    UNROLLED (round, PARTS / AT_ONCE) {
+        Loads<Body> loads[AT_ONCE] = {};
+        UNROLLED (index, AT_ONCE)
+            at_part(round * AT_ONCE + index,
+                    [&](const Point<Body> &point) { loads[index].start(arguments, point); });
+        UNROLLED (index, AT_ONCE) {
+            const int part = round * AT_ONCE + index, call = part / (2 * ROWS);
+            Values<Body> values;
+            EACH_LANE values[lane] = sum_of_group<8>(sums[part / 2 % ROWS], call / CALLS, part % 2,
+                                                     call % CALLS * LANES + lane);
+            at_part(part,
+                    [&](const Point<Body> &point) { loads[index].end(arguments, point, values); });
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+    gemm(const __grid_constant__ Arguments arguments) {
+    let_later_kernels_start();
+    int place[4]; // batch, row, column, split
+    arguments.grid.locate(int(blockIdx.x), place);
+    const Tile tile = {place[0], place[1] * TILE_ROWS, place[2] * TILE_COLUMNS};
+    const int first = place[3] * arguments.steps_of_block;
+    const int end = min(first + arguments.steps_of_block, divide_up(arguments.depth, STEP));
+    Sum sums[ROWS][SUMS] = {};
+    multiply(arguments, tile, first, end, sums);
+#if SPLIT
+    if (!join_splits(arguments, place[3], sums)) return;
+#endif
+    store_tile(arguments, tile, sums);
+}

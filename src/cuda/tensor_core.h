@@ -1,0 +1,21 @@
+// What all tactics for the tensor cores share.
+#pragma once
+
+#include "cuda/tactic.h"
+
+bool tensor_core_takes(const cuda_limits *limits, brazen_type type);
+
+// Adds the defines that kernels/sums.cuh and the PTX wrappers expect.
+void tensor_core_define(cuda_launch *launch, const kernel *kernel);
+
+// Whether a kernel's `mma.sync` products are summed in float16.
+bool tensor_core_sums_narrow(const cuda_limits *limits, const kernel *kernel);
+
+// The cycles in which the GPU's memory can move the kernel's buffers.
+double tensor_core_memory_cycles(const kernel *kernel, const cuda_limits *limits);
+
+// The shared memory that each of `blocks` on one multiprocessor can have.
+int64_t tensor_core_shared_budget(const cuda_limits *limits, int64_t blocks);
+
+// Appends zeros to an axis, up to a multiple.
+graph_value *tensor_core_pad(graph_builder *builder, graph_value *x, int axis, int64_t multiple);
