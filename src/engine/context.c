@@ -8,6 +8,7 @@ struct brazen_context {
     plan_binding *inputs, *outputs; // by port
     text shapes;                    // the key of the bound inputs
     _Alignas(16) uint64_t seed;
+    context_placer placer;
     run run;
     tree tree;
     const plan_step *finished; // the last step of the last run, unless that failed
@@ -49,6 +50,10 @@ void brazen_context_destroy(brazen_context *context) {
 }
 
 backend_stream *context_stream(const brazen_context *context) { return context->run.stream; }
+
+void context_set_placer(brazen_context *context, context_placer placer) {
+    context->placer = placer;
+}
 
 // --- Binding. A binding that fails leaves its port unbound. ---
 
@@ -159,8 +164,20 @@ static brazen_status *context_check_bound_output(const plan_output *output,
                          number_name(bound->type), graph_shape_text(&bound->shape).characters);
 }
 
-static brazen_status *context_add_output(brazen_context *context, const plan_output *output,
-                                         const plan_binding *binding) {
+static brazen_status *context_place_output(brazen_context *context, size_t index,
+                                           const plan_tensor *result) {
+    brazen_tensor tensor = {NULL, BRAZEN_HOST, result->type, result->shape.rank,
+                            result->shape.extents};
+    STATUS_TRY(context->placer.place(context->placer.self, index, &tensor));
+    if (result->size == 0) return NULL;
+    return run_add_output(&context->run, (run_home){tensor.data, tensor.memory, result->size});
+}
+
+static brazen_status *context_add_output(brazen_context *context, size_t index,
+                                         const plan_output *output) {
+    const plan_binding *binding = &context->outputs[index];
+    if (!binding->is_bound && context->placer.place && output->kind == OP_TENSOR)
+        return context_place_output(context, index, output->tensors);
     if (binding->is_bound) STATUS_TRY(context_check_bound_output(output, binding->tensors));
     for (size_t item = 0; item < output->count; item++) {
         const run_home home = binding->is_bound ? context_home(binding->tensors)
@@ -179,8 +196,8 @@ static brazen_status *context_enqueue(brazen_context *context) {
     plan_step *last;
     STATUS_TRY(tree_walk(&context->tree, engine, context->inputs, shapes, run, &last));
     for (size_t index = 0; index < engine->outputs.count; index++)
-        STATUS_TRY_AT(context_add_output(context, &last->outputs[index], &context->outputs[index]),
-                      "output '%s'", engine->outputs.items[index].name);
+        STATUS_TRY_AT(context_add_output(context, index, &last->outputs[index]), "output '%s'",
+                      engine->outputs.items[index].name);
     STATUS_TRY(run_segment(run, &last->segment, last->first_slot));
     for (size_t slot = last->first_slot; slot < run->slot_count; slot++)
         STATUS_TRY(run_deliver(run, slot));

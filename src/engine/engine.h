@@ -16,6 +16,15 @@ backend *engine_backend(const brazen_engine *engine);
 double engine_backend_seconds(const brazen_engine *engine);
 backend_stream *context_stream(const brazen_context *context);
 
+// Finds memory for an unbound output once a run knows its type and shape, by setting the tensor's
+// `data` and `memory`. Null `data` leave the output with the context.
+typedef struct context_placer {
+    brazen_status *(*place)(void *self, size_t output, brazen_tensor *tensor);
+    void *self;
+} context_placer;
+
+void context_set_placer(brazen_context *context, context_placer placer);
+
 typedef struct context_kernel_report {
     const kernel *kernel;
     backend_kernel_report report;
