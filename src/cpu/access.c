@@ -4,8 +4,10 @@
 
 #include "cpu/value.h"
 
-// Shorter runs than this are moved through a table of indices.
-enum { LEAST_RUN = 8 };
+enum {
+    LEAST_RUN = 8, // shorter ones are moved through a table of indices
+    MOST_STREAMS = 3,
+};
 
 static const uint64_t zeros[CPU_BLOCK];
 
@@ -108,6 +110,24 @@ static const int64_t *expanded(const cpu_frame *frame, const cpu_linear *index, 
     return indices;
 }
 
+// After a dense access, the next tile's likely follows. A forecast that has fallen behind is
+// dropped.
+static void forecast_sequel(const cpu_frame *frame, const cpu_step *step, int64_t base,
+                            const walk *walk) {
+    if (!frame->streams || !is_dense(walk)) return;
+    const buffer *buffer = step->instruction->buffer;
+    if (!buffer || base + 2 * (int64_t)walk->count > buffer->count) return;
+    cpu_forecast *forecast = &frame->worker->forecast;
+    const int due = forecast->count - forecast->next;
+    if (due == 0 || due > MOST_STREAMS || forecast->count == CPU_FORECAST_RUNS)
+        cpu_forecast_clear(forecast);
+    const size_t size = number_bytes(buffer->type);
+    cpu_forecast_add(forecast,
+                     (const char *)frame->worker->addresses[buffer->index] +
+                         (size_t)(base + walk->count) * size,
+                     (size_t)walk->count * size);
+}
+
 // --- Reading ---
 
 // Reads into `lanes`, or refers to the memory itself if it is laid out as lanes are, and they do
@@ -120,6 +140,7 @@ static void read_linear(cpu_frame *frame, const cpu_step *step, const char *memo
     cpu_set_lanes(result, lanes, cpu_linear_form(frame->tile, index->strides));
     walk walk;
     plan_walk(frame->tile, index->strides, result->form, &walk);
+    forecast_sequel(frame, step, index->base, &walk);
     if (is_dense(&walk)) {
         if (!converts && ((uintptr_t)start & (uintptr_t)(size - 1)) == 0 &&
             index->base + round_up(walk.count, CPU_BLOCK) <= end)
@@ -285,6 +306,7 @@ void cpu_do_apply_and_store(cpu_frame *frame, const cpu_step *step, cpu_value *r
         return;
     }
     char *memory = frame->worker->addresses[step->instruction->buffer->index];
+    forecast_sequel(frame, step, index->base, &walk);
     const int blocks = walk.legs[0].extent / CPU_BLOCK;
     ptrdiff_t run_bytes[CPU_OPERANDS];
     for (int at = 0; at < CPU_OPERANDS; at++) {

@@ -3,7 +3,7 @@
 enum {
     LEAST_PART_PANELS = 4, // what the widest microkernel takes
     STREAKS_PER_THREAD = 16,
-    CACHED_ELEMENTS = 1 << 17,
+
 };
 
 // The first that accepts a convolution runs it.
@@ -109,7 +109,7 @@ static void divide_work(const cpu_planner *planner, cpu_conv *conv) {
         planner->thread_count == 1 ? conv->task_count : divide_up(conv->task_count, streaks);
     conv->forecasts =
         graph_count(conv->kernel->anchor->inputs[0]) + graph_count(conv->kernel->anchor) >
-        CACHED_ELEMENTS;
+        CPU_CACHED_ELEMENTS;
 }
 
 brazen_status *cpu_prepare_conv(cpu_planner *planner, const kernel *kernel, cpu_kernel *result) {

@@ -16,8 +16,8 @@ void cpu_forecast_spread(cpu_forecast *forecast, int64_t work) {
     forecast->pace = divide_up(forecast->bytes * PACE_UNIT, work);
 }
 
-void cpu_forecast_advance(cpu_forecast *forecast, int64_t work) {
-    for (int64_t due = work * forecast->pace / PACE_UNIT; forecast->next < forecast->count;) {
+void cpu_forecast_fetch(cpu_forecast *forecast, int64_t bytes) {
+    for (int64_t due = bytes; forecast->next < forecast->count;) {
         const char *start = forecast->runs[forecast->next].start;
         const ptrdiff_t left = forecast->runs[forecast->next].end - start;
         const ptrdiff_t size = MIN(round_up(due, LINE_BYTES), left);
@@ -28,4 +28,8 @@ void cpu_forecast_advance(cpu_forecast *forecast, int64_t work) {
         forecast->next++;
         due -= MIN(size, due);
     }
+}
+
+void cpu_forecast_advance(cpu_forecast *forecast, int64_t work) {
+    cpu_forecast_fetch(forecast, work * forecast->pace / PACE_UNIT);
 }

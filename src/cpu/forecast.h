@@ -4,7 +4,10 @@
 
 #include "base/common.h"
 
-enum { CPU_FORECAST_RUNS = 256 };
+enum {
+    CPU_FORECAST_RUNS = 256,
+    CPU_CACHED_ELEMENTS = 1 << 17, // so few are likely in cache already
+};
 
 typedef struct cpu_forecast {
     int next, count;
@@ -25,6 +28,8 @@ void cpu_forecast_add(cpu_forecast *forecast, const void *start, size_t size);
 
 // Spreads the fetching over this much work. A unit is a multiply-add on a block.
 void cpu_forecast_spread(cpu_forecast *forecast, int64_t work);
+
+void cpu_forecast_fetch(cpu_forecast *forecast, int64_t bytes);
 
 // Fetches what is due after some more work.
 void cpu_forecast_advance(cpu_forecast *forecast, int64_t work);

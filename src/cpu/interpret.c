@@ -3,17 +3,29 @@
 
 #include "cpu/value.h"
 
+enum { BYTES_FETCHED_PER_LOOP = 3 << 10 };
+
 cpu_frame cpu_frame_open(cpu_worker *worker, const cpu_routine *routine) {
     cpu_frame frame = {worker, worker->level, routine};
     frame.values = cpu_spare(&frame, CPU_SPARE_COUNT);
     return frame;
 }
 
+cpu_frame cpu_frame_open_walk(cpu_worker *worker, const cpu_routine *routine) {
+    cpu_frame frame = cpu_frame_open(worker, routine);
+    frame.streams = routine->is_large;
+    cpu_forecast_clear(&worker->forecast);
+    return frame;
+}
+
 void cpu_frame_run(cpu_frame *frame, cpu_pass pass, const cpu_tile *tile) {
     const cpu_step *steps = frame->routine->steps;
     frame->tile = tile;
-    for (int index = pass.first; index < pass.end; index++)
+    for (int index = pass.first; index < pass.end; index++) {
         steps[index].action(frame, &steps[index], &frame->values[index]);
+        if (frame->streams && steps[index].loop)
+            cpu_forecast_fetch(&frame->worker->forecast, BYTES_FETCHED_PER_LOOP);
+    }
 }
 
 void cpu_routine_sweep(const cpu_routine *routine, cpu_worker *worker, cpu_nest *nest, void *port) {

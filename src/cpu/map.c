@@ -13,7 +13,7 @@ typedef struct map {
 
 static void run_map(const void *self, cpu_worker *worker, int64_t task) {
     const map *map = self;
-    cpu_frame frame = cpu_frame_open(worker, &map->routine);
+    cpu_frame frame = cpu_frame_open_walk(worker, &map->routine);
     const int64_t first = task * map->tiles_per_task;
     for (int64_t index = first; index < MIN(first + map->tiles_per_task, map->tile_count);
          index++) {

@@ -170,7 +170,8 @@ static brazen_status *compile(compiler *compiler, arena *arena) {
 
 brazen_status *cpu_routine_create(cpu_planner *planner, const program *program,
                                   cpu_routine_options options, cpu_routine *routine) {
-    *routine = (cpu_routine){.rows_outermost = options.rows_outermost};
+    *routine = (cpu_routine){.is_large = graph_shape_count(&program->space) > CPU_CACHED_ELEMENTS,
+                             .rows_outermost = options.rows_outermost};
     arena scratch = {.allocator = planner->arena->allocator};
     brazen_status *status = compile(&(compiler){planner, program, options, routine}, &scratch);
     arena_release(&scratch);

@@ -34,6 +34,7 @@ typedef struct cpu_routine {
     cpu_step *steps;
     cpu_pass *passes;
     int step_count, pass_count;
+    bool is_large; // beyond the second cache
     bool rows_outermost;
 } cpu_routine;
 
@@ -54,12 +55,17 @@ struct cpu_frame {
     cpu_value *values; // by step
     const cpu_tile *tile;
     void *port;
+    // Whether tiles follow each other through memory that is not in cache. Each then forecasts the
+    // next, and fetches that between its loops.
+    bool streams;
     // For reductions: the rows of the tile, and which of their tiles it is.
     const cpu_tile *rows;
     bool is_first, is_last;
 };
 
 cpu_frame cpu_frame_open(cpu_worker *worker, const cpu_routine *routine);
+// As `cpu_frame_open`, for a kernel that is a walk over its whole space.
+cpu_frame cpu_frame_open_walk(cpu_worker *worker, const cpu_routine *routine);
 void cpu_frame_run(cpu_frame *frame, cpu_pass pass, const cpu_tile *tile);
 
 // Tiles a nest, and runs a routine without reductions on all of it.

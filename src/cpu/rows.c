@@ -27,7 +27,7 @@ static void run_points(const reduction *reduction, cpu_frame *frame, cpu_pass pa
 static void run_rows(const void *self, cpu_worker *worker, int64_t task) {
     const reduction *reduction = self;
     const cpu_routine *routine = &reduction->routine;
-    cpu_frame frame = cpu_frame_open(worker, routine);
+    cpu_frame frame = cpu_frame_open_walk(worker, routine);
     const int64_t first = task * reduction->tiles_per_task;
     const int64_t end = MIN(first + reduction->tiles_per_task, reduction->row_tiles);
     for (int64_t index = first; index < end; index++) {
