@@ -63,6 +63,7 @@ target_link_libraries(brazen_shared PUBLIC brazen_objects)
 set_target_properties(brazen_static brazen_shared PROPERTIES OUTPUT_NAME brazen)
 
 add_subdirectory(cli)
+add_custom_target(brazen_plugins) # those whose headers are found
 if(BRAZEN_TESTS)
   add_subdirectory(tests)
 endif()

@@ -16,6 +16,7 @@ from brazen._library import (
     library,
 )
 from brazen._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
+from brazen._plugins import onnxruntime_plugin_path
 from brazen._providers import get_available_providers, get_device
 from brazen._session import InferenceSession, ModelMetadata, NodeArg
 from brazen._value import OrtValue
@@ -41,5 +42,6 @@ __all__ = [
     "UnsupportedError",
     "get_available_providers",
     "get_device",
+    "onnxruntime_plugin_path",
     "set_default_logger_severity",
 ]

@@ -6,6 +6,7 @@ from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_
 from pathlib import Path
 from typing import Any
 
+LIBRARY_PATH = Path(os.environ.get("BRAZEN_LIBRARY") or Path(__file__).with_name("libbrazen.so"))
 HOST, CUDA = 1, 2
 PORT_SEQUENCE, PORT_OPTIONAL, PORT_HAS_DEFAULT = 1, 2, 4
 
@@ -127,9 +128,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
 
 
 def _load() -> ctypes.CDLL:
-    path = os.environ.get("BRAZEN_LIBRARY") or str(Path(__file__).with_name("libbrazen.so"))
     try:
-        loaded = ctypes.CDLL(path)
+        loaded = ctypes.CDLL(str(LIBRARY_PATH))
     except OSError as error:
         raise ImportError(
             f"{error}; install brazen with pip, or name a built libbrazen.so in BRAZEN_LIBRARY"
