@@ -39,6 +39,7 @@ def sampler(tmp_path_factory):
     """A model with a kernel for every tactic, and its input's shape. Extend it for a new one."""
     widths = [3, 64, 64, 48, 48, 32, 32, 16]
     nodes, weights = [], {"axis": np.array(3), "k": ints(5), "matrix": noise(512, 300)}
+    weights["heads"] = noise(512, 64)
     for layer, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
         weights |= {f"w{layer}": noise(outputs, inputs, 3, 3), f"b{layer}": noise(outputs)}
         nodes += [
@@ -51,8 +52,13 @@ def sampler(tmp_path_factory):
         node("TopK", "running k", "values indices"),
         node("Tanh", "running", "bounded"),
         node("MatMul", "bounded matrix", "product"),
+        node("MatMul", "bounded heads", "head"),
+        node("Transpose", "head", "keys", perm=[0, 1, 3, 2]),
+        node("MatMul", "head keys", "scores"),
+        node("Softmax", "scores", "shares"),
+        node("MatMul", "shares head", "attended"),
     ]
-    outputs = f"x{len(widths) - 1} largest values product"
+    outputs = f"x{len(widths) - 1} largest values product attended"
     path = tmp_path_factory.mktemp("sampler") / "sampler.onnx"
     onnx.save(make_model(nodes, {"x0": noise(1, 3, 1, 1)}, outputs, weights), path)
     return path, "1x3x512x512"

@@ -5,6 +5,7 @@ import subprocess
 
 import onnx
 
+import environment
 from support import make_model, node, noise
 
 
@@ -25,7 +26,9 @@ def test_a_heavy_kernel_is_timed_once_a_bucket(gpu, command, tmp_path):
         )
         return "is the fastest of" in log.stderr
 
+    # The sizes at which several tactics come close depend on the number of multiprocessors.
+    height, width = (12, 16) if environment.GPU == "stand-in" else (200, 300)
     assert not is_timed("2x16")
-    assert is_timed("12x16")
-    assert not is_timed("12x16")
-    assert not is_timed("13x17")
+    assert is_timed(f"{height}x{width}")
+    assert not is_timed(f"{height}x{width}")
+    assert not is_timed(f"{height + 1}x{width + 1}")

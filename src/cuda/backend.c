@@ -179,6 +179,12 @@ static bool cuda_reads_planes(const schedule_target *target, const graph_value *
     return cuda_conv_reads_planes(&((const cuda_device *)start)->limits, conv, type);
 }
 
+static bool cuda_takes_attention(const schedule_target *target, brazen_type type, int64_t key_size,
+                                 int64_t value_size) {
+    const char *start = (const char *)target - offsetof(cuda_device, backend.target);
+    return cuda_fuses_attention(&((const cuda_device *)start)->limits, type, key_size, value_size);
+}
+
 static const backend_functions cuda_functions = {
     .destroy = cuda_destroy,
     .allocate = cuda_allocate,
@@ -199,7 +205,8 @@ static const backend_functions cuda_functions = {
 void cuda_device_init(cuda_device *device, const backend_options *options) {
     *device = (cuda_device){
         .backend.functions = &cuda_functions,
-        .backend.target = {cuda_reads_planes, 2 * KERNEL_PLANE_STEP, .stores_narrow = true},
+        .backend.target = {cuda_reads_planes, 2 * KERNEL_PLANE_STEP, .stores_narrow = true,
+                           .fuses_attention = cuda_takes_attention},
         .backend.memory = BRAZEN_CUDA,
         .options = *options,
         .tuner.arena.allocator = options->allocator,

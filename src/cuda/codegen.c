@@ -374,7 +374,5 @@ int cuda_widest_lanes(const program *program, int axis) {
         if (access->buffer && access->depends >> axis & 1)
             widest = MAX(widest, number_bytes(access->buffer->type));
     }
-    int lanes = (int)(16 / widest);
-    while (program->space.extents[axis] % lanes) lanes /= 2;
-    return lanes;
+    return cuda_lanes_dividing(program->space.extents[axis], (int)(16 / widest));
 }

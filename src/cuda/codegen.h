@@ -16,5 +16,10 @@ typedef struct cuda_program_form {
 
 void cuda_generate(cuda_launch *launch, const program *program, cuda_program_form form);
 
+// The largest power of two, up to `most`, that divides an extent.
+static inline int cuda_lanes_dividing(int64_t extent, int most) {
+    return (int)MIN(extent & -extent, most);
+}
+
 // The most lanes along `axis` that divide its extent and keep each access within 16 bytes.
 int cuda_widest_lanes(const program *program, int axis);

@@ -147,8 +147,6 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
     return graph_cast(builder, weights, kernel->operand_type);
 }
 
-static int lanes_dividing(int64_t extent) { return (int)MIN(extent & -extent, UNIT); }
-
 static void add_operand(cuda_launch *launch, const program *program, const gemm_operand *operand,
                         int index) {
     static const struct {
@@ -166,7 +164,7 @@ static void add_operand(cuda_launch *launch, const program *program, const gemm_
     cuda_define(launch, names[index].across, operand->across);
     cuda_generate(launch, program,
                   (cuda_program_form){names[index].program, axis,
-                                      lanes_dividing(program->space.extents[axis])});
+                                      cuda_lanes_dividing(program->space.extents[axis], UNIT)});
 }
 
 static void add_windows(cuda_launch *launch, const buffer *source, const conv_problem *conv) {
@@ -237,7 +235,7 @@ static void gemm_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     add_operands(launch, kernel, &plan);
     const int axis = kernel->kind == KERNEL_CONV ? KERNEL_CHANNEL : 2;
     cuda_generate(launch, &kernel->body,
-                  (cuda_program_form){"Body", axis, lanes_dividing(plan.columns)});
+                  (cuda_program_form){"Body", axis, cuda_lanes_dividing(plan.columns, UNIT)});
 }
 
 #define GEMM_TACTIC(prefix, kind, name, ...)                                                       \

@@ -9,7 +9,7 @@ bool tensor_core_takes(const cuda_limits *limits, brazen_type type) {
 }
 
 bool tensor_core_sums_narrow(const cuda_limits *limits, const kernel *kernel) {
-    return limits->accumulates_narrow && !limits->has_wgmma &&
+    return limits->accumulates_narrow && !limits->has_wgmma && kernel->kind != KERNEL_ATTENTION &&
            kernel->operand_type == BRAZEN_FLOAT16;
 }
 

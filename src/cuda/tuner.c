@@ -8,7 +8,7 @@
 
 enum { TUNER_CANDIDATES = 3, TUNER_ROUNDS = 5, TUNER_FILLER = 0x2c };
 static const double least_operations = 4e7;  // below this, a launch costs more than a poor tactic
-static const double candidate_margin = 1.25; // over the best estimate
+static const double candidate_margin = 1.35; // over the best estimate
 static const double winning_margin = 0.98;   // under the time of a better-ranked tactic
 
 // The candidates of one kernel, which stands for all that have its key.

@@ -64,7 +64,8 @@ static void sign_program(signer *signer, const program *program) {
 // The programs say all there is to say about the anchors of the other kinds.
 static void sign_anchor(signer *signer, const graph_value *anchor) {
     SIGN(signer, anchor->type, anchor->function,
-         anchor->primitive == GRAPH_SORT && anchor->descending);
+         anchor->primitive == GRAPH_SORT && anchor->descending,
+         anchor->primitive == GRAPH_ATTENTION && anchor->attention.zeroes_nans);
     sign_shape(signer, &anchor->shape);
     for (int index = 0; index < anchor->input_count; index++)
         SIGN(signer, anchor->inputs[index]->origin, anchor->inputs[index]->type);
@@ -83,8 +84,9 @@ void cuda_sign_kernel(const kernel *kernel, cuda_signature *signature) {
     if (kernel->kind != KERNEL_MAP && kernel->kind != KERNEL_ROWS)
         sign_anchor(&signer, kernel->anchor);
     sign_program(&signer, &kernel->body);
-    sign_program(&signer, &kernel->operands[0]);
-    sign_program(&signer, &kernel->operands[1]);
+    sign_program(&signer, &kernel->scores);
+    for (int index = 0; index < KERNEL_ATTENTION_OPERANDS; index++)
+        sign_program(&signer, &kernel->operands[index]);
     for (int source = 0; source < kernel->source_count; source++)
         sign_buffer(&signer, kernel->sources[source]);
     sign_buffer(&signer, kernel->result);

@@ -50,6 +50,8 @@ typedef enum graph_primitive {
     GRAPH_SCATTER,  // (x, updates, i, j...): x with x[i, j...] = function(x[i, j...], updates)
     GRAPH_MATMUL,   // [batch, m, k] times [batch, k, n]
     GRAPH_CONV,     // (x [n, c, spatial...], weights [outputs, c / groups, spatial...]), by `conv`
+    GRAPH_ATTENTION, // (queries, keys, values, masks...): what the passes make of a matmul that is
+                     // one
 } graph_primitive;
 
 // When a value is known. A value is as late as the latest thing that it derives from.
@@ -80,6 +82,13 @@ typedef struct graph_walk {
     struct graph_value *next;
 } graph_walk;
 
+// softmax(scores) times the values. The scores are maps and reshapes of `product`, the matmul of
+// the queries and the keys, and of the masks.
+typedef struct graph_attention {
+    struct graph_value *scores, *product;
+    bool zeroes_nans; // a row whose softmax is not a number gives zeros
+} graph_attention;
+
 // Only constants and inputs can be empty: the builder folds every other empty value, and every
 // value that reads one.
 typedef struct graph_value {
@@ -99,6 +108,7 @@ typedef struct graph_value {
         uint32_t reduced_axes; // a bit for each axis
         bool descending;
         graph_conv_geometry conv;
+        graph_attention attention;
         const char *complaint; // of GRAPH_REQUIRE: cause and remedy, a string literal
     };
     const void *data; // the elements, perhaps unaligned, if constant or evaluated; else null

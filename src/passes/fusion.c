@@ -27,8 +27,7 @@ static uint64_t rearranged_frame(uint64_t frame, const graph_value *view) {
     return frame;
 }
 
-// Whether a view spreads each row's result back over the row that `reduction` took it from.
-static bool spreads_over_rows(const graph_value *view, const graph_value *reduction) {
+bool fusion_spreads_over_rows(const graph_value *view, const graph_value *reduction) {
     if (view->primitive != GRAPH_VIEW || reduction->primitive != GRAPH_REDUCE ||
         !graph_shape_equal(&view->shape, &reduction->inputs[0]->shape))
         return false;
@@ -52,7 +51,8 @@ static uint64_t member_frame(const scheduler *scheduler, const graph_value *valu
                    ? FRAME_RESULT
                    : 0;
     if (!placement_is_view(value)) return 0;
-    if (frame == FRAME_RESULT && spreads_over_rows(value, anchor)) return FRAME_REDUCED_INPUT;
+    if (frame == FRAME_RESULT && fusion_spreads_over_rows(value, anchor))
+        return FRAME_REDUCED_INPUT;
     return graph_is_rearrangement(value) ? rearranged_frame(frame, value) : 0;
 }
 

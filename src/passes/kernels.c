@@ -202,7 +202,7 @@ static void write_rows(scheduler *scheduler, graph_value *anchor) {
 
 // A convolution's spaces have three spatial axes, whatever the rank of its values.
 static emitter_point begin_product_program(scheduler *scheduler, graph_shape shape) {
-    if (scheduler->kernel->kind == KERNEL_MATMUL) return begin_program(scheduler, shape, 0);
+    if (scheduler->kernel->kind != KERNEL_CONV) return begin_program(scheduler, shape, 0);
     const int missing = KERNEL_CONV_AXES - shape.rank;
     graph_shape space = GRAPH_SHAPE(shape.extents[0], shape.extents[1], 1, 1, 1);
     for (int axis = 2; axis < shape.rank; axis++)
@@ -234,7 +234,7 @@ static void write_operand(scheduler *scheduler, int index) {
         kernel->sources[kernel->source_count++] = placement_of(scheduler, sources[source])->planes;
 
     scheduler->reads_narrow =
-        kernel->kind == KERNEL_MATMUL && number_is_16_bit_float(kernel->operand_type);
+        kernel->kind != KERNEL_CONV && number_is_16_bit_float(kernel->operand_type);
     program_instruction result = emitter_blank(PROGRAM_RESULT, operand->type);
     result.operands[0] = count ? inline_concat(scheduler, sources, count, 1, &point, load_planes)
                                : inline_value(scheduler, operand, &point);
@@ -248,13 +248,27 @@ static void write_operand(scheduler *scheduler, int index) {
     kernel->operands[index] = emitter_finish(&scheduler->emitter, false);
 }
 
+static void write_scores(scheduler *scheduler, const graph_attention *attention) {
+    const emitter_point point = begin_program(scheduler, attention->product->shape, 0);
+    program_instruction result = emitter_blank(PROGRAM_RESULT, attention->scores->type);
+    result.operands[0] = attention_inline_scores(scheduler, attention, &point);
+    emitter_add(&scheduler->emitter, &result);
+    scheduler->kernel->scores = emitter_finish(&scheduler->emitter, false);
+}
+
 static void write_product(scheduler *scheduler, graph_value *anchor) {
     emitter *emitter = &scheduler->emitter;
-    const kernel_kind kind = anchor->primitive == GRAPH_CONV ? KERNEL_CONV : KERNEL_MATMUL;
+    const kernel_kind kind = anchor->primitive == GRAPH_CONV     ? KERNEL_CONV
+                             : anchor->primitive == GRAPH_MATMUL ? KERNEL_MATMUL
+                                                                 : KERNEL_ATTENTION;
     if (!begin_kernel(scheduler, kind, anchor)) return;
     scheduler->kernel->operand_type = layout_operand_type(scheduler, anchor);
     write_operand(scheduler, 0);
     write_operand(scheduler, 1);
+    if (kind == KERNEL_ATTENTION) {
+        write_operand(scheduler, 2);
+        write_scores(scheduler, &anchor->attention);
+    }
 
     graph_shape space = anchor->shape;
     if (kind == KERNEL_CONV && layout_reads_planes(scheduler, anchor))
@@ -262,7 +276,7 @@ static void write_product(scheduler *scheduler, graph_value *anchor) {
     emitter_point point = begin_product_program(scheduler, space);
     point.guard = index_within(emitter, point.indices[1], anchor->shape.extents[1]);
     program_instruction product = emitter_blank(PROGRAM_PRODUCT, anchor->type);
-    if (scheduler->options->target->sums_narrow &&
+    if (scheduler->options->target->sums_narrow && kind != KERNEL_ATTENTION &&
         scheduler->kernel->operand_type == BRAZEN_FLOAT16)
         product.fault = inline_add_fault(scheduler, anchor);
     record_member(scheduler, anchor, point, emitter_add(emitter, &product));

@@ -34,6 +34,7 @@ static bool feeds_index(const placement *placement, const graph_value *value, in
 static void reach(scheduler *scheduler, graph_value *value) {
     const size_t order = (size_t)value->order;
     if (order < scheduler->value_count && scheduler->values[order] == value) return;
+    attention_recognise(scheduler, value);
     value->order = (int)scheduler->value_count;
     graph_value **entry =
         ARENA_APPEND(&scheduler->scratch, scheduler->values, scheduler->value_count);

@@ -84,7 +84,7 @@ static inline bool placement_is_view(const graph_value *value) {
 }
 
 static inline bool placement_is_product(const graph_value *value) {
-    return value->primitive == GRAPH_MATMUL || value->primitive == GRAPH_CONV;
+    return value->primitive >= GRAPH_MATMUL;
 }
 
 // Finds the live values, and those that are known before the run.
@@ -106,6 +106,16 @@ void memory_pass(scheduler *scheduler);
 
 // Zeroed. Null, and a failed builder, if there is no memory.
 void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size);
+
+// Turns a matmul into GRAPH_ATTENTION, if it is one and the target has a kernel for it.
+void attention_recognise(scheduler *scheduler, graph_value *mix);
+
+// Emits a score, given a point in the product's shape.
+int attention_inline_scores(scheduler *scheduler, const graph_attention *attention,
+                            const emitter_point *point);
+
+// Whether a view spreads each row's result back over the row that `reduction` took it from.
+bool fusion_spreads_over_rows(const graph_value *view, const graph_value *reduction);
 
 bool layout_reads_planes(const scheduler *scheduler, const graph_value *conv);
 

@@ -28,7 +28,8 @@ brazen_status *schedule_create(graph_builder *builder, graph_value *const *outpu
 void kernel_visit_buffers(const kernel *kernel, kernel_visitor *visit, void *self) {
     for (int source = 0; source < kernel->source_count; source++)
         visit(self, kernel->sources[source]);
-    const program *const programs[] = {&kernel->operands[0], &kernel->operands[1], &kernel->body};
+    const program *const programs[] = {&kernel->operands[0], &kernel->operands[1],
+                                       &kernel->operands[2], &kernel->scores, &kernel->body};
     for (size_t which = 0; which < ARRAY_COUNT(programs); which++)
         for (int index = 0; index < programs[which]->count; index++)
             if (programs[which]->instructions[index].buffer)
@@ -38,6 +39,9 @@ void kernel_visit_buffers(const kernel *kernel, kernel_visitor *visit, void *sel
 
 double kernel_operations(const kernel *kernel) {
     const graph_value *anchor = kernel->anchor;
+    if (kernel->kind == KERNEL_ATTENTION)
+        return 2.0 * (double)graph_shape_count(&kernel->scores.space) *
+               (double)(kernel->operands[0].space.extents[2] + anchor->shape.extents[2]);
     if (kernel->kind != KERNEL_MATMUL && kernel->kind != KERNEL_CONV) return 0;
     const graph_shape *right = &anchor->inputs[1]->shape;
     const int64_t depth =

@@ -5,7 +5,12 @@
 #include "graph/builder.h"
 #include "passes/program.h"
 
-enum { KERNEL_MAX_SOURCES = 8, KERNEL_PLANE_STEP = 16, SCHEDULE_ALIGNMENT = 256 };
+enum {
+    KERNEL_MAX_SOURCES = 8,
+    KERNEL_ATTENTION_OPERANDS = 3,
+    KERNEL_PLANE_STEP = 16,
+    SCHEDULE_ALIGNMENT = 256
+};
 
 typedef enum kernel_kind {
     // `body` at every point of its space, in any order. The last axis is the contiguous one.
@@ -21,6 +26,10 @@ typedef enum kernel_kind {
     // their spaces only; `body` over [n, outputs, z, y, x]. If the target reads planes for it,
     // its outputs are padded to a multiple of KERNEL_PLANE_STEP, where any product will do.
     KERNEL_CONV,
+    // `operands` over [batch, m, d], [batch, d, n] and [batch, n, e]; `scores` makes a result of
+    // the
+    // first two's product, over [batch, m, n]; `body` over [batch, m, e].
+    KERNEL_ATTENTION,
 } kernel_kind;
 
 enum { KERNEL_BATCH, KERNEL_CHANNEL, KERNEL_DEPTH, KERNEL_HEIGHT, KERNEL_WIDTH, KERNEL_CONV_AXES };
@@ -30,7 +39,7 @@ typedef struct kernel {
     int position;            // in the schedule
     uint32_t earlier_faults; // how many the kernels before it can report
     graph_value *anchor;     // the heavy primitive, or the value that a map kernel stores
-    program body, operands[2];
+    program body, operands[KERNEL_ATTENTION_OPERANDS], scores;
     brazen_type operand_type; // what the operands of a product may be rounded to
     // A convolution's input as buffers in planes of `operand_type`, one after the other along the
     // channels. There are none if it is thin, or if the target does not read planes.
@@ -57,6 +66,9 @@ typedef struct schedule_target {
     int widest_plane;   // KERNEL_PLANE_STEP, or twice that
     bool stores_narrow; // whether 16-bit floats between kernels gain it anything
     bool sums_narrow;   // its products may be summed in float16, and so overflow
+    // Whether it has a kernel for attention with heads of these sizes. Null means never.
+    bool (*fuses_attention)(const struct schedule_target *target, brazen_type type,
+                            int64_t key_size, int64_t value_size);
 } schedule_target;
 
 typedef struct schedule_options {

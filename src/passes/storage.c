@@ -60,7 +60,9 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
     case GRAPH_GATHER:
         return index > 0 ? reader : with_demand(through(reader, value, 0), DEMAND_REPEATED);
     case GRAPH_SCATTER: return through(reader, value, index > 0);
+    case GRAPH_ATTENTION:
     case GRAPH_MATMUL:
+        if (index >= KERNEL_ATTENTION_OPERANDS) return through(reader, value, index);
         reader.narrow = number_is_16_bit_float(layout_operand_type(scheduler, value));
         reader.wide = !reader.narrow;
         return with_demand(reader, DEMAND_PLAIN);

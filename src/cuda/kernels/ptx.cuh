@@ -105,6 +105,13 @@ __device__ __forceinline__ void load_matrices(unsigned (&fragment)[4], unsigned 
                  : "memory");
 }
 
+__device__ __forceinline__ void load_transposed_matrices(unsigned (&fragment)[4], unsigned row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                 : "r"(row)
+                 : "memory");
+}
+
 // sums[0..3] += a (16x16) times b (16x8), in float16 or bfloat16.
 template <bool BFLOAT>
 __device__ __forceinline__ void multiply_16x8x16(float *sums, const unsigned (&a)[4], unsigned b0,

@@ -48,6 +48,10 @@ inline void load_matrices(unsigned (&fragment)[4], unsigned row) {
     standin->load_matrices(fragment, 4, standin_shared_origin() + row, false);
 }
 
+inline void load_transposed_matrices(unsigned (&fragment)[4], unsigned row) {
+    standin->load_matrices(fragment, 4, standin_shared_origin() + row, true);
+}
+
 template <bool BFLOAT>
 inline void multiply_16x8x16(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
     standin->multiply(sums, a, b0, b1, BFLOAT);

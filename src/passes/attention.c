@@ -1,0 +1,156 @@
+// Attention is the one pattern that is looked for: a matmul of the softmax of maps over another
+// matmul. Whatever those maps do (scale, mask, bias, cap) is kept, as the program of the scores.
+#include "passes/index.h"
+#include "passes/placement.h"
+
+enum { MAX_SCORE_DEPTH = 10, MAX_SIDE_INPUTS = 8 };
+
+static bool is_map(const graph_value *value, graph_function function) {
+    return value->primitive == GRAPH_MAP && value->function == function;
+}
+
+static graph_value *without_reshapes_and_casts(graph_value *value) {
+    while (value->primitive == GRAPH_RESHAPE ||
+           (is_map(value, GRAPH_CAST) && number_is_float(value->inputs[0]->type) &&
+            number_bytes(value->type) > 1 && number_is_float(value->type)))
+        value = value->inputs[0];
+    return value;
+}
+
+// Whether `spread` gives each element of x the reduction of its row, along the last axis.
+static bool is_row_total(const graph_value *spread, graph_function function, const graph_value *x) {
+    if (spread->primitive != GRAPH_VIEW) return false;
+    const graph_value *total = spread->inputs[0];
+    return total->primitive == GRAPH_REDUCE && total->function == function &&
+           total->inputs[0] == x &&
+           graph_count(total) * x->shape.extents[x->shape.rank - 1] == graph_count(x) &&
+           total->shape.extents[x->shape.rank - 1] == 1 && fusion_spreads_over_rows(spread, total);
+}
+
+// The x of which a value is the softmax, or null.
+static graph_value *scores_of(const graph_value *weights) {
+    if (!is_map(weights, GRAPH_DIVIDE)) return NULL;
+    const graph_value *odds = weights->inputs[0];
+    if (!is_map(odds, GRAPH_EXP) || !is_row_total(weights->inputs[1], GRAPH_ADD, odds)) return NULL;
+    const graph_value *shifted = odds->inputs[0];
+    if (!is_map(shifted, GRAPH_SUBTRACT)) return NULL;
+    return is_row_total(shifted->inputs[1], GRAPH_MAXIMUM, shifted->inputs[0]) ? shifted->inputs[0]
+                                                                               : NULL;
+}
+
+static bool is_filled_with(graph_builder *builder, graph_value *value, double number) {
+    while (placement_is_view(value)) value = value->inputs[0];
+    if (value->origin == GRAPH_FROM_RUN || graph_count(value) != 1) return false;
+    const double *element = graph_read_doubles(builder, value);
+    return element && *element == number;
+}
+
+// Exporters follow a softmax with `where(isnan(weights), 0, weights)`, for rows that see no key.
+static bool zeroes_nans(graph_builder *builder, const graph_value *value) {
+    if (!is_map(value, GRAPH_SELECT) || !is_map(value->inputs[0], GRAPH_XOR)) return false;
+    const graph_value *is_number = value->inputs[0]->inputs[0], *weights = value->inputs[2];
+    return is_map(is_number, GRAPH_EQUAL) && is_number->inputs[0] == weights &&
+           is_number->inputs[1] == weights &&
+           is_filled_with(builder, value->inputs[0]->inputs[1], 1) &&
+           is_filled_with(builder, value->inputs[1], 0);
+}
+
+// A matmul of this shape that maps and reshapes lead back to; `wanted`, unless that is null.
+static graph_value *find_product(graph_value *value, const graph_shape *shape,
+                                 const graph_value *wanted, int depth) {
+    if (value->primitive == GRAPH_MATMUL)
+        return (wanted ? value == wanted : graph_shape_equal(&value->shape, shape)) ? value : NULL;
+    const bool passes = value->primitive == GRAPH_RESHAPE ||
+                        (value->primitive == GRAPH_MAP && value->function != GRAPH_REQUIRE);
+    graph_value *found = NULL;
+    for (int input = 0; passes && !found && depth < MAX_SCORE_DEPTH && input < value->input_count;
+         input++)
+        found = find_product(value->inputs[input], shape, wanted, depth + 1);
+    return found;
+}
+
+static bool leads_to_product(const graph_attention *attention, graph_value *value, int depth) {
+    return find_product(value, NULL, attention->product, depth) != NULL;
+}
+
+// Lists what the scores read besides their product. Returns false if it is too much.
+static bool list_side_inputs(const graph_attention *attention, const graph_value *value, int depth,
+                             graph_value **inputs, int *count) {
+    for (int index = 0; value != attention->product && index < value->input_count; index++) {
+        graph_value *input = value->inputs[index];
+        if (leads_to_product(attention, input, depth + 1)) {
+            if (!list_side_inputs(attention, input, depth + 1, inputs, count)) return false;
+        } else {
+            if (*count == KERNEL_ATTENTION_OPERANDS + MAX_SIDE_INPUTS) return false;
+            inputs[(*count)++] = input;
+        }
+    }
+    return true;
+}
+
+static bool target_accepts(const scheduler *scheduler, const graph_value *mix,
+                           const graph_value *product) {
+    const schedule_target *target = scheduler->options->target;
+    const brazen_type type = layout_operand_type(scheduler, mix);
+    return product->origin == GRAPH_FROM_RUN && type == layout_operand_type(scheduler, product) &&
+           target->fuses_attention(target, type, product->inputs[0]->shape.extents[2],
+                                   mix->shape.extents[2]);
+}
+
+void attention_recognise(scheduler *scheduler, graph_value *mix) {
+    if (mix->primitive != GRAPH_MATMUL || !scheduler->options->target->fuses_attention ||
+        scheduler->options->unfused)
+        return;
+    const graph_shape *shape = &mix->inputs[0]->shape;
+    graph_value *weights = without_reshapes_and_casts(mix->inputs[0]);
+    graph_attention attention = {.zeroes_nans = zeroes_nans(scheduler->builder, weights)};
+    attention.scores =
+        scores_of(attention.zeroes_nans ? without_reshapes_and_casts(weights->inputs[2]) : weights);
+    if (!attention.scores ||
+        attention.scores->shape.extents[attention.scores->shape.rank - 1] != shape->extents[2])
+        return;
+    if (number_compute_type(attention.scores->type) != BRAZEN_FLOAT32) return;
+    attention.product = find_product(attention.scores, shape, NULL, 0);
+    if (!attention.product || !target_accepts(scheduler, mix, attention.product)) return;
+
+    graph_value *inputs[KERNEL_ATTENTION_OPERANDS + MAX_SIDE_INPUTS] = {
+        attention.product->inputs[0], attention.product->inputs[1], mix->inputs[1]};
+    int count = KERNEL_ATTENTION_OPERANDS;
+    if (!list_side_inputs(&attention, attention.scores, 0, inputs, &count)) return;
+    graph_value **kept = graph_allocate(scheduler->builder, (size_t)count, sizeof(graph_value *));
+    if (!kept) return;
+    for (int index = 0; index < count; index++) kept[index] = inputs[index];
+    mix->primitive = GRAPH_ATTENTION;
+    mix->inputs = kept;
+    mix->input_count = count;
+    mix->attention = attention;
+}
+
+static int inline_score(scheduler *scheduler, const graph_attention *attention, graph_value *value,
+                        int depth, const emitter_point *point) {
+    emitter *emitter = &scheduler->emitter;
+    if (!leads_to_product(attention, value, depth)) return inline_value(scheduler, value, point);
+    inline_credit_node(scheduler, value);
+    if (value == attention->product) {
+        const program_instruction product = emitter_blank(PROGRAM_PRODUCT, value->type);
+        return emitter_add(emitter, &product);
+    }
+    const emitter_point inner =
+        value->primitive == GRAPH_RESHAPE
+            ? index_reshape(emitter, point, &value->shape, &value->inputs[0]->shape)
+            : *point;
+    int operands[3] = {PROGRAM_NONE, PROGRAM_NONE, PROGRAM_NONE};
+    for (int input = 0; input < value->input_count; input++)
+        operands[input] =
+            inline_score(scheduler, attention, value->inputs[input], depth + 1, &inner);
+    if (value->primitive == GRAPH_RESHAPE) return operands[0];
+    return emitter_apply(emitter, value->function, value->type, operands[0], operands[1],
+                         operands[2]);
+}
+
+int attention_inline_scores(scheduler *scheduler, const graph_attention *attention,
+                            const emitter_point *point) {
+    const emitter_point place = index_reshape(
+        &scheduler->emitter, point, &attention->product->shape, &attention->scores->shape);
+    return inline_score(scheduler, attention, attention->scores, 0, &place);
+}
