@@ -147,6 +147,18 @@ static graph_value *conv_spread_taps(graph_builder *builder, graph_value *weight
     return graph_slice(builder, weights, axis, 0, (size - 1) * dilation + 1, 1);
 }
 
+// Where the last phase has room for them, zeros before the taps move the result's start to phase 0.
+// Then nothing is cropped, and the convolution's kernel stores the result itself.
+static graph_value *conv_align_phases(graph_builder *builder, graph_value *weights, int axis,
+                                      op_slide *slide) {
+    const int64_t zeros = round_up(slide->before, slide->stride) - slide->before;
+    if (slide->dilation > 1 || slide->size + zeros > round_up(slide->size, slide->stride))
+        return weights;
+    slide->before += zeros;
+    slide->size += zeros;
+    return graph_pad(builder, weights, axis, zeros, 0, NULL);
+}
+
 // The windows of the convolution over q, for only those q that the result needs.
 static op_slide conv_phase_slide(const op_slide *slide) {
     const int64_t first = slide->before / slide->stride;
@@ -226,8 +238,10 @@ static graph_value *conv_transpose_lower(graph_builder *builder, op_node *node) 
         return NULL;
 
     op_sliding phases = {.rank = sliding.rank};
-    for (int axis = 0; axis < sliding.rank; axis++)
+    for (int axis = 0; axis < sliding.rank; axis++) {
+        weights = conv_align_phases(builder, weights, 2 + axis, &sliding.axes[axis]);
         phases.axes[axis] = conv_phase_slide(&sliding.axes[axis]);
+    }
     graph_value *y = conv_slide(builder, x, conv_phase_weights(builder, weights, &sliding, groups),
                                 &phases, groups);
     y = conv_interleave_phases(builder, y, &sliding, weights->shape.extents[1] * groups);

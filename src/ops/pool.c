@@ -4,6 +4,9 @@
 
 typedef enum pool_kind { POOL_AVERAGE, POOL_MAXIMUM, POOL_NORM } pool_kind;
 
+// Windows of up to so many taps an axis are folded by maps, and up to so many in all by one map.
+enum { POOL_MOST_MAPPED_TAPS = 16, POOL_MOST_JOINT_TAPS = 9 };
+
 static bool pool_read_windows(const op_node *node, op_sliding *sliding) {
     return op_read_sliding(node, &node->inputs[0]->shape, NULL, sliding) &&
            op_count_windows(node, sliding);
@@ -12,6 +15,40 @@ static bool pool_read_windows(const op_node *node, op_sliding *sliding) {
 // The axes of an unfolded image that run within a window.
 static uint32_t pool_window_axes(const op_sliding *sliding) {
     return op_axis_bits(2 + sliding->rank, 2 + 2 * sliding->rank);
+}
+
+// Combines the taps along the axes from `axis` up to `end`, on which x has its padding already.
+static graph_value *pool_fold_taps(graph_builder *builder, graph_function function, graph_value *x,
+                                   const op_sliding *sliding, int axis, int end) {
+    if (axis == end) return x;
+    const op_slide *slide = &sliding->axes[axis];
+    graph_value *total = NULL;
+    for (int64_t tap = 0; tap < slide->size; tap++) {
+        graph_value *term =
+            graph_slice(builder, x, 2 + axis, tap * slide->dilation, slide->count, slide->stride);
+        term = pool_fold_taps(builder, function, term, sliding, axis + 1, end);
+        total = total ? graph_binary(builder, function, total, term) : term;
+    }
+    return total;
+}
+
+// A small window is shifted views of x, which run along its rows, where a reduction would run
+// across the window. A larger one goes axis by axis, which takes far fewer taps.
+static graph_value *pool_reduce(graph_builder *builder, graph_function function, graph_value *x,
+                                const op_sliding *sliding, graph_value *fill) {
+    const uint32_t axes = pool_window_axes(sliding);
+    for (int axis = 0; axis < sliding->rank; axis++) {
+        if (sliding->axes[axis].size <= POOL_MOST_MAPPED_TAPS) continue;
+        x = graph_reduce(builder, function, op_unfold(builder, x, sliding, fill), axes);
+        return op_remove_axes(builder, x, axes);
+    }
+    const int joined = op_window_size(sliding) <= POOL_MOST_JOINT_TAPS ? sliding->rank : 1;
+    for (int first = 0; first < sliding->rank; first += joined) {
+        for (int axis = first; axis < first + joined; axis++)
+            x = op_pad_slide(builder, x, sliding, axis, fill);
+        x = pool_fold_taps(builder, function, x, sliding, first, first + joined);
+    }
+    return x;
 }
 
 // Where in x each window's first maximum lies, as if x were flat.
@@ -48,12 +85,11 @@ static graph_value *pool_maximum_lower(graph_builder *builder, op_node *node) {
     graph_reduction_identity(GRAPH_MAXIMUM, x->type, &lowest);
     graph_value *fill =
         graph_constant(builder, x->type, (graph_shape){0}, &lowest, GRAPH_FROM_WEIGHTS);
+    if (!op_wants(node, 1)) return pool_reduce(builder, GRAPH_MAXIMUM, x, &sliding, fill);
     graph_value *windows = op_unfold(builder, x, &sliding, fill);
     graph_value *peaks = graph_reduce(builder, GRAPH_MAXIMUM, windows, axes);
-    if (op_wants(node, 1))
-        op_set_output(
-            node, 1,
-            op_remove_axes(builder, pool_find_peaks(node, &sliding, windows, peaks), axes));
+    op_set_output(node, 1,
+                  op_remove_axes(builder, pool_find_peaks(node, &sliding, windows, peaks), axes));
     return op_remove_axes(builder, peaks, axes);
 }
 
@@ -96,12 +132,13 @@ static graph_value *pool_summing_lower(graph_builder *builder, op_node *node) {
     op_sliding sliding;
     if (!pool_read_windows(node, &sliding)) return NULL;
     const uint32_t axes = pool_window_axes(&sliding);
-    graph_value *y = op_widen(builder, op_unfold(builder, x, &sliding, NULL));
+    graph_value *y = op_widen(builder, x);
     if (node->definition->variant == POOL_NORM) {
+        y = op_unfold(builder, y, &sliding, NULL);
         y = op_remove_axes(builder, op_norm(builder, y, op_integer(node, "p", 2), axes), axes);
     } else {
         const bool counts_padding = op_integer(node, "count_include_pad", 0) != 0;
-        y = op_remove_axes(builder, graph_reduce(builder, GRAPH_ADD, y, axes), axes);
+        y = pool_reduce(builder, GRAPH_ADD, y, &sliding, NULL);
         y = graph_divide(builder, y, pool_divisors(builder, &sliding, counts_padding, y->type));
     }
     return graph_cast(builder, y, x->type);

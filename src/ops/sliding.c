@@ -101,13 +101,17 @@ graph_shape op_sliding_shape(const op_sliding *sliding, int64_t batch, int64_t c
     return shape;
 }
 
+graph_value *op_pad_slide(graph_builder *builder, graph_value *x, const op_sliding *sliding,
+                          int axis, graph_value *fill) {
+    const op_slide *slide = &sliding->axes[axis];
+    const int64_t after = MAX(op_slide_end(slide) - slide->extent, 0);
+    return graph_pad(builder, x, 2 + axis, slide->before, after, fill);
+}
+
 graph_value *op_unfold(graph_builder *builder, graph_value *x, const op_sliding *sliding,
                        graph_value *fill) {
-    for (int axis = 0; axis < sliding->rank; axis++) {
-        const op_slide *slide = &sliding->axes[axis];
-        const int64_t after = MAX(op_slide_end(slide) - slide->extent, 0);
-        x = graph_pad(builder, x, 2 + axis, slide->before, after, fill);
-    }
+    for (int axis = 0; axis < sliding->rank; axis++)
+        x = op_pad_slide(builder, x, sliding, axis, fill);
     for (int axis = 0; axis < sliding->rank; axis++) {
         const op_slide *slide = &sliding->axes[axis];
         x = graph_window(builder, x, 2 + axis, slide->count, slide->stride, slide->size,

@@ -49,6 +49,10 @@ int64_t op_window_size(const op_sliding *sliding);
 // [batch, channels, counts...]
 graph_shape op_sliding_shape(const op_sliding *sliding, int64_t batch, int64_t channels);
 
+// x, with as much `fill` around one spatial axis as its windows reach.
+graph_value *op_pad_slide(graph_builder *builder, graph_value *x, const op_sliding *sliding,
+                          int axis, graph_value *fill);
+
 // x as [n, c, counts..., sizes...], with `fill` outside it. A null `fill` is zero.
 graph_value *op_unfold(graph_builder *builder, graph_value *x, const op_sliding *sliding,
                        graph_value *fill);
