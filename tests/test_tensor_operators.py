@@ -120,6 +120,8 @@ AS_ONNX_RUNTIME = [
     Case("ReduceMean", 18, COUNTS, ints(1)),
     Case("Sign", 13, COUNTS.astype(np.uint8)),
     Case("TopK", 11, COUNTS, ints(1), outputs=2),
+    Case("TopK", 11, np.round(9 * noise(2, 700)).astype(np.int32), ints(20), outputs=2),
+    Case("TopK", 11, np.arange(500, 0, -1) // 3, ints(4), largest=0, outputs=2),
     Case("TopK", 11, COUNTS, ints(5), largest=0, outputs=2),
     # Strings
     Case("Cast", 13, floats(0.1, -2, 1e20, np.nan, -np.inf), to=TensorProto.STRING),

@@ -4,7 +4,7 @@
 
 #include "cpu/plan.h"
 
-enum { ELEMENTS_PER_TASK = 1 << 14, SCAN_CHUNK = 512, INSERTION_RUN = 8 };
+enum { ELEMENTS_PER_TASK = 1 << 14, SCAN_CHUNK = 512, INSERTION_RUN = 8, LEAST_NEWCOMERS = 64 };
 
 typedef union wide {
     double real;
@@ -72,10 +72,11 @@ static uint64_t sort_key(wide value, brazen_type type) {
 
 static void insertion_sort(int64_t *order, int64_t first, int64_t end, const wide *keys) {
     for (int64_t next = first; next < end; next++) {
+        const int64_t index = order[next];
         int64_t place = next;
-        for (; place > first && keys[order[place - 1]].natural > keys[next].natural; place--)
+        for (; place > first && keys[order[place - 1]].natural > keys[index].natural; place--)
             order[place] = order[place - 1];
-        order[place] = next;
+        order[place] = index;
     }
 }
 
@@ -92,25 +93,44 @@ static void merge(int64_t *merged, const int64_t *order, int64_t middle, int64_t
     while (right < end) *merged++ = order[right++];
 }
 
+typedef struct ranking {
+    int64_t *order, *spare, count;
+} ranking;
+
+static void merge_sort(ranking *ranking, const wide *keys) {
+    const int64_t count = ranking->count;
+    for (int64_t first = 0; first < count; first += INSERTION_RUN)
+        insertion_sort(ranking->order, first, MIN(first + INSERTION_RUN, count), keys);
+    for (int64_t run = INSERTION_RUN; run < count; run *= 2) {
+        for (int64_t first = 0; first < count; first += 2 * run)
+            merge(ranking->spare + first, ranking->order + first, MIN(run, count - first),
+                  MIN(2 * run, count - first), keys);
+        *ranking = (struct ranking){ranking->spare, ranking->order, count};
+    }
+}
+
+// If few places are wanted, the ranking is cut back to them whenever it has doubled, and only a key
+// that beats the last of them enters it from then on.
 static void sort_line(const lines *lines, cpu_worker *worker, const char *source, char *target) {
-    const int64_t length = lines->length;
+    const int64_t length = lines->length, wanted = MAX(lines->kernel->anchor->wanted, 1);
+    const int64_t most = wanted < length / 8 ? 2 * wanted + LEAST_NEWCOMERS : INT64_MAX;
     wide *keys = (wide *)worker->scratch;
-    int64_t *order = (int64_t *)(keys + length), *spare = order + length;
+    ranking ranking = {(int64_t *)(keys + length), (int64_t *)(keys + 2 * length)};
     const uint64_t flip = lines->kernel->anchor->descending ? UINT64_MAX : 0;
     number_convert(lines->wide_type, keys, lines->kernel->sources[0]->type, source, (size_t)length);
-    for (int64_t index = 0; index < length; index++)
+    const wide *bar = NULL;
+    for (int64_t index = 0; index < length; index++) {
         keys[index].natural = sort_key(keys[index], lines->wide_type) ^ flip;
-    for (int64_t first = 0; first < length; first += INSERTION_RUN)
-        insertion_sort(order, first, MIN(first + INSERTION_RUN, length), keys);
-    for (int64_t run = INSERTION_RUN; run < length; run *= 2) {
-        for (int64_t first = 0; first < length; first += 2 * run)
-            merge(spare + first, order + first, MIN(run, length - first),
-                  MIN(2 * run, length - first), keys);
-        int64_t *merged = spare;
-        spare = order;
-        order = merged;
+        if (bar && keys[index].natural >= bar->natural) continue;
+        ranking.order[ranking.count++] = index;
+        if (ranking.count < most) continue;
+        merge_sort(&ranking, keys);
+        ranking.count = wanted;
+        bar = &keys[ranking.order[wanted - 1]];
     }
-    number_convert(lines->kernel->result->type, target, BRAZEN_INT64, order, (size_t)length);
+    merge_sort(&ranking, keys);
+    number_convert(lines->kernel->result->type, target, BRAZEN_INT64, ranking.order,
+                   (size_t)wanted);
 }
 
 // --- Both ---

@@ -116,7 +116,7 @@ static void graph_key_add_parameters(graph_key *key, const graph_value *draft) {
     case GRAPH_CONCAT: word = (uint64_t)draft->axis; break;
     case GRAPH_MAP: word = (uintptr_t)draft->complaint; break;
     case GRAPH_REDUCE: word = draft->reduced_axes; break;
-    case GRAPH_SORT: word = draft->descending; break;
+    case GRAPH_SORT: word = (uint64_t)draft->wanted << 1 | draft->descending; break;
     case GRAPH_CONV: graph_key_add(key, &draft->conv, sizeof draft->conv / sizeof word); break;
     case GRAPH_VIEW:
         graph_key_add(key, draft->view.starts, (size_t)draft->inputs[0]->shape.rank);

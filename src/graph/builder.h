@@ -136,6 +136,9 @@ graph_value *graph_reduce(graph_builder *builder, graph_function function, graph
                           uint32_t axes);
 graph_value *graph_scan(graph_builder *builder, graph_function function, graph_value *x, int axis);
 graph_value *graph_sort(graph_builder *builder, graph_value *x, int axis, bool descending);
+// The first `count` indices of that sort, which a backend may find with less work.
+graph_value *graph_sort_first(graph_builder *builder, graph_value *x, int axis, bool descending,
+                              int64_t count);
 
 // As numpy's `matmul`, for operands of rank 2 or more. A `b` without a batch makes a's batch rows.
 graph_value *graph_matmul(graph_builder *builder, graph_value *a, graph_value *b);

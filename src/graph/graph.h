@@ -106,7 +106,10 @@ typedef struct graph_value {
         int64_t pad_before[GRAPH_MAX_RANK];
         int axis;
         uint32_t reduced_axes; // a bit for each axis
-        bool descending;
+        struct {
+            bool descending;
+            int64_t wanted; // of each row's first places; the others are never read
+        };
         graph_conv_geometry conv;
         graph_attention attention;
         const char *complaint; // of GRAPH_REQUIRE: cause and remedy, a string literal

@@ -44,10 +44,16 @@ graph_value *graph_scan(graph_builder *builder, graph_function function, graph_v
     return graph_along(builder, (graph_value){GRAPH_SCAN, x->type, .function = function}, x, axis);
 }
 
-graph_value *graph_sort(graph_builder *builder, graph_value *x, int axis, bool descending) {
+graph_value *graph_sort_first(graph_builder *builder, graph_value *x, int axis, bool descending,
+                              int64_t count) {
     graph_check_function(builder, GRAPH_LESS, x->type);
-    return graph_along(builder, (graph_value){GRAPH_SORT, BRAZEN_INT64, .descending = descending},
-                       x, axis);
+    const graph_value draft = {GRAPH_SORT, BRAZEN_INT64, .descending = descending, .wanted = count};
+    return graph_slice(builder, graph_along(builder, draft, x, axis), axis, 0, count, 1);
+}
+
+graph_value *graph_sort(graph_builder *builder, graph_value *x, int axis, bool descending) {
+    if (!graph_check_axis(builder, x, axis)) return &builder->failed;
+    return graph_sort_first(builder, x, axis, descending, x->shape.extents[axis]);
 }
 
 // --- Products ---

@@ -73,10 +73,9 @@ static graph_value *op_lower_top_k(graph_builder *builder, op_node *node) {
                           "k is %" PRId64 "; keep it from 0 to the %" PRId64 " elements of axis %d",
                           k, x->shape.extents[axis], axis);
     const bool largest = op_integer(node, "largest", 1);
-    graph_value *places =
-        k == 1 && largest
-            ? op_find_extreme(builder, GRAPH_MAXIMUM, x, axis, false)
-            : graph_slice(builder, graph_sort(builder, x, axis, largest), axis, 0, k, 1);
+    graph_value *places = k == 1 && largest
+                              ? op_find_extreme(builder, GRAPH_MAXIMUM, x, axis, false)
+                              : graph_sort_first(builder, x, axis, largest, k);
     op_set_output(node, 1, places);
     return op_gather_along(builder, x, axis, places);
 }
