@@ -59,20 +59,20 @@ def test_a_malformed_pattern_is_refused():
 
 @pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
 def test_tfidf_weighs_ngrams_of_strings(mode):
-    tfidf = node(
-        "TfIdfVectorizer",
-        "x",
-        "y",
-        mode=mode,
-        min_gram_length=1,
-        max_gram_length=3,
-        max_skip_count=1,
-        pool_strings=list("ab" + "abba" + "aba"),
-        ngram_counts=[0, 2, 6],
-        ngram_indexes=[4, 3, 2, 1, 0],
-        weights=[0.5, 2.0, 3.0, 4.0, 5.0],
-    )
-    check([tfidf], {"x": strings(list("ababca"), list("acbcac"))}, "cpu")
+    """Weight i is that of n-gram i in the pool. ONNX Runtime 1.24 takes it for column i."""
+    ngrams = {
+        "min_gram_length": 1,
+        "max_gram_length": 3,
+        "max_skip_count": 1,
+        "pool_strings": list("ab" + "abba" + "aba"),
+        "ngram_counts": [0, 2, 6],
+        "ngram_indexes": [4, 3, 2, 1, 0],
+    }
+    x, weights = strings(list("ababca"), list("acbcac")), np.float32([0.5, 2, 3, 4, 5])
+    (counts,) = check([node("TfIdfVectorizer", "x", "y", mode="TF", **ngrams)], {"x": x}, "cpu")
+    expected = {"TF": counts, "IDF": (counts > 0) * weights[::-1], "TFIDF": counts * weights[::-1]}
+    actual = run_node("TfIdfVectorizer", x, mode=mode, weights=weights, **ngrams)
+    assert_same(actual, [expected[mode]])
 
 
 def test_label_encoder_finds_nan_and_zero():

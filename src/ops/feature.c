@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/compose.h"
+#include "ops/network.h"
 
 // Integers, floats and strings as words that are equal where the elements are; NaN equals NaN.
 static const uint64_t *op_read_tokens(graph_builder *builder, graph_value *x) {
@@ -155,13 +155,20 @@ static void op_count_ngrams(const op_ngrams *ngrams, const uint64_t *tokens, int
     }
 }
 
-static graph_value *op_weigh_counts(const op_node *node, graph_value *counts) {
+static graph_value *op_weigh_counts(const op_node *node, graph_value *counts,
+                                    int64_t column_count) {
     enum { TF, IDF, TFIDF };
     graph_builder *builder = node->builder;
     const int mode = OP_CHOICE(node, "mode", "TF", "IDF", "TFIDF");
     graph_value *weights = op_vector_attribute(node, "weights");
     if (mode == IDF) counts = graph_binary_scalar(builder, GRAPH_MINIMUM, counts, 1);
-    return mode != TF && weights ? graph_multiply(builder, counts, weights) : counts;
+    if (mode == TF || !weights) return counts;
+    // The weights are in the order of the pool, as the columns that they belong to are.
+    graph_value *columns = op_vector_attribute(node, "ngram_indexes");
+    graph_value *unlisted = op_zeros(builder, weights->type, GRAPH_SHAPE(column_count));
+    if (!columns || !op_check_shape(builder, weights, "'weights'", columns->shape)) return counts;
+    return graph_multiply(builder, counts,
+                          graph_scatter(builder, GRAPH_CAST, unlisted, weights, &columns));
 }
 
 static graph_value *op_lower_tfidf(graph_builder *builder, op_node *node) {
@@ -189,7 +196,8 @@ static graph_value *op_lower_tfidf(graph_builder *builder, op_node *node) {
     for (int64_t row = 0; counts && length > 0 && row < rows; row++)
         op_count_ngrams(&ngrams, tokens + row * length, length, counts + row * ngrams.column_count);
     return op_weigh_counts(
-        node, graph_constant(builder, BRAZEN_FLOAT32, shape, counts, GRAPH_FROM_WEIGHTS));
+        node, graph_constant(builder, BRAZEN_FLOAT32, shape, counts, GRAPH_FROM_WEIGHTS),
+        ngrams.column_count);
 }
 
 // --- Columns ---
