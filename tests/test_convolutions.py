@@ -120,6 +120,20 @@ def test_einsum(equation, shapes, device):
     layer.expect(device, np.einsum(equation, *layer.operands))
 
 
+CODES, UNITS = whole(-60, 60, 6, 3, dtype=np.int8), floats(0.1, 0.2, 0.3)
+
+
+@table(
+    dynamic=fused("DynamicQuantizeMatMul", (2, 4, 6), CODES, UNITS, np.int8([1, 0, -2]), (3,)),
+    given=fused(
+        "MatMulIntegerToFloat",
+        *(whole(0, 256, 4, 6, dtype=np.uint8), CODES, floats(0.05), UNITS, np.uint8([120])),
+    ),
+)
+def test_quantized_products_that_give_floats(layer, device):
+    layer.compare(device)
+
+
 WINDOW = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 1, 1]}
 
 
@@ -128,6 +142,8 @@ WINDOW = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 1, 1]}
     indices=Layer("MaxPool", IMAGE, outputs=2, dilations=[2, 1], ceil_mode=1, **WINDOW),
     by_column=Layer("MaxPool", (2, 2, 4, 5, 3), outputs=2, kernel_shape=[2, 3, 2], storage_order=1),
     ties=Layer("MaxPool", BYTES // 128 + 1, outputs=2, **WINDOW),
+    by_axes=Layer("MaxPool", IMAGE, kernel_shape=[5, 3], pads=[2, 1, 2, 0], dilations=[1, 2]),
+    wide=Layer("MaxPool", (1, 2, 40), kernel_shape=[17], strides=[3], pads=[8, 2], ceil_mode=1),
     average=Layer("AveragePool", IMAGE, opset=7, **WINDOW),
     dilated=Layer("AveragePool", IMAGE, dilations=[2, 2], ceil_mode=1, **WINDOW),
     cubes=Layer("LpPool", IMAGE, p=3, **WINDOW),

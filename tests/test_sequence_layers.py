@@ -103,6 +103,21 @@ def test_recurrence(layer, device):
     layer.compare(device)
 
 
+def test_quantized_lstm_is_that_of_its_dequantized_weights(device):
+    w, r = whole(0, 256, 2, 5, 12, dtype=np.uint8), whole(0, 256, 2, 3, 12, dtype=np.uint8)
+    scale, zero_point = abs(noise(2, 12)) / 200, np.full((2, 12), 128, np.uint8)
+    settings = {"hidden_size": 3, "direction": "bidirectional", "outputs": 3}
+    operands = [(4, 2, 5), w, r, (2, 24), *[None] * 4, *[scale, zero_point] * 2]
+    layer = fused("DynamicQuantizeLSTM", *operands, **settings)
+    real = [((codes - np.float32(128)) * scale[:, None]).transpose(0, 2, 1) for codes in (w, r)]
+    layer.expect(device, *Layer("LSTM", (4, 2, 5), *real, (2, 24), **settings).compare("cpu"))
+    layer.compare(device, atol=0.02)  # ONNX Runtime also rounds the activations
+
+
+def test_a_recurrence_of_thousands_of_steps(device):
+    Layer("LSTM", (3000, 1, 4), (1, 16, 4), (1, 16, 4), hidden_size=4).compare(device)
+
+
 def projecting(*operands, width=24, **attributes):
     weights = noise(8, width) / 3
     return fused("Attention", TOKENS, weights, (width,), *operands, num_heads=2, **attributes)

@@ -77,6 +77,13 @@ graph_value *op_quantize(graph_builder *builder, graph_value *x, graph_value *sc
 graph_value *op_dequantize(graph_builder *builder, graph_value *x, graph_value *scale,
                            graph_value *zero_point);
 
+typedef struct op_quantized {
+    graph_value *codes, *scale, *zero_point;
+} op_quantized;
+
+// To uint8, with the scale and the zero point that span the range of x.
+op_quantized op_quantize_dynamically(graph_builder *builder, graph_value *x);
+
 // --- Indices. They may be of any integer type; the results are int64. ---
 
 // Counts a negative index from the end.
@@ -118,5 +125,4 @@ typedef struct op_activation {
 } op_activation;
 
 // Ignores case. An unknown name fails the builder, and gives null. Clip takes its bounds.
-// bounds.
 const op_activation *op_find_activation(graph_builder *builder, const char *name);

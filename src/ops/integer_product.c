@@ -73,10 +73,36 @@ static graph_value *product_qlinear_matmul_lower(graph_builder *builder, op_node
                               product_spread(builder, inputs[7], true));
 }
 
+// The product in the type of the scales, plus a bias that may be null.
+static graph_value *product_to_float(graph_builder *builder, op_quantized a, op_quantized b,
+                                     graph_value *bias) {
+    graph_value *sums = product_matmul(builder, a.codes, a.zero_point, b.codes, b.zero_point);
+    graph_value *unit =
+        graph_multiply(builder, op_widen(builder, product_spread(builder, a.scale, false)),
+                       op_widen(builder, product_spread(builder, b.scale, false)));
+    sums = graph_multiply(builder, graph_cast(builder, sums, unit->type), unit);
+    if (bias) sums = graph_add(builder, sums, op_widen(builder, bias));
+    return graph_cast(builder, sums, b.scale->type);
+}
+
+static graph_value *product_to_float_lower(graph_builder *builder, op_node *node) {
+    graph_value *const *inputs = node->inputs;
+    return product_to_float(builder, (op_quantized){inputs[0], inputs[2], inputs[4]},
+                            (op_quantized){inputs[1], inputs[3], inputs[5]}, inputs[6]);
+}
+
+static graph_value *product_dynamic_lower(graph_builder *builder, op_node *node) {
+    graph_value *const *inputs = node->inputs;
+    return product_to_float(builder, op_quantize_dynamically(builder, inputs[0]),
+                            (op_quantized){inputs[1], inputs[2], inputs[3]}, inputs[4]);
+}
+
 const op_definition op_integer_product_family[] = {
     {"ConvInteger", product_conv_integer_lower, 2, 4, .since = 10},
     {"QLinearConv", product_qlinear_conv_lower, 8, 9, .since = 10},
     {"MatMulInteger", product_matmul_integer_lower, 2, 4, .since = 10},
     {"QLinearMatMul", product_qlinear_matmul_lower, 8, 8, .since = 10},
+    {"MatMulIntegerToFloat", product_to_float_lower, 4, 7, .domain = OP_MICROSOFT},
+    {"DynamicQuantizeMatMul", product_dynamic_lower, 3, 5, .domain = OP_MICROSOFT},
     {0},
 };

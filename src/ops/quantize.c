@@ -79,8 +79,8 @@ static graph_value *op_lower_dequantize(graph_builder *builder, op_node *node) {
 }
 
 // The range always takes in 0. A tensor of zeros gets a scale of 1, as in ONNX Runtime.
-static graph_value *op_lower_dynamic_quantize(graph_builder *builder, op_node *node) {
-    graph_value *x = node->inputs[0], *zero = op_zero(builder, x->type);
+op_quantized op_quantize_dynamically(graph_builder *builder, graph_value *x) {
+    graph_value *zero = op_zero(builder, x->type);
     const uint32_t axes = op_axis_bits(0, x->shape.rank);
     graph_value *low = op_remove_axes(builder, graph_reduce(builder, GRAPH_MINIMUM, x, axes), axes);
     graph_value *high =
@@ -92,9 +92,15 @@ static graph_value *op_lower_dynamic_quantize(graph_builder *builder, op_node *n
                                       graph_binary_scalar(builder, GRAPH_DIVIDE, range, UINT8_MAX));
     graph_value *zero_point =
         op_quantize(builder, graph_unary(builder, GRAPH_NEGATE, low), scale, NULL, BRAZEN_UINT8);
-    op_set_output(node, 1, scale);
-    op_set_output(node, 2, zero_point);
-    return op_quantize(builder, x, scale, zero_point, BRAZEN_UINT8);
+    return (op_quantized){op_quantize(builder, x, scale, zero_point, BRAZEN_UINT8), scale,
+                          zero_point};
+}
+
+static graph_value *op_lower_dynamic_quantize(graph_builder *builder, op_node *node) {
+    const op_quantized y = op_quantize_dynamically(builder, node->inputs[0]);
+    op_set_output(node, 1, y.scale);
+    op_set_output(node, 2, y.zero_point);
+    return y.codes;
 }
 
 const op_definition op_quantize_family[] = {

@@ -12,6 +12,7 @@ typedef enum recurrent_input {
     RECURRENT_LENGTHS,
     RECURRENT_FIRST_STATE, // the hidden state, then an LSTM's cell
     RECURRENT_PEEPHOLES = RECURRENT_FIRST_STATE + 2,
+    RECURRENT_INPUTS,
 } recurrent_input;
 
 enum { RECURRENT_MOST_ACTIVATIONS = 3, RECURRENT_MOST_STATES = 2 };
@@ -130,7 +131,7 @@ typedef struct recurrent_layer {
     int64_t steps, batch, hidden;
     int directions;
     bool only_backwards, batch_first;
-    graph_value *inputs[RECURRENT_PEEPHOLES + 1];
+    graph_value *inputs[RECURRENT_INPUTS];
     op_activation activations[2 * RECURRENT_MOST_ACTIVATIONS];
 } recurrent_layer;
 
@@ -171,7 +172,7 @@ static bool recurrent_read_layer(const op_node *node, recurrent_layer *layer) {
         .batch_first = op_integer(node, "layout", 0) != 0,
     };
     graph_value **inputs = layer->inputs;
-    for (int input = 0; input < node->definition->most_inputs; input++)
+    for (int input = 0; input < MIN(node->definition->most_inputs, RECURRENT_INPUTS); input++)
         inputs[input] = node->inputs[input];
     if (!op_check_rank(node, inputs[RECURRENT_X], "X", 3, 3) ||
         !op_check_rank(node, inputs[RECURRENT_WEIGHTS], "W", 3, 3) ||
@@ -303,9 +304,31 @@ static graph_value *recurrent_lower(graph_builder *builder, op_node *node) {
     return layer.batch_first ? graph_permute(builder, y, GRAPH_AXES(2, 0, 1, 3)) : y;
 }
 
+// W and R are transposed and quantized, and their scales and zero points follow the usual inputs.
+// ONNX Runtime rounds the activations to 8 bits too, which would only cost us time.
+static graph_value *recurrent_quantized_lower(graph_builder *builder, op_node *node) {
+    graph_value *const *parameters = node->inputs + RECURRENT_INPUTS;
+    for (int input = RECURRENT_WEIGHTS; input <= RECURRENT_FEEDBACK; input++, parameters += 2) {
+        if (!parameters[0] || !parameters[1])
+            return graph_fail(builder, BRAZEN_INVALID_MODEL,
+                              "a scale or a zero point is absent; give W and R one of each");
+        if (!op_check_rank(node, node->inputs[input], "the weights", 3, 3)) return NULL;
+        graph_value *spread[2];
+        for (int which = 0; which < 2; which++) { // for each direction, or for each of its columns
+            if (!op_check_rank(node, parameters[which], "a scale or zero point", 1, 2)) return NULL;
+            spread[which] = op_reshape_around(builder, parameters[which], 1, 1);
+        }
+        node->inputs[input] = op_transpose(
+            builder, op_dequantize(builder, node->inputs[input], spread[0], spread[1]));
+    }
+    return recurrent_lower(builder, node);
+}
+
 const op_definition op_recurrent_family[] = {
     {"RNN", recurrent_lower, 3, 6, .variant = RECURRENT_PLAIN},
     {"GRU", recurrent_lower, 3, 6, .variant = RECURRENT_GRU},
     {"LSTM", recurrent_lower, 3, 8, .variant = RECURRENT_LSTM},
+    {"DynamicQuantizeLSTM", recurrent_quantized_lower, 3, 12, .variant = RECURRENT_LSTM,
+     .domain = OP_MICROSOFT},
     {0},
 };
