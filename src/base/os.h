@@ -15,11 +15,24 @@ typedef struct os_mapping {
 
 // A pipe is read to its end instead.
 brazen_status *os_map_file(const char *path, os_mapping *mapping);
+// Zeros that take no memory.
+brazen_status *os_map_zeros(size_t size, os_mapping *mapping);
 void os_unmap_file(os_mapping *mapping);
 
 // Writes aside, flushes and renames: the path holds what it held before, or all of the bytes.
 // A link is followed and kept; a device or a pipe is written to directly.
 brazen_status *os_write_file(const char *path, const void *bytes, size_t size);
+
+// Takes a file's bytes in order.
+typedef struct os_sink {
+    brazen_status *(*write)(void *self, const void *bytes, size_t size);
+    void *self;
+} os_sink;
+
+// As `os_write_file`, for bytes that come in pieces. Where the file system allows it, the file has
+// no name until it is whole, so that a killed process leaves nothing behind.
+typedef brazen_status *os_producer(void *self, os_sink sink);
+brazen_status *os_stream_file(const char *path, os_producer *produce, void *self);
 
 // Fails as `os_write_file` would, room aside, but leaves nothing behind.
 brazen_status *os_check_writable(const char *path);

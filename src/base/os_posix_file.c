@@ -100,6 +100,13 @@ brazen_status *os_map_file(const char *path, os_mapping *mapping) {
     return file_status(error, "read", path);
 }
 
+brazen_status *os_map_zeros(size_t size, os_mapping *mapping) {
+    void *bytes = mmap(NULL, MAX(size, 1), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes == MAP_FAILED) return status_no_memory();
+    *mapping = (os_mapping){bytes, MAX(size, 1)};
+    return NULL;
+}
+
 void os_unmap_file(os_mapping *mapping) {
     if (mapping->size) munmap((void *)mapping->bytes, mapping->size);
     *mapping = (os_mapping){0};
@@ -107,18 +114,25 @@ void os_unmap_file(os_mapping *mapping) {
 
 // --- Writing ---
 
-static int write_and_close(int descriptor, const uint8_t *bytes, size_t size) {
+// A file that is being written.
+typedef struct output {
+    arena scratch;
+    const char *path;   // as the caller spells it
+    const char *target; // the plain file that it will replace; null for a device or a pipe
+    const char *aside;  // its name until then, if it has one
+    int descriptor;
+} output;
+
+static brazen_status *write_output(void *self, const void *bytes, size_t size) {
+    const output *output = self;
     int error = 0;
     for (size_t done = 0; done < size && !error;) {
-        const ssize_t step = write(descriptor, bytes + done, size - done);
+        const ssize_t step = write(output->descriptor, (const char *)bytes + done, size - done);
         if (step > 0) done += (size_t)step;
         if (step == 0) error = ENOSPC;
         if (step < 0 && errno != EINTR) error = errno;
     }
-    // Pipes, devices and some file systems have nothing to flush.
-    if (!error && fsync(descriptor) != 0 && errno != EINVAL && errno != ENOTSUP) error = errno;
-    if (close(descriptor) != 0 && !error && errno != EINTR) error = errno;
-    return error;
+    return file_status(error, "write", output->path);
 }
 
 // Unlike `realpath`, this also follows a link whose target does not exist yet.
@@ -133,69 +147,107 @@ static int follow_links(arena *arena, const char **path) {
     return ELOOP;
 }
 
-static int create_beside(arena *arena, const char *path, const char **aside, int *descriptor) {
-    static atomic_uint serial;
-    const char *folder = os_parent_folder(arena, path);
-    if (!folder) return ENOMEM;
-    do {
-        *aside = arena_print(arena, "%s/" OS_UNFINISHED_PREFIX "%ld-%u", folder, (long)getpid(),
-                             atomic_fetch_add(&serial, 1));
-        if (!*aside) return ENOMEM;
-        *descriptor = open(*aside, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    } while (*descriptor < 0 && errno == EEXIST);
-    return *descriptor < 0 ? errno : 0;
+static int link_output(const output *output, const char *name) {
+    char source[32];
+    snprintf(source, sizeof source, "/proc/self/fd/%d", output->descriptor);
+    return linkat(AT_FDCWD, source, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0 ? 0 : errno;
 }
 
-static int replace_file(arena *arena, const char *path, const struct stat *old, const void *bytes,
-                        size_t size) {
-    const char *aside = "";
-    int descriptor = -1, error = follow_links(arena, &path);
-    if (!error) error = create_beside(arena, path, &aside, &descriptor);
-    if (error) return error;
-    if (old) fchmod(descriptor, old->st_mode & ACCESSPERMS);
-    error = write_and_close(descriptor, bytes, size);
-    if (!error && rename(aside, path) != 0) error = errno;
-    if (error) unlink(aside);
+static int create_output(output *output, const char *name) {
+    output->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return output->descriptor < 0 ? errno : 0;
+}
+
+// Gives the output a free name beside its target, and creates it if it is not open yet.
+static int name_aside(output *output) {
+    static atomic_uint serial;
+    const char *folder = os_parent_folder(&output->scratch, output->target), *name = NULL;
+    int error = folder ? EEXIST : ENOMEM;
+    while (error == EEXIST) {
+        name = arena_print(&output->scratch, "%s/" OS_UNFINISHED_PREFIX "%ld-%u", folder,
+                           (long)getpid(), atomic_fetch_add(&serial, 1));
+        if (!name) return ENOMEM;
+        error = output->descriptor < 0 ? create_output(output, name) : link_output(output, name);
+    }
+    if (!error) output->aside = name;
     return error;
 }
 
-static int write_file(arena *arena, const char *path, const void *bytes, size_t size) {
-    struct stat old;
-    if (stat(path, &old) != 0)
-        return errno == ENOENT ? replace_file(arena, path, NULL, bytes, size) : errno;
-    if (S_ISREG(old.st_mode)) { // a rename would override the file's own write protection
-        const bool protected = access(path, W_OK) != 0 && errno != ENOENT;
-        return protected ? errno : replace_file(arena, path, &old, bytes, size);
-    }
-    const int descriptor = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
-    return descriptor < 0 ? errno : write_and_close(descriptor, bytes, size);
-}
-
-brazen_status *os_write_file(const char *path, const void *bytes, size_t size) {
-    arena scratch = {0};
-    const int error = write_file(&scratch, path, bytes, size);
-    arena_release(&scratch);
-    return file_status(error, "write", path);
-}
-
-static int check_writable(arena *arena, const char *path) {
-    const os_file_kind kind = os_file_kind_of(path);
-    if (kind == OS_FOLDER) return EISDIR;
-    if (access(path, W_OK) != 0 && errno != ENOENT) return errno;
-    if (kind == OS_SPECIAL_FILE) return 0;
-    const char *aside = "";
-    int descriptor = -1, error = follow_links(arena, &path);
-    if (!error) error = create_beside(arena, path, &aside, &descriptor);
+static int open_beside(output *output) {
+    output->target = output->path;
+    const int error = follow_links(&output->scratch, &output->target);
     if (error) return error;
-    close(descriptor);
-    unlink(aside);
+#ifdef O_TMPFILE
+    const char *folder = os_parent_folder(&output->scratch, output->target);
+    if (folder && access("/proc/self/fd", X_OK) == 0)
+        output->descriptor = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+#endif
+    return output->descriptor < 0 ? name_aside(output) : 0;
+}
+
+static int open_output(output *output) {
+    struct stat old;
+    if (stat(output->path, &old) != 0) return errno == ENOENT ? open_beside(output) : errno;
+    if (!S_ISREG(old.st_mode)) {
+        output->descriptor = open(output->path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+        return output->descriptor < 0 ? errno : 0;
+    }
+    // A rename would override the file's own write protection.
+    if (access(output->path, W_OK) != 0 && errno != ENOENT) return errno;
+    const int error = open_beside(output);
+    if (!error) fchmod(output->descriptor, old.st_mode & ACCESSPERMS);
+    return error;
+}
+
+static int finish_output(output *output) {
+    // Pipes, devices and some file systems have nothing to flush.
+    if (fsync(output->descriptor) != 0 && errno != EINVAL && errno != ENOTSUP) return errno;
+    if (!output->target) return 0;
+    if (!output->aside) { // a link cannot replace a file
+        int error = link_output(output, output->target);
+        if (error == EEXIST) error = name_aside(output);
+        if (error || !output->aside) return error;
+    }
+    if (rename(output->aside, output->target) != 0) return errno;
+    output->aside = NULL;
     return 0;
 }
 
+static void close_output(output *output) {
+    if (output->descriptor >= 0) close(output->descriptor);
+    if (output->aside) unlink(output->aside);
+    arena_release(&output->scratch);
+}
+
+brazen_status *os_stream_file(const char *path, os_producer *produce, void *self) {
+    output output = {.path = path, .descriptor = -1};
+    brazen_status *status = file_status(open_output(&output), "write", path);
+    if (!status) status = produce(self, (os_sink){write_output, &output});
+    if (!status) status = file_status(finish_output(&output), "write", path);
+    close_output(&output);
+    return status;
+}
+
+static brazen_status *produce_whole(void *self, os_sink sink) {
+    const os_mapping *whole = self;
+    return sink.write(sink.self, whole->bytes, whole->size);
+}
+
+brazen_status *os_write_file(const char *path, const void *bytes, size_t size) {
+    return os_stream_file(path, produce_whole, &(os_mapping){bytes, size});
+}
+
+static int check_writable(output *output) {
+    const os_file_kind kind = os_file_kind_of(output->path);
+    if (kind == OS_FOLDER) return EISDIR;
+    if (access(output->path, W_OK) != 0 && errno != ENOENT) return errno;
+    return kind == OS_SPECIAL_FILE ? 0 : open_beside(output);
+}
+
 brazen_status *os_check_writable(const char *path) {
-    arena scratch = {0};
-    const int error = check_writable(&scratch, path);
-    arena_release(&scratch);
+    output output = {.path = path, .descriptor = -1};
+    const int error = check_writable(&output);
+    close_output(&output);
     return file_status(error, "write", path);
 }
 

@@ -6,6 +6,8 @@
 #define CHECK_ARGUMENTS "check the order of the arguments"
 #define UNPACK "unpack it, and use the .onnx file inside"
 #define USE_ORIGINAL "use the .onnx file that it was made from"
+#define TENSORRT_ENGINE "a TensorRT engine, whose serialization only TensorRT can read"
+#define BUILD_FROM_ORIGINAL USE_ORIGINAL ", or have brazen build an engine from that"
 
 typedef struct signature {
     size_t offset, size;
@@ -29,8 +31,8 @@ static const signature signatures[] = {
     {AT(0, "\x80\2"), "a PyTorch checkpoint or another pickle", EXPORT_FROM_PYTORCH},
     {AT(0, "\x80\4\x95"), "a PyTorch checkpoint or another pickle", EXPORT_FROM_PYTORCH},
     {AT(4, "\0\0\0\0{"), "a safetensors file, with weights alone", EXPORT_FROM_PYTORCH},
-    {AT(0, "ftrt"), "a TensorRT engine", USE_ORIGINAL},
-    {AT(0, "ptrt"), "a TensorRT engine", USE_ORIGINAL},
+    {AT(0, "ftrt"), TENSORRT_ENGINE, BUILD_FROM_ORIGINAL},
+    {AT(0, "ptrt"), TENSORRT_ENGINE, BUILD_FROM_ORIGINAL},
     {AT(4, "ORTM"), "in ONNX Runtime's own format (.ort)", USE_ORIGINAL},
     {AT(0, "7767517"), "an ncnn network", "use the model's ONNX release"},
     {AT(0, "GGUF"), "a GGUF file", "use the model's ONNX release"},

@@ -88,6 +88,7 @@ typedef struct model {
     size_t opset_count, function_count, metadata_count, mapping_count;
     const char *producer, *domain, *description;
     int64_t version;
+    os_mapping engine_file; // that it was read from; else empty
 } model;
 
 // A buffer that stands in for an external-data file.
@@ -99,17 +100,22 @@ typedef struct model_lent_file {
 
 typedef struct model_options {
     brazen_allocator allocator;
+    int threads;             // that a reader may use; 0 is one for each core
+    const char *path;        // of the file that the bytes are from; or null
     const char *data_folder; // of external data; null means the model's own folder
     const model_lent_file *lent_files;
     size_t lent_file_count;
 } model_options;
 
-// `options` may be null. A failure's message starts with the path, or quotes it.
-brazen_status *model_read_file(const char *path, const model_options *options, model **model);
+// `options` may be null. The bytes must outlive the model.
+typedef brazen_status *model_reader(const void *bytes, size_t size, const model_options *options,
+                                    model **model);
+model_reader model_read_bytes;
 
-// The bytes must outlive the model.
-brazen_status *model_read_bytes(const void *bytes, size_t size, const model_options *options,
-                                model **model);
+// These map the file for the model's life. A failure's message starts with the path, or quotes it.
+brazen_status *model_read_file(const char *path, const model_options *options, model **model);
+brazen_status *model_read_file_with(model_reader *read, const char *path,
+                                    const model_options *options, model **model);
 
 // An empty model, to be filled in. ARENA_APPEND can grow the arrays of any model, graph or node.
 brazen_status *model_create(brazen_allocator allocator, model **model);

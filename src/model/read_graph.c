@@ -1,45 +1,8 @@
 // GraphProto, NodeProto and AttributeProto.
 #include "model/reader.h"
 
-enum {
-    GRAPH_NODE = WIRE_NESTED(1),
-    GRAPH_NAME = WIRE_NESTED(2),
-    GRAPH_WEIGHT = WIRE_NESTED(5),
-    GRAPH_INPUT = WIRE_NESTED(11),
-    GRAPH_OUTPUT = WIRE_NESTED(12),
-    GRAPH_SPARSE_WEIGHT = WIRE_NESTED(15),
-
-    NODE_INPUT = WIRE_NESTED(1),
-    NODE_OUTPUT = WIRE_NESTED(2),
-    NODE_NAME = WIRE_NESTED(3),
-    NODE_TYPE = WIRE_NESTED(4),
-    NODE_ATTRIBUTE = WIRE_NESTED(5),
-    NODE_DOMAIN = WIRE_NESTED(7),
-    NODE_OVERLOAD = WIRE_NESTED(8),
-
-    ATTRIBUTE_NAME = WIRE_NESTED(1),
-    ATTRIBUTE_KIND = WIRE_INTEGER(20),
-    ATTRIBUTE_REFERENCE = WIRE_NESTED(21),
-};
-
 // Whatever walks a model recurses as deep as this. Protobuf's own readers stop at about 30.
 enum { DEEPEST_SUBGRAPH = 48 };
-
-enum { KIND_SPARSE_TENSOR = 11, LAST_KIND = 14 };
-
-// The field that holds each kind of value. No operator has lists of tensors, graphs or types.
-static const uint32_t value_tags[LAST_KIND + 1] = {
-    [MODEL_FLOAT] = WIRE_TAG(2, WIRE_FIXED32),
-    [MODEL_INTEGER] = WIRE_INTEGER(3),
-    [MODEL_STRING] = WIRE_NESTED(4),
-    [MODEL_TENSOR] = WIRE_NESTED(5),
-    [MODEL_GRAPH] = WIRE_NESTED(6),
-    [MODEL_FLOATS] = WIRE_TAG(7, WIRE_FIXED32),
-    [MODEL_INTEGERS] = WIRE_INTEGER(8),
-    [MODEL_STRINGS] = WIRE_NESTED(9),
-    [MODEL_TYPE] = WIRE_NESTED(14),
-    [KIND_SPARSE_TENSOR] = WIRE_NESTED(22),
-};
 
 // --- Attributes ---
 
@@ -49,12 +12,12 @@ static int attribute_kind(wire_span message) {
     if (declared > 0 && declared <= LAST_KIND) return (int)declared;
     for (wire_field field; wire_take_field(&message, &field) == WIRE_FIELD;)
         for (int kind = 1; kind <= LAST_KIND; kind++)
-            if (value_tags[kind] >> 3 == field.tag >> 3) return kind;
+            if (attribute_value_tags[kind] >> 3 == field.tag >> 3) return kind;
     return MODEL_INTEGERS;
 }
 
 static brazen_status *read_list(reader *reader, wire_span message, model_attribute *attribute) {
-    const uint32_t tag = value_tags[attribute->kind];
+    const uint32_t tag = attribute_value_tags[attribute->kind];
     if (attribute->kind == MODEL_STRINGS) {
         const char **strings = NULL;
         STATUS_TRY(reader_strings(reader, message, tag, &strings, &attribute->count));
@@ -105,12 +68,13 @@ brazen_status *reader_attribute(reader *reader, wire_span message, model_attribu
     attribute->kind = kind == KIND_SPARSE_TENSOR ? MODEL_TENSOR : (model_attribute_kind)kind;
     const wire_span reference = wire_find(message, ATTRIBUTE_REFERENCE).span;
     if (reference.size) return reader_string(reader, reference, &attribute->reference);
-    if (!value_tags[kind]) return NULL;
+    if (!attribute_value_tags[kind]) return NULL;
 
     const bool is_list = kind == MODEL_FLOATS || kind == MODEL_INTEGERS || kind == MODEL_STRINGS;
     return status_at(
-        is_list ? read_list(reader, message, attribute)
-                : read_single(reader, kind, wire_find(message, value_tags[kind]), attribute),
+        is_list
+            ? read_list(reader, message, attribute)
+            : read_single(reader, kind, wire_find(message, attribute_value_tags[kind]), attribute),
         "attribute '%s'", attribute->name);
 }
 

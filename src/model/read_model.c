@@ -3,33 +3,6 @@
 
 #include "model/diagnose.h"
 
-enum {
-    MODEL_IR_VERSION = WIRE_INTEGER(1),
-    MODEL_PRODUCER = WIRE_NESTED(2),
-    MODEL_DOMAIN = WIRE_NESTED(4),
-    MODEL_VERSION = WIRE_INTEGER(5),
-    MODEL_DESCRIPTION = WIRE_NESTED(6),
-    MODEL_MAIN_GRAPH = WIRE_NESTED(7),
-    MODEL_OPSET = WIRE_NESTED(8),
-    MODEL_PROPERTY = WIRE_NESTED(14),
-    MODEL_FUNCTION = WIRE_NESTED(25),
-
-    FUNCTION_NAME = WIRE_NESTED(1),
-    FUNCTION_INPUT = WIRE_NESTED(4),
-    FUNCTION_OUTPUT = WIRE_NESTED(5),
-    FUNCTION_NODE = WIRE_NESTED(7),
-    FUNCTION_OPSET = WIRE_NESTED(9),
-    FUNCTION_DOMAIN = WIRE_NESTED(10),
-    FUNCTION_DEFAULT = WIRE_NESTED(11),
-    FUNCTION_OVERLOAD = WIRE_NESTED(13),
-
-    OPSET_DOMAIN = WIRE_NESTED(1),
-    OPSET_VERSION = WIRE_INTEGER(2),
-
-    PROPERTY_KEY = WIRE_NESTED(1),
-    PROPERTY_VALUE = WIRE_NESTED(2),
-};
-
 enum { FIRST_IR_WITH_OPSETS = 3 };
 
 static brazen_status *read_opset(reader *reader, wire_span message, model_opset *opset) {
@@ -117,12 +90,10 @@ static brazen_status *require_opset(model *model, wire_span file) {
     return NULL;
 }
 
-// `path` is null for bytes.
-static brazen_status *read_model(model *model, wire_span file, const char *path,
-                                 const model_options *options) {
+static brazen_status *read_model(model *model, wire_span file, const model_options *options) {
     STATUS_TRY(diagnose_file(file));
     arena scratch = {.allocator = options->allocator};
-    external_data external = {model, options, path, .files = {.arena = &scratch}};
+    external_data external = {model, options, options->path, .files = {.arena = &scratch}};
     brazen_status *status =
         reader_message(&(reader){&model->arena, &external}, file, read_model_field, model);
     arena_release(&scratch);
@@ -131,22 +102,7 @@ static brazen_status *read_model(model *model, wire_span file, const char *path,
     return model_sort(model);
 }
 
-static brazen_status *read_model_file(model *model, const char *path,
-                                      const model_options *options) {
-    if (os_file_kind_of(path) == OS_FOLDER)
-        return status_at(diagnose_folder(&model->arena, path), "%s", path);
-    os_mapping file;
-    STATUS_TRY(model_map_file(model, path, &file));
-    return status_at(read_model(model, (wire_span){file.bytes, file.size}, path, options), "%s",
-                     path);
-}
-
-static brazen_status *read_new_model(const char *path, wire_span bytes,
-                                     const model_options *options, model **model) {
-    const model_options chosen = options ? *options : (model_options){0};
-    STATUS_TRY(model_create(chosen.allocator, model));
-    brazen_status *status =
-        path ? read_model_file(*model, path, &chosen) : read_model(*model, bytes, NULL, &chosen);
+static brazen_status *discard_on_failure(brazen_status *status, model **model) {
     if (status) {
         model_destroy(*model);
         *model = NULL;
@@ -154,11 +110,39 @@ static brazen_status *read_new_model(const char *path, wire_span bytes,
     return status;
 }
 
-brazen_status *model_read_file(const char *path, const model_options *options, model **model) {
-    return read_new_model(path, (wire_span){0}, options, model);
-}
-
 brazen_status *model_read_bytes(const void *bytes, size_t size, const model_options *options,
                                 model **model) {
-    return read_new_model(NULL, (wire_span){bytes, size}, options, model);
+    const model_options chosen = options ? *options : (model_options){0};
+    STATUS_TRY(model_create(chosen.allocator, model));
+    return discard_on_failure(read_model(*model, (wire_span){bytes, size}, &chosen), model);
+}
+
+static brazen_status *refuse_folder(const char *path, brazen_allocator allocator) {
+    arena scratch = {.allocator = allocator};
+    brazen_status *status = status_at(diagnose_folder(&scratch, path), "%s", path);
+    arena_release(&scratch);
+    return status;
+}
+
+brazen_status *model_read_file_with(model_reader *read, const char *path,
+                                    const model_options *options, model **model) {
+    *model = NULL;
+    model_options chosen = options ? *options : (model_options){0};
+    chosen.path = path;
+    if (os_file_kind_of(path) == OS_FOLDER) return refuse_folder(path, chosen.allocator);
+    os_mapping file;
+    STATUS_TRY(os_map_file(path, &file));
+    brazen_status *status = status_at(read(file.bytes, file.size, &chosen, model), "%s", path);
+    os_mapping *kept =
+        status ? NULL : ARENA_APPEND(&(*model)->arena, (*model)->mappings, (*model)->mapping_count);
+    if (kept) {
+        *kept = file;
+        return NULL;
+    }
+    os_unmap_file(&file);
+    return discard_on_failure(status ? status : status_no_memory(), model);
+}
+
+brazen_status *model_read_file(const char *path, const model_options *options, model **model) {
+    return model_read_file_with(model_read_bytes, path, options, model);
 }

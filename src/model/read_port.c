@@ -2,23 +2,6 @@
 // sequences, has an undefined element type; the operators that use it are then the ones refused.
 #include "model/reader.h"
 
-enum {
-    PORT_NAME = WIRE_NESTED(1),
-    PORT_TYPE = WIRE_NESTED(2),
-
-    TYPE_TENSOR = WIRE_NESTED(1),
-    TYPE_SEQUENCE = WIRE_NESTED(4),
-    TYPE_SPARSE_TENSOR = WIRE_NESTED(8),
-    TYPE_OPTIONAL = WIRE_NESTED(9),
-    CONTAINER_CONTENT = WIRE_NESTED(1),
-
-    TENSOR_ELEMENT_TYPE = WIRE_INTEGER(1),
-    TENSOR_SHAPE = WIRE_NESTED(2),
-    SHAPE_AXIS = WIRE_NESTED(1),
-    AXIS_EXTENT = WIRE_INTEGER(1),
-    AXIS_NAME = WIRE_NESTED(2),
-};
-
 typedef struct axis_list {
     int64_t extents[MODEL_MAX_RANK];
     const char *names[MODEL_MAX_RANK];

@@ -5,29 +5,6 @@
 
 #include "base/number.h"
 
-enum {
-    TENSOR_EXTENTS = WIRE_INTEGER(1),
-    TENSOR_TYPE = WIRE_INTEGER(2),
-    TENSOR_SEGMENT = WIRE_NESTED(3),
-    TENSOR_FLOATS = WIRE_TAG(4, WIRE_FIXED32),
-    TENSOR_INT32S = WIRE_INTEGER(5),
-    TENSOR_STRINGS = WIRE_NESTED(6),
-    TENSOR_INT64S = WIRE_INTEGER(7),
-    TENSOR_NAME = WIRE_NESTED(8),
-    TENSOR_RAW_DATA = WIRE_NESTED(9),
-    TENSOR_DOUBLES = WIRE_TAG(10, WIRE_FIXED64),
-    TENSOR_UINT64S = WIRE_INTEGER(11),
-    TENSOR_EXTERNAL_DATA = WIRE_NESTED(13),
-    TENSOR_IS_EXTERNAL = WIRE_INTEGER(14),
-
-    ENTRY_KEY = WIRE_NESTED(1),
-    ENTRY_VALUE = WIRE_NESTED(2),
-
-    SPARSE_VALUES = WIRE_NESTED(1),
-    SPARSE_INDICES = WIRE_NESTED(2),
-    SPARSE_EXTENTS = WIRE_INTEGER(3),
-};
-
 // Sizes and strides stay far from overflow below the first. A few bytes of file can ask for the
 // second, so it is no more than a dense tensor in the file could hold.
 #define MOST_ELEMENTS (INT64_C(1) << 48)

@@ -1,8 +1,8 @@
-// What the parts of the ONNX reader share. Field numbers are those of onnx.proto.
+// What the parts of the ONNX reader share.
 #pragma once
 
 #include "model/external_data.h"
-#include "model/wire.h"
+#include "model/fields.h"
 
 typedef struct reader {
     arena *arena;

@@ -4,7 +4,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read in place");
 
-enum { KIND_MASK = 7 };
+enum { KIND_MASK = 7, LONGEST_VARINT = 10 };
 
 static wire_span take_bytes(wire_span *span, size_t size) {
     const wire_span taken = {span->bytes, size};
@@ -77,4 +77,49 @@ int64_t wire_read_numbers(wire_span message, uint32_t tag, void *target, size_t 
 bool wire_span_is(wire_span span, const char *string) {
     return span.size == strlen(string) &&
            (span.size == 0 || !memcmp(span.bytes, string, span.size));
+}
+
+// --- Writing ---
+
+static void put_varint(text *message, uint64_t value) {
+    uint8_t bytes[LONGEST_VARINT];
+    size_t size = 0;
+    for (; value >= 0x80; value >>= 7) bytes[size++] = (uint8_t)(value | 0x80);
+    bytes[size++] = (uint8_t)value;
+    text_append_bytes(message, bytes, size);
+}
+
+void wire_put_number(text *message, uint32_t tag, uint64_t value) {
+    put_varint(message, tag);
+    if ((tag & KIND_MASK) == WIRE_VARINT)
+        put_varint(message, value);
+    else
+        text_append_bytes(message, &value, (tag & KIND_MASK) == WIRE_FIXED32 ? 4 : 8);
+}
+
+void wire_put_bytes(text *message, uint32_t tag, const void *bytes, size_t size) {
+    put_varint(message, tag);
+    put_varint(message, size);
+    text_append_bytes(message, bytes, size);
+}
+
+void wire_put_string(text *message, uint32_t tag, const char *string) {
+    wire_put_bytes(message, tag, string, strlen(string));
+}
+
+size_t wire_begin(text *message, uint32_t tag) {
+    put_varint(message, tag);
+    return message->length;
+}
+
+// The size is appended, which makes room for it, and then moved to the front.
+void wire_end(text *message, size_t start) {
+    const size_t size = message->length - start;
+    put_varint(message, size);
+    if (message->failed) return;
+    char *content = message->characters + start, prefix[LONGEST_VARINT];
+    const size_t length = message->length - start - size;
+    memcpy(prefix, content + size, length);
+    memmove(content + length, content, size);
+    memcpy(content, prefix, length);
 }

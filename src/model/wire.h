@@ -1,7 +1,7 @@
-// The wire format of Protocol Buffers, read in place.
+// The wire format of Protocol Buffers, read in place and written to a text.
 #pragma once
 
-#include "base/common.h"
+#include "base/text.h"
 
 typedef enum wire_kind { WIRE_VARINT, WIRE_FIXED64, WIRE_BYTES, WIRE_FIXED32 = 5 } wire_kind;
 
@@ -34,3 +34,12 @@ wire_field wire_find(wire_span message, uint32_t tag);
 int64_t wire_read_numbers(wire_span message, uint32_t tag, void *target, size_t width);
 
 bool wire_span_is(wire_span span, const char *string);
+
+// Each appends a field. A number is a varint, or the bits of a fixed one, as its tag says.
+void wire_put_number(text *message, uint32_t tag, uint64_t value);
+void wire_put_bytes(text *message, uint32_t tag, const void *bytes, size_t size);
+void wire_put_string(text *message, uint32_t tag, const char *string);
+
+// What is appended between these two becomes a nested message.
+size_t wire_begin(text *message, uint32_t tag);
+void wire_end(text *message, size_t start);
