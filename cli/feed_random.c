@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "engine/profiles.h"
 #include "engine/shapes.h"
 #include "session.h"
 
@@ -95,8 +96,13 @@ brazen_status *cli_feed_random(cli_session *session) {
         if (feed->count > 0 || feed->port->flags & BRAZEN_PORT_HAS_DEFAULT) continue;
         const graph_shape *given = shapes_find(&shapes, feed->port->name);
         if (!given && !cli_feed_is_missing(feed)) continue;
+        const brazen_range *range =
+            brazen_engine_range(session->engine, 0, (size_t)(feed - session->feeds));
         graph_shape shape = given ? *given : (graph_shape){0};
-        if (!given) STATUS_TRY(smallest_shape(feed->port, session->call->logger, &shape));
+        if (!given && range && range->rank >= 0)
+            shape = profiles_shape(range, PROFILES_OPT);
+        else if (!given)
+            STATUS_TRY(smallest_shape(feed->port, session->call->logger, &shape));
         STATUS_TRY(feed_random(session, feed, &shape, &state));
     }
     return NULL;

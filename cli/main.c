@@ -5,9 +5,11 @@
 #include <string.h>
 
 #include "command.h"
+#include "engine/options.h"
 #include "print.h"
 
-static const cli_command *const commands[] = {&cli_upscale, &cli_run, &cli_bench, &cli_inspect};
+static const cli_command *const commands[] = {&cli_upscale, &cli_run, &cli_bench, &cli_build,
+                                              &cli_inspect};
 
 enum { HELP_COLUMN = 30 };
 
@@ -58,7 +60,7 @@ static brazen_status *create_options(const cli_command *command, cli_call *call)
     call->logger = (brazen_logger){write_log, call};
     brazen_options_set_logger(call->options, call->logger);
     if (command->precision)
-        STATUS_TRY(brazen_options_set(call->options, "precision", command->precision));
+        STATUS_TRY(options_set_default(call->options, "precision", command->precision));
     for (size_t index = 0; index < call->argument_count; index++) {
         const cli_option *option = call->arguments[index].option;
         const char *setting = option->setting ? option->setting : call->arguments[index].value;

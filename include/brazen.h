@@ -182,7 +182,8 @@ BRAZEN_API const char *brazen_engine_metadata(const brazen_engine *engine, size_
                                               const char **value);
 
 // Returns "cpu" or "cuda:N", or null for an unknown key, for the key `device`. Other keys:
-// `device_name`, and the model's `producer`, `graph_name`, `domain`, `description` and `version`.
+// `device_name`; `format`, which is "onnx" or "engine N"; `stored_architectures`, as "86,89"; and
+// the model's `producer`, `graph_name`, `domain`, `description` and `version`.
 BRAZEN_API const char *brazen_engine_property(const brazen_engine *engine, const char *key);
 
 // --- Engine files -----------------------------------------------------------------------------

@@ -4,6 +4,7 @@ The names are ONNX Runtime's, so `import brazen as ort` ports a program.
 """
 
 from brazen._binding import IOBinding
+from brazen._build import build_engine
 from brazen._engine import set_default_logger_severity
 from brazen._library import (
     DeviceError,
@@ -40,6 +41,7 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "UnsupportedError",
+    "build_engine",
     "get_available_providers",
     "get_device",
     "onnxruntime_plugin_path",

@@ -53,6 +53,9 @@ def _destroy_with(owner: object, destroy: Callable[..., None], handle: c_void_p,
     finalizer.atexit = False  # a daemon thread may still be running the model
 
 
+Profile = dict[str, tuple[tuple[int, ...], ...]]
+
+
 @dataclasses.dataclass(frozen=True)
 class Port:
     name: str
@@ -90,7 +93,7 @@ def _c_options(options: EngineOptions) -> Iterator[c_void_p]:
 
 class Engine:
     def __init__(self, model: str | bytes, options: EngineOptions) -> None:
-        """`model` is a path, or the bytes of an ONNX file."""
+        """`model` is a path, or the bytes of an ONNX or engine file."""
         self.handle = c_void_p()
         with _c_options(options) as c_options:
             if isinstance(model, bytes):
@@ -115,6 +118,20 @@ class Engine:
                 for axis in range(port.rank)
             )
             yield Port(decode(port.name), BY_NUMBER.get(port.type), port.flags, shape)
+
+    def profiles(self) -> Iterator[Profile]:
+        for number in itertools.count():
+            if not library.brazen_engine_range(self.handle, number, 0):
+                return
+            ranges = {
+                name: library.brazen_engine_range(self.handle, number, index).contents
+                for index, name in enumerate(self.inputs)
+            }
+            yield {
+                name: tuple(tuple(bound[: each.rank]) for bound in (each.min, each.opt, each.max))
+                for name, each in ranges.items()
+                if each.rank >= 0
+            }
 
     def property(self, key: str) -> str:
         return decode(library.brazen_engine_property(self.handle, encode(key)))

@@ -32,7 +32,7 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class FileError(Error, OSError):
-    """A file cannot be read."""
+    """A file cannot be read or written."""
 
 
 class DeviceError(Error):
@@ -77,6 +77,27 @@ class CLogger(ctypes.Structure):
     _fields_ = (("write", LogFunction), ("self", c_void_p))
 
 
+class CRange(ctypes.Structure):
+    _fields_ = (
+        ("rank", c_int32),
+        ("min", POINTER(c_int64)),
+        ("opt", POINTER(c_int64)),
+        ("max", POINTER(c_int64)),
+    )
+
+
+ProgressFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_char_p, ctypes.c_double)
+WriteFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)
+
+
+class CProgress(ctypes.Structure):
+    _fields_ = (("report", ProgressFunction), ("self", c_void_p))
+
+
+class CWriter(ctypes.Structure):
+    _fields_ = (("write", WriteFunction), ("self", c_void_p))
+
+
 def decode(text: bytes | None) -> str:
     """Decode text from a model so that `encode` gives the same bytes, even if they are no UTF-8."""
     return (text or b"").decode(errors="surrogateescape")
@@ -116,8 +137,11 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "engine_destroy": (None, _HANDLE),
     "engine_input": (POINTER(CPort), _HANDLE, c_size_t),
     "engine_output": (POINTER(CPort), _HANDLE, c_size_t),
+    "engine_range": (POINTER(CRange), _HANDLE, c_size_t, c_size_t),
     "engine_metadata": (c_char_p, _HANDLE, c_size_t, POINTER(c_char_p)),
     "engine_property": (c_char_p, _HANDLE, c_char_p),
+    "engine_save": (_STATUS, _HANDLE, c_char_p, POINTER(CProgress)),
+    "engine_write": (_STATUS, _HANDLE, CWriter, POINTER(CProgress)),
     "context_create": (_STATUS, _HANDLE, c_void_p, _NEW_HANDLE),
     "context_destroy": (None, _HANDLE),
     "context_bind_input": (_STATUS, _HANDLE, c_char_p, _TENSORS, c_size_t),

@@ -24,6 +24,14 @@ _OWN_KEYS = {
     "fusion",
     "cache_dir",
     "data_dir",
+    "input_type",
+    "output_type",
+    "fp32_nodes",
+    "accumulate",
+    "stored_kernels",
+    "min_shapes",
+    "opt_shapes",
+    "max_shapes",
 }
 _PLACEMENT_KEYS = {"device_id", "user_compute_stream", "has_user_compute_stream"}
 _CACHE_KEYS = ("trt_engine_cache_path", "nv_runtime_cache_path")

@@ -9,7 +9,7 @@ from typing import Any
 
 from brazen import _providers
 from brazen._binding import IOBinding
-from brazen._engine import ContextPool, Engine, Port
+from brazen._engine import ContextPool, Engine, Port, Profile
 from brazen._library import PORT_HAS_DEFAULT, PORT_OPTIONAL
 from brazen._options import RunOptions, SessionOptions, engine_options
 from brazen._runner import Runner
@@ -102,6 +102,10 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         return [_describe(port) for port in self._pool.engine.outputs]
+
+    def get_profiles(self) -> list[Profile]:
+        """Each profile maps the inputs that it bounds to their min, opt and max shapes."""
+        return list(self._pool.engine.profiles())
 
     def get_modelmeta(self) -> ModelMetadata:
         engine = self._pool.engine

@@ -2,6 +2,7 @@
 // thread at a time.
 #pragma once
 
+#include "base/cache.h"
 #include "base/thread_pool.h"
 #include "passes/schedule.h"
 
@@ -22,9 +23,8 @@ typedef struct backend_options {
     thread_pool *threads; // outlives the backend
     int ordinal;
     backend_family family;
-    bool accumulates_narrow;  // products of float16 may be summed in float16
-    bool skips_timing;        // a kernel's tactic is the remembered one, or else the best estimate
-    const char *cache_folder; // or null; outlives the backend
+    bool accumulates_narrow; // products of float16 may be summed in float16
+    cache *cache;            // outlives the backend
 } backend_options;
 
 // Gives the address on the device of a value that no run changes, row-major and in its own type.
@@ -87,6 +87,8 @@ struct backend {
     const backend_functions *functions;
     schedule_target target;
     brazen_memory memory;
-    char name[128];     // of the processor
-    bool avoids_graphs; // launches kernel by kernel; set it before the first run
+    int architecture;     // of a GPU: 75, 86, 90, 120...; else 0
+    hash binary_identity; // of all that its compiled kernels depend on, other than their source
+    char name[128];       // of the processor
+    bool avoids_graphs;   // launches kernel by kernel; set it before the first run
 };

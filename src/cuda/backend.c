@@ -132,11 +132,17 @@ static brazen_status *cuda_read_limits(cuda_device *device) {
                              device->backend.name, major, minor);
     device->limits =
         cuda_limits_for(architecture, multiprocessors, shared_bytes, device->options.family);
+    return NULL;
+}
+
+void cuda_device_settle(cuda_device *device, const cuda_driver *driver) {
     device->limits.accumulates_narrow = device->options.accumulates_narrow;
     device->backend.target.sums_narrow =
         device->limits.accumulates_narrow && !device->limits.has_wgmma;
     device->limits.favoured_tactic = os_variable("BRAZEN_TACTIC");
-    return NULL;
+    cuda_modules_init(&device->modules, driver, &device->options, device->limits.architecture);
+    device->backend.architecture = device->limits.architecture;
+    device->backend.binary_identity = hash_string(device->modules.identity, brazen_version());
 }
 
 static brazen_status *cuda_identify(cuda_device *device) {
@@ -158,8 +164,7 @@ static brazen_status *cuda_open(cuda_device *device) {
     STATUS_TRY(cuda_identify(device));
     DRIVER_TRY(&device->driver, cuDevicePrimaryCtxRetain, &device->context, device->handle);
     device->free_at_first = cuda_free_bytes(device);
-    cuda_modules_init(&device->modules, &device->driver, &device->options,
-                      device->limits.architecture);
+    cuda_device_settle(device, &device->driver);
     return NULL;
 }
 
@@ -167,7 +172,6 @@ static void cuda_destroy(backend *backend) {
     cuda_device *device = (cuda_device *)backend;
     const bool entered = cuda_try_enter(device);
     cuda_modules_release(&device->modules);
-    arena_release(&device->tuner.arena);
     if (entered) cuda_leave(device, NULL);
     device->driver.cuDevicePrimaryCtxRelease(device->handle);
     memory_free(device->options.allocator, device);
@@ -209,7 +213,6 @@ void cuda_device_init(cuda_device *device, const backend_options *options) {
                            .fuses_attention = cuda_takes_attention},
         .backend.memory = BRAZEN_CUDA,
         .options = *options,
-        .tuner.arena.allocator = options->allocator,
     };
 }
 

@@ -14,7 +14,6 @@ typedef struct cuda_device {
     driver_context *context; // the primary one, which other libraries in the process share
     size_t free_at_first;
     cuda_modules modules;
-    cuda_tuner tuner;
 } cuda_device;
 
 typedef struct cuda_stream {
@@ -30,6 +29,9 @@ typedef struct cuda_stream {
 
 // A device that is not open yet. With its limits filled in, schedules can be made for its target.
 void cuda_device_init(cuda_device *device, const backend_options *options);
+
+// Completes a device whose limits are known. `driver` is null for one that is not there.
+void cuda_device_settle(cuda_device *device, const cuda_driver *driver);
 
 // What tactics may use of a GPU, given the best family that the user allows.
 cuda_limits cuda_limits_for(int architecture, int multiprocessors, int shared_bytes,

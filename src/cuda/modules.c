@@ -1,7 +1,5 @@
 #include "cuda/modules.h"
 
-#include "base/disk_cache.h"
-
 typedef struct cuda_module {
     hash key;
     driver_module *handle;
@@ -42,11 +40,13 @@ static brazen_status *modules_load(cuda_modules *modules, hash key, const char *
                                    const void *binary) {
     cuda_module *module = ARENA_NEW(&modules->arena, cuda_module, 1);
     STATUS_TRY_MEMORY(module);
-    DRIVER_TRY(modules->driver, cuModuleLoadData, &module->handle, binary);
     module->key = key;
-    module->older = modules->newest;
-    modules->newest = module;
-    DRIVER_TRY(modules->driver, cuModuleGetFunction, &module->function, module->handle, entry);
+    if (modules->driver) {
+        DRIVER_TRY(modules->driver, cuModuleLoadData, &module->handle, binary);
+        module->older = modules->newest;
+        modules->newest = module;
+        DRIVER_TRY(modules->driver, cuModuleGetFunction, &module->function, module->handle, entry);
+    }
 
     os_lock(&modules->table_lock);
     void **place = hash_table_insert(&modules->by_key, &module->key, sizeof module->key);
@@ -56,16 +56,29 @@ static brazen_status *modules_load(cuda_modules *modules, hash key, const char *
     return NULL;
 }
 
-// An entry that this driver refuses is a miss: it may stem from an NVRTC that is too new for it.
-static bool modules_load_from_disk(cuda_modules *modules, hash key, const char *entry) {
-    arena scratch = {.allocator = modules->options->allocator};
-    size_t size = 0;
-    const void *binary = disk_cache_load(modules->options->cache_folder, key, &scratch, &size);
-    brazen_status *refusal = binary ? modules_load(modules, key, entry, binary) : NULL;
-    const bool loaded = binary && !refusal;
+// A binary that this driver refuses is a miss: it may stem from an NVRTC that is too new for it.
+static bool modules_load_item(cuda_modules *modules, hash key, const char *entry, cache_item item) {
+    if (!item.bytes) return false;
+    brazen_status *refusal = modules_load(modules, key, entry, item.bytes);
+    if (!refusal) return true;
     brazen_status_destroy(refusal);
-    arena_release(&scratch);
-    return loaded;
+    cache_hold(modules->options->cache, key, NULL, 0);
+    return false;
+}
+
+// The disk may have what replaced an engine file's binary.
+static bool modules_load_cached(cuda_modules *modules, hash key, const char *entry) {
+    cache *cache = modules->options->cache;
+    return modules_load_item(modules, key, entry, cache_find(cache, key)) ||
+           modules_load_item(modules, key, entry, cache_load(cache, key));
+}
+
+static brazen_status *modules_load_compiler(cuda_modules *modules, arena *scratch) {
+    if (modules->compiler.loaded) return NULL;
+    const int driver_version = modules->driver ? modules->driver->version : INT32_MAX;
+    brazen_status *status = cuda_compiler_load(&modules->compiler, driver_version, scratch);
+    if (!modules->options->cache->has_imports) return status;
+    return status_at(status, "the engine lacks a kernel for these shapes and this GPU");
 }
 
 static void modules_run_job(void *jobs, int64_t index, int worker) {
@@ -74,15 +87,13 @@ static void modules_run_job(void *jobs, int64_t index, int worker) {
     job->status = cuda_compile(&job->modules->compiler, job->request->entry, job->request->source,
                                false, &job->arena, &job->binary);
     if (job->status) return;
-    disk_cache_store(job->modules->options->cache_folder, job->key, job->binary.bytes,
-                     job->binary.size);
+    cache_store(job->modules->options->cache, job->key, job->binary.bytes, job->binary.size);
 }
 
 static brazen_status *modules_compile(cuda_modules *modules, modules_job *jobs, size_t count,
                                       arena *scratch) {
     const double start = os_seconds();
-    if (!modules->compiler.loaded)
-        STATUS_TRY(cuda_compiler_load(&modules->compiler, modules->driver->version, scratch));
+    STATUS_TRY(modules_load_compiler(modules, scratch));
     thread_pool_run(modules->options->threads, (int64_t)count, modules_run_job, jobs);
 
     brazen_status *status = NULL;
@@ -111,7 +122,7 @@ static brazen_status *modules_load_missing(cuda_modules *modules,
         if (hash_table_find(&modules->by_key, key, sizeof *key)) continue;
         void **place = hash_table_insert(&queued, key, sizeof *key);
         STATUS_TRY_MEMORY(place);
-        if (*place || modules_load_from_disk(modules, *key, requests[index].entry)) continue;
+        if (*place || modules_load_cached(modules, *key, requests[index].entry)) continue;
         *place = &jobs[job_count];
         jobs[job_count++] = (modules_job){modules, &requests[index], *key,
                                           .arena = {.allocator = modules->options->allocator}};
@@ -127,6 +138,7 @@ static brazen_status *modules_answer(const cuda_modules *modules, cuda_module *m
         module->shared_bytes = request->shared_bytes;
     }
     request->function = module->function;
+    if (!request->is_trial) cache_keep(modules->options->cache, module->key);
     return NULL;
 }
 
@@ -158,4 +170,11 @@ brazen_status *cuda_modules_find(cuda_modules *modules, cuda_module_request *req
     brazen_status *status = modules_load_missing(modules, requests, keys, count, scratch);
     os_unlock(&modules->loading_lock);
     return status ? status : modules_look_up(modules, requests, keys, count, &complete);
+}
+
+bool cuda_modules_can_compile(cuda_modules *modules) {
+    os_lock(&modules->loading_lock);
+    const bool is_loaded = modules->compiler.loaded;
+    os_unlock(&modules->loading_lock);
+    return is_loaded;
 }

@@ -1,5 +1,5 @@
 // The kernels that are loaded on a GPU, which all of its plans share. A source that is not among
-// them comes from the disk cache, or else from the compiler.
+// them comes from the cache, or else from the compiler.
 #pragma once
 
 #include "backend/backend.h"
@@ -8,7 +8,7 @@
 #include "cuda/driver.h"
 
 typedef struct cuda_modules {
-    const cuda_driver *driver;
+    const cuda_driver *driver; // null for a GPU that is not there, for which nothing is loaded
     const backend_options *options;
     hash identity;
     os_mutex table_lock; // brief, so that finding a kernel never waits for the compiler
@@ -22,6 +22,7 @@ typedef struct cuda_modules {
 typedef struct cuda_module_request {
     const char *entry, *source;
     uint32_t shared_bytes;
+    bool is_trial;             // it is only timed, so an engine file has no use for it
     driver_function *function; // the answer
 } cuda_module_request;
 
@@ -33,3 +34,6 @@ void cuda_modules_release(cuda_modules *modules);
 // Answers the requests, compiling in parallel what it must. Any thread may call it.
 brazen_status *cuda_modules_find(cuda_modules *modules, cuda_module_request *requests, size_t count,
                                  arena *scratch);
+
+// Whether NVRTC has been loaded.
+bool cuda_modules_can_compile(cuda_modules *modules);

@@ -56,6 +56,7 @@ static brazen_status *plan_build_draft(plan_maker *maker, cuda_choice choice, pl
     draft->tactic->build(draft->tactic, choice.kernel, &draft->launch);
     draft->request = &maker->requests[maker->request_count++];
     draft->request->entry = draft->launch.entry;
+    draft->request->is_trial = choice.is_trial;
     draft->request->shared_bytes = draft->launch.shared_bytes;
     return cuda_launch_source(&draft->launch, &draft->request->source);
 }

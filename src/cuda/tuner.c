@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/disk_cache.h"
 #include "cuda/plan.h"
+#include "cuda/twins.h"
 
 enum { TUNER_CANDIDATES = 3, TUNER_ROUNDS = 5, TUNER_FILLER = 0x2c };
 static const double least_operations = 4e7;  // below this, a launch costs more than a poor tactic
@@ -49,28 +49,45 @@ static hash key_of(const cuda_device *device, const kernel *kernel) {
     return hash_bytes(key, &kernel->anchor->conv, sizeof kernel->anchor->conv);
 }
 
-// Running out of memory here only costs time later.
-static void remember(cuda_tuner *tuner, hash key, const cuda_tactic *tactic) {
-    os_lock(&tuner->lock);
-    tuner->winners.arena = &tuner->arena;
-    const hash *kept = arena_copy(&tuner->arena, &key, 1, sizeof key);
-    void **place = kept ? hash_table_insert(&tuner->winners, kept, sizeof key) : NULL;
-    if (place && !*place) *place = (void *)tactic;
-    os_unlock(&tuner->lock);
+static const cuda_tactic *tactic_in(cache_item item) {
+    const char *name = item.bytes;
+    return item.size && !name[item.size - 1] ? cuda_tactic_named(name) : NULL;
 }
 
 static const cuda_tactic *recall(const tuning *tuning, hash key) {
-    cuda_tuner *tuner = &tuning->device->tuner;
-    os_lock(&tuner->lock);
-    const cuda_tactic *tactic = hash_table_find(&tuner->winners, &key, sizeof key);
-    os_unlock(&tuner->lock);
-    if (tactic) return tactic;
-    size_t size = 0;
-    const char *name =
-        disk_cache_load(tuning->device->options.cache_folder, key, tuning->scratch, &size);
-    tactic = name && size && !name[size - 1] ? cuda_tactic_named(name) : NULL;
-    if (tactic) remember(tuner, key, tactic);
-    return tactic;
+    cache *cache = tuning->device->options.cache;
+    const cuda_tactic *winner = tactic_in(cache_load(cache, key));
+    if (winner) cache_keep(cache, key);
+    return winner;
+}
+
+// Stands for one kernel at one size, on any card of the architecture.
+static hash exact_key_of(const cuda_device *device, const kernel *kernel) {
+    cuda_signature signature;
+    cuda_sign_kernel(kernel, &signature);
+    const int settings[] = {(int)device->options.family, device->options.accumulates_narrow};
+    return hash_bytes(signature.key, settings, sizeof settings);
+}
+
+void cuda_record_choice(const cuda_device *device, cuda_choice choice) {
+    cache *cache = device->options.cache;
+    if (cache->recordings == 0) return;
+    const hash key = exact_key_of(device, choice.kernel);
+    if (tactic_in(cache_find(cache, key)) != choice.tactic)
+        cache_hold(cache, key, choice.tactic->name, strlen(choice.tactic->name) + 1);
+    cache_keep(cache, key);
+}
+
+static bool fits(const cuda_device *device, const cuda_tactic *tactic, const kernel *kernel) {
+    return tactic && tactic->kind == kernel->kind &&
+           tactic->estimate(tactic, kernel, &device->limits) >= 0;
+}
+
+static const cuda_tactic *recorded_tactic(const cuda_device *device, const kernel *kernel) {
+    cache *cache = device->options.cache;
+    if (!cache->has_imports || device->limits.favoured_tactic) return NULL;
+    const cuda_tactic *tactic = tactic_in(cache_find(cache, exact_key_of(device, kernel)));
+    return fits(device, tactic, kernel) ? tactic : NULL;
 }
 
 // --- Timing ---
@@ -85,12 +102,14 @@ static brazen_status *enter(tuning *tuning, const kernel *kernel) {
     size_t count = cuda_rank_tactics(kernel, &tuning->device->limits, ranked, TUNER_CANDIDATES);
     while (ranked[count - 1].cycles > candidate_margin * ranked[0].cycles) count--;
     if (count == 1) {
-        remember(&tuning->device->tuner, *key, ranked[0].tactic);
+        const char *name = ranked[0].tactic->name;
+        cache_hold(tuning->device->options.cache, *key, name, strlen(name) + 1);
         return NULL;
     }
     tuning->contests[tuning->contest_count++] = (contest){*key, tuning->trial_count, count};
     for (size_t rank = 0; rank < count; rank++)
-        tuning->trials[tuning->trial_count++] = (cuda_choice){kernel, ranked[rank].tactic};
+        tuning->trials[tuning->trial_count++] =
+            (cuda_choice){kernel, ranked[rank].tactic, .is_trial = true};
     return NULL;
 }
 
@@ -114,9 +133,8 @@ static void crown_winners(const tuning *tuning, const double *seconds) {
         for (size_t trial = best + 1; trial < contest->first + contest->count; trial++)
             if (seconds[trial] < winning_margin * seconds[best]) best = trial;
         const cuda_tactic *winner = tuning->trials[best].tactic;
-        remember(&tuning->device->tuner, contest->key, winner);
-        disk_cache_store(tuning->device->options.cache_folder, contest->key, winner->name,
-                         strlen(winner->name) + 1);
+        cache_store(tuning->device->options.cache, contest->key, winner->name,
+                    strlen(winner->name) + 1);
         status_log(tuning->device->options.logger, BRAZEN_DETAIL,
                    "kernel %d: %s, %.4f ms, is the fastest of %zu tactics",
                    tuning->trials[best].kernel->position, winner->name, seconds[best] * 1e3,
@@ -159,7 +177,10 @@ static brazen_status *hold_contests(const tuning *tuning, backend_weights weight
     if (memory) backend->functions->release(backend, memory);
     if (stream) cuda_stream_destroy(stream);
     cuda_plan_destroy(plan);
-    if (brazen_status_code(status) != BRAZEN_OUT_OF_MEMORY) return status;
+    // What the estimates choose may need less memory, or be compiled already.
+    const bool lacks_compiler =
+        status && !plan && !cuda_modules_can_compile(&tuning->device->modules);
+    if (brazen_status_code(status) != BRAZEN_OUT_OF_MEMORY && !lacks_compiler) return status;
     status_log(tuning->device->options.logger, BRAZEN_DETAIL,
                "tactics are estimated, not timed: %s", brazen_status_message(status));
     brazen_status_destroy(status);
@@ -182,21 +203,21 @@ brazen_status *cuda_tune(cuda_device *device, const schedule *schedule, backend_
                      .trials = ARENA_NEW(scratch, cuda_choice, TUNER_CANDIDATES * count)};
     STATUS_TRY_MEMORY(tuning.keys && tuning.contests && tuning.trials);
     for (const kernel *kernel = schedule->kernels; kernel < schedule->kernels + count; kernel++) {
-        choices[kernel->position] = (cuda_choice){kernel};
-        if (!is_worth_timing(device, kernel)) continue;
+        choices[kernel->position] = (cuda_choice){kernel, recorded_tactic(device, kernel)};
+        if (choices[kernel->position].tactic || !is_worth_timing(device, kernel)) continue;
         const hash key = tuning.keys[kernel->position] = key_of(device, kernel);
-        if (!device->options.skips_timing && !hash_table_find(&tuning.entered, &key, sizeof key) &&
-            !recall(&tuning, key))
+        if (!hash_table_find(&tuning.entered, &key, sizeof key) && !recall(&tuning, key))
             STATUS_TRY(enter(&tuning, kernel));
     }
     if (tuning.contest_count) STATUS_TRY(hold_contests(&tuning, weights));
 
     for (cuda_choice *choice = choices; choice < choices + count; choice++) {
         const kernel *kernel = choice->kernel;
-        const cuda_tactic *winner =
-            is_worth_timing(device, kernel) ? recall(&tuning, tuning.keys[kernel->position]) : NULL;
-        const bool fits = winner && winner->estimate(winner, kernel, &device->limits) >= 0;
-        choice->tactic = fits ? winner : cuda_choose_tactic(kernel, &device->limits);
+        if (!choice->tactic && is_worth_timing(device, kernel))
+            choice->tactic = recall(&tuning, tuning.keys[kernel->position]);
+        if (!fits(device, choice->tactic, kernel))
+            choice->tactic = cuda_choose_tactic(kernel, &device->limits);
+        cuda_record_choice(device, *choice);
     }
     return NULL;
 }

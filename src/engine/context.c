@@ -5,8 +5,8 @@
 struct brazen_context {
     arena arena;
     const brazen_engine *engine;
-    plan_binding *inputs, *outputs; // by port
-    text shapes;                    // the key of the bound inputs
+    ports_binding *inputs, *outputs; // by port
+    text shapes;                     // the key of the bound inputs
     _Alignas(16) uint64_t seed;
     context_placer placer;
     run run;
@@ -19,8 +19,8 @@ static brazen_status *context_initialize(brazen_context *context, void *stream) 
     arena *arena = &context->arena;
     const double now = os_seconds();
     context->seed = hash_bytes((hash){(uintptr_t)context}, &now, sizeof now).low << 32;
-    STATUS_TRY_MEMORY(context->inputs = ARENA_NEW(arena, plan_binding, engine->inputs.count));
-    STATUS_TRY_MEMORY(context->outputs = ARENA_NEW(arena, plan_binding, engine->outputs.count));
+    STATUS_TRY_MEMORY(context->inputs = ARENA_NEW(arena, ports_binding, engine->inputs.count));
+    STATUS_TRY_MEMORY(context->outputs = ARENA_NEW(arena, ports_binding, engine->outputs.count));
     return run_create(engine, stream, arena, &context->run);
 }
 
@@ -59,7 +59,7 @@ void context_set_placer(brazen_context *context, context_placer placer) {
 
 static brazen_status *context_read_tensors(brazen_context *context, const brazen_port *port,
                                            const brazen_tensor *tensors, size_t count,
-                                           plan_binding *binding) {
+                                           ports_binding *binding) {
     if (count != 1 && !(port->flags & BRAZEN_PORT_SEQUENCE))
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "it is no sequence, but was given %zu tensors; give one", count);
@@ -78,7 +78,7 @@ static brazen_status *context_bind(brazen_context *context, const ports *ports, 
     const bool is_input = ports == &context->engine->inputs;
     size_t index;
     STATUS_TRY(ports_find(ports, name, &index));
-    plan_binding *binding = &(is_input ? context->inputs : context->outputs)[index];
+    ports_binding *binding = &(is_input ? context->inputs : context->outputs)[index];
     binding->is_bound = false;
     if (!tensors) return NULL;
     brazen_status *status =
@@ -109,7 +109,7 @@ static run_home context_home(const ports_tensor *tensor) {
 
 static bool context_is_fed_back(const brazen_context *context) {
     for (size_t index = 0; index < context->engine->inputs.count; index++) {
-        const plan_binding *binding = &context->inputs[index];
+        const ports_binding *binding = &context->inputs[index];
         for (size_t item = 0; binding->is_bound && item < binding->count; item++)
             if (run_owns(&context->run, binding->tensors[item].data)) return true;
     }
@@ -118,7 +118,7 @@ static bool context_is_fed_back(const brazen_context *context) {
 
 // Gives an input its slots, and its part of the key.
 static brazen_status *context_add_input(brazen_context *context, const brazen_port *port,
-                                        const plan_binding *binding) {
+                                        const ports_binding *binding) {
     if (!binding->is_bound && !(port->flags & (BRAZEN_PORT_OPTIONAL | BRAZEN_PORT_HAS_DEFAULT)))
         return status_create(BRAZEN_INVALID_ARGUMENT, "input '%s' is missing; give it a tensor",
                              port->name);
@@ -175,7 +175,7 @@ static brazen_status *context_place_output(brazen_context *context, size_t index
 
 static brazen_status *context_add_output(brazen_context *context, size_t index,
                                          const plan_output *output) {
-    const plan_binding *binding = &context->outputs[index];
+    const ports_binding *binding = &context->outputs[index];
     if (!binding->is_bound && context->placer.place && output->kind == OP_TENSOR)
         return context_place_output(context, index, output->tensors);
     if (binding->is_bound) STATUS_TRY(context_check_bound_output(output, binding->tensors));
@@ -187,14 +187,37 @@ static brazen_status *context_add_output(brazen_context *context, size_t index,
     return NULL;
 }
 
+// After an overflow, which a wait has found, all further plans are in float32.
+static void context_widen(brazen_context *context) {
+    tree_release(&context->tree);
+    context->tree.style.is_wide = true;
+    context->run.overflowed = NULL;
+}
+
+// Finds or makes the plan for the bound inputs, and runs all of it but its last step.
+static brazen_status *context_plan(brazen_context *context, plan_step **last) {
+    const brazen_engine *engine = context->engine;
+    context->finished = NULL;
+    if (context->run.overflowed) context_widen(context);
+    STATUS_TRY(context_begin_run(context));
+    STATUS_TRY(profiles_check(&engine->profiles, &engine->inputs, context->inputs));
+    const plan_key shapes = {text_string(&context->shapes), context->shapes.length};
+    return tree_walk(&context->tree, engine, context->inputs, shapes, &context->run, last);
+}
+
+brazen_status *context_rehearse(brazen_context *context, const rehearsal *rehearsal,
+                                bool *read_values) {
+    context->tree.style.rehearsal = rehearsal;
+    brazen_status *status = context_plan(context, &(plan_step *){NULL});
+    *read_values = context->tree.style.has_read_values;
+    return engine_label(context->engine, status);
+}
+
 static brazen_status *context_enqueue(brazen_context *context) {
     const brazen_engine *engine = context->engine;
     run *run = &context->run;
-    context->finished = NULL;
-    STATUS_TRY(context_begin_run(context));
-    const plan_key shapes = {text_string(&context->shapes), context->shapes.length};
     plan_step *last;
-    STATUS_TRY(tree_walk(&context->tree, engine, context->inputs, shapes, run, &last));
+    STATUS_TRY(context_plan(context, &last));
     for (size_t index = 0; index < engine->outputs.count; index++)
         STATUS_TRY_AT(context_add_output(context, index, &last->outputs[index]), "output '%s'",
                       engine->outputs.items[index].name);
@@ -219,9 +242,36 @@ brazen_status *brazen_context_wait(brazen_context *context) {
     return engine_label(context->engine, status);
 }
 
-brazen_status *brazen_context_run(brazen_context *context) {
+static brazen_status *context_run_once(brazen_context *context) {
     STATUS_TRY(brazen_context_enqueue(context));
     return brazen_context_wait(context);
+}
+
+// Whether the last run has written over its inputs, which have the first slots.
+static bool context_ran_in_place(const brazen_context *context) {
+    const run *run = &context->run;
+    size_t first_result = PLAN_FIRST_INPUT_SLOT;
+    for (size_t index = 0; index < context->engine->inputs.count; index++)
+        first_result += context->inputs[index].is_bound ? context->inputs[index].count : 0;
+    for (size_t result = first_result; result < run->slot_count; result++)
+        for (size_t input = PLAN_FIRST_INPUT_SLOT; input < first_result; input++)
+            if (run_homes_overlap(run->homes[input], run->homes[result])) return true;
+    return false;
+}
+
+brazen_status *brazen_context_run(brazen_context *context) {
+    run *run = &context->run;
+    const bool follows_others = run->suspect != NULL; // an overflow could be theirs
+    brazen_status *status = context_run_once(context);
+    if (!run->overflowed || follows_others || context_ran_in_place(context)) return status;
+    brazen_status_destroy(status);
+    status_log(context->engine->backend_options.logger, BRAZEN_WARNING,
+               "node '%s': a value is too large for float16, so this run is repeated in float32, "
+               "and later ones stay there; for more speed, choose the precision bf16",
+               run->overflowed);
+    context->seed--;
+    if (run->report) *run->report = (context_report){0};
+    return context_run_once(context);
 }
 
 brazen_status *context_profile(brazen_context *context, arena *arena, context_report *report) {

@@ -28,7 +28,7 @@ static graph_value *edges_import_tensor(graph_builder *builder, const ports_tens
 }
 
 static brazen_status *edges_import_port(graph_builder *builder, const brazen_port *port,
-                                        const plan_binding *binding, int first_slot,
+                                        const ports_binding *binding, int first_slot,
                                         op_value *value) {
     graph_begin_node(builder, port->name, GRAPH_FROM_RUN);
     graph_value **items = ARENA_NEW(builder->arena, graph_value *, binding->count);
@@ -42,7 +42,7 @@ static brazen_status *edges_import_port(graph_builder *builder, const brazen_por
     return graph_take_status(builder);
 }
 
-brazen_status *edges_import(const brazen_engine *engine, const plan_binding *bindings,
+brazen_status *edges_import(const brazen_engine *engine, const ports_binding *bindings,
                             graph_builder *builder, edges_inputs *inputs) {
     *inputs = (edges_inputs){
         .values = ARENA_NEW(builder->arena, op_value, engine->inputs.count),
@@ -51,7 +51,7 @@ brazen_status *edges_import(const brazen_engine *engine, const plan_binding *bin
     STATUS_TRY_MEMORY(inputs->values);
     int slot = PLAN_FIRST_INPUT_SLOT;
     for (size_t index = 0; index < engine->inputs.count; index++) {
-        const plan_binding *binding = &bindings[index];
+        const ports_binding *binding = &bindings[index];
         if (!binding->is_bound) continue;
         const size_t position = engine->inputs.positions[index];
         const brazen_port *port = &engine->model->graph.inputs[position];
@@ -92,7 +92,7 @@ brazen_status *edges_export(const brazen_engine *engine, const op_value *results
         STATUS_TRY_MEMORY(output->tensors = ARENA_NEW(builder->arena, plan_tensor, output->count));
         graph_begin_node(builder, engine->outputs.items[index].name, GRAPH_FROM_RUN);
         for (size_t item = 0; item < output->count; item++)
-            STATUS_TRY(edges_export_tensor(builder, values[item], engine->io_type, first_slot,
+            STATUS_TRY(edges_export_tensor(builder, values[item], engine->output_type, first_slot,
                                            outputs, &output->tensors[item]));
     }
     return NULL;

@@ -1,5 +1,5 @@
 // The edges of a graph, where callers' tensors become the model's values and its values theirs.
-// Packed types are unpacked and packed here, and the option `io_type` is a cast.
+// Packed types are unpacked and packed here, and `input_type` and `output_type` are casts.
 #pragma once
 
 #include "engine/plan.h"
@@ -11,7 +11,7 @@ typedef struct edges_inputs {
 } edges_inputs;
 
 // The bound tensors take the slots from PLAN_FIRST_INPUT_SLOT on, in the order of their ports.
-brazen_status *edges_import(const brazen_engine *engine, const plan_binding *bindings,
+brazen_status *edges_import(const brazen_engine *engine, const ports_binding *bindings,
                             graph_builder *builder, edges_inputs *inputs);
 
 typedef struct edges_outputs {

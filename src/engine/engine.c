@@ -4,7 +4,7 @@
 #include "base/disk_cache.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
-#include "engine/options.h"
+#include "engine/file.h"
 #include "engine/state.h"
 
 const char *brazen_version(void) { return BRAZEN_VERSION; }
@@ -40,39 +40,96 @@ static brazen_status *engine_open_devices(brazen_engine *engine, const brazen_op
 
     const char *folder = options->cache_folder;
     if (folder) STATUS_TRY_MEMORY(folder = arena_copy_text(&engine->arena, folder, strlen(folder)));
-    const backend_options settings = {.allocator = allocator,
-                                      .logger = options->logger,
-                                      .threads = threads,
-                                      .ordinal = choice.ordinal,
-                                      .family = (backend_family)options->family,
-                                      .cache_folder = disk_cache_folder(&engine->arena, folder)};
+    engine->cache.folder = disk_cache_folder(&engine->arena, folder);
+    const backend_options *settings = &engine->backend_options;
+    engine->backend_options = (backend_options){.allocator = allocator,
+                                                .logger = options->logger,
+                                                .threads = threads,
+                                                .ordinal = choice.ordinal,
+                                                .family = (backend_family)options->family,
+                                                .accumulates_narrow = options->accumulates_narrow,
+                                                .cache = &engine->cache};
     const double start = os_seconds();
     backend *host;
-    STATUS_TRY(cpu_backend_create(&settings, &host));
+    STATUS_TRY(cpu_backend_create(settings, &host));
     engine->device = engine->host = host;
     engine->device_id = "cpu";
-    if (choice.kind != OPTIONS_DEVICE_CPU) STATUS_TRY(engine_open_gpu(engine, choice, &settings));
+    if (choice.kind != OPTIONS_DEVICE_CPU) STATUS_TRY(engine_open_gpu(engine, choice, settings));
     engine->backend_seconds = os_seconds() - start;
 
-    engine->scheduling = (schedule_options){.target = &engine->device->target,
-                                            .precision = (brazen_type)options->precision,
-                                            .unfused = options->unfused};
     return weights_store_create(allocator, engine->device, host, &engine->weights);
 }
 
-static brazen_status *engine_initialize(brazen_engine *engine, const char *label,
-                                        const brazen_options *options) {
-    arena *arena = &engine->arena;
+// Kernels in a file only save time, so those that do not fit are passed over.
+static brazen_status *engine_import_kernels(brazen_engine *engine, const file_contents *file,
+                                            bool ignores) {
+    const backend *device = engine->device;
+    const size_t heading = sizeof device->binary_identity;
+    text stored = {.arena = &engine->arena};
+    const char *obstacle = "are for other GPUs";
+    for (size_t index = 0; index < file->part_count; index++) {
+        const file_part *part = &file->parts[index];
+        if (part->row.kind != FILE_KERNELS) continue;
+        text_print(&stored, "%s%" PRIu32, stored.length ? "," : "", part->row.architecture);
+        if (ignores || part->row.architecture != (uint32_t)device->architecture) continue;
+        if (part->row.size < heading || !file_part_is_intact(part))
+            obstacle = "are damaged";
+        else if (memcmp(part->bytes, &device->binary_identity, heading) != 0)
+            obstacle = "are from another version of brazen";
+        else
+            cache_import(&engine->cache, part->bytes + heading, part->row.size - heading);
+    }
+    STATUS_TRY_MEMORY(engine->stored_architectures = text_string(&stored));
+    if (stored.length && device->architecture && !ignores && !engine->cache.has_imports)
+        status_log(engine->backend_options.logger, BRAZEN_NOTICE,
+                   "the engine's kernels %s, so they are rebuilt for sm_%d", obstacle,
+                   device->architecture);
+    return NULL;
+}
+
+static brazen_status *engine_describe_ports(brazen_engine *engine, const brazen_options *options) {
     const model_graph *graph = &engine->model->graph;
-    if (label) STATUS_TRY_MEMORY(engine->label = arena_copy_text(arena, label, strlen(label)));
-    STATUS_TRY(engine_label(engine, op_model_prepare(engine->model, arena, &engine->prepared)));
-    STATUS_TRY(ports_create("input", graph->inputs, graph->input_count, engine->io_type, arena,
-                            &engine->inputs));
-    STATUS_TRY(ports_create("output", graph->outputs, graph->output_count, engine->io_type, arena,
-                            &engine->outputs));
+    STATUS_TRY(ports_create("input", graph->inputs, graph->input_count,
+                            (brazen_type)options->input_type, &engine->arena, &engine->inputs));
+    STATUS_TRY(ports_create("output", graph->outputs, graph->output_count, engine->output_type,
+                            &engine->arena, &engine->outputs));
+    return profiles_create(options->shapes, &engine->inputs, &engine->arena, &engine->profiles);
+}
+
+static brazen_status *engine_configure(brazen_engine *engine, const file_contents *file,
+                                       const brazen_options *options) {
+    arena *arena = &engine->arena;
+    engine->precision = (brazen_type)options->precision;
+    engine->output_type = (brazen_type)options->output_type;
+    engine->unfused = options->unfused;
+    engine->architectures = options->architectures;
+    options_write_lasting(options, &engine->lasting_options);
     engine->model_version = arena_print(arena, "%" PRId64, engine->model->version);
-    STATUS_TRY_MEMORY(engine->model_version);
-    return engine_open_devices(engine, options);
+    engine->format = file->version ? arena_print(arena, "engine %" PRIu32, file->version) : "onnx";
+    STATUS_TRY_MEMORY(text_string(&engine->lasting_options) && engine->model_version &&
+                      engine->format);
+    STATUS_TRY(engine_label(engine, op_model_prepare(engine->model, arena, &engine->prepared)));
+    STATUS_TRY(engine_label(engine, engine_describe_ports(engine, options)));
+    STATUS_TRY(engine_open_devices(engine, options));
+    STATUS_TRY_MEMORY(engine->pins = ARENA_NEW(arena, pins, 1));
+    STATUS_TRY(pins_init(engine->pins, options->wide_nodes, engine->weights, options->logger,
+                         arena->allocator));
+    return engine_import_kernels(engine, file, options->ignores_stored_kernels);
+}
+
+static brazen_status *engine_initialize(brazen_engine *engine, const char *label,
+                                        const brazen_options *given) {
+    arena *arena = &engine->arena;
+    if (label) STATUS_TRY_MEMORY(engine->label = arena_copy_text(arena, label, strlen(label)));
+    file_contents file = {0};
+    if (engine->model->engine_file.size)
+        STATUS_TRY(file_read_table(engine->model->engine_file, arena, &file));
+    brazen_options options;
+    brazen_status *status =
+        engine_label(engine, options_merge(given, file_find_part(&file, FILE_OPTIONS), &options));
+    if (!status) status = engine_configure(engine, &file, &options);
+    arena_release(&options.arena);
+    return status;
 }
 
 brazen_status *engine_create(model *model, const char *label, const brazen_options *options,
@@ -86,7 +143,8 @@ brazen_status *engine_create(model *model, const char *label, const brazen_optio
     }
     *engine = (brazen_engine){.arena = {.allocator = options->arena.allocator},
                               .model = model,
-                              .io_type = (brazen_type)options->io_type};
+                              .lasting_options = {.arena = &engine->arena},
+                              .cache = {.arena = {.allocator = options->arena.allocator}}};
     brazen_status *status = engine_initialize(engine, label, options);
     if (status)
         brazen_engine_destroy(engine);
@@ -98,7 +156,7 @@ brazen_status *engine_create(model *model, const char *label, const brazen_optio
 brazen_status *engine_read_model(const char *path, const brazen_options *options, model **model) {
     if (!path) return status_create(BRAZEN_INVALID_ARGUMENT, "the path is null; name an ONNX file");
     const model_options reading = options_for_model(options_or_defaults(options));
-    return model_read_file(path, &reading, model);
+    return model_read_file_with(file_read_model, path, &reading, model);
 }
 
 brazen_status *brazen_engine_open(const char *path, const brazen_options *options,
@@ -117,17 +175,19 @@ brazen_status *brazen_engine_open_memory(const void *bytes, size_t size,
                              "the bytes are null; give those of an ONNX file");
     const model_options reading = options_for_model(options_or_defaults(options));
     model *model;
-    STATUS_TRY(model_read_bytes(bytes, size, &reading, &model));
+    STATUS_TRY(file_read_model(bytes, size, &reading, &model));
     return engine_create(model, NULL, options, engine);
 }
 
 void brazen_engine_destroy(brazen_engine *engine) {
     if (!engine) return;
     const brazen_allocator allocator = engine->arena.allocator;
+    if (engine->pins) pins_release(engine->pins);
     weights_store_destroy(engine->weights);
     if (engine->device != engine->host) engine->device->functions->destroy(engine->device);
     if (engine->host) engine->host->functions->destroy(engine->host);
     if (engine->threads) thread_pool_destroy(engine->threads);
+    cache_release(&engine->cache);
     model_destroy(engine->model);
     arena_release(&engine->arena);
     memory_free(allocator, engine);
@@ -144,6 +204,10 @@ const brazen_port *brazen_engine_output(const brazen_engine *engine, size_t inde
     return index < engine->outputs.count ? &engine->outputs.items[index] : NULL;
 }
 
+const brazen_range *brazen_engine_range(const brazen_engine *engine, size_t profile, size_t input) {
+    return profiles_range(&engine->profiles, profile, input);
+}
+
 const char *brazen_engine_metadata(const brazen_engine *engine, size_t index, const char **value) {
     static const model_property none = {0};
     const model *model = engine->model;
@@ -155,10 +219,15 @@ const char *brazen_engine_metadata(const brazen_engine *engine, size_t index, co
 
 const char *brazen_engine_property(const brazen_engine *engine, const char *key) {
     const model_property properties[] = {
-        {"device", engine->device_id},         {"device_name", engine->device->name},
-        {"producer", engine->model->producer}, {"graph_name", engine->model->graph.name},
-        {"domain", engine->model->domain},     {"description", engine->model->description},
+        {"device", engine->device_id},
+        {"device_name", engine->device->name},
+        {"producer", engine->model->producer},
+        {"graph_name", engine->model->graph.name},
+        {"domain", engine->model->domain},
+        {"description", engine->model->description},
         {"version", engine->model_version},
+        {"format", engine->format},
+        {"stored_architectures", engine->stored_architectures},
     };
     for (size_t index = 0; key && index < ARRAY_COUNT(properties); index++)
         if (strcmp(key, properties[index].key) == 0) return properties[index].value;

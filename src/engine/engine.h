@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "model/model.h"
+#include "model/write.h"
 
 // Reads a model as `brazen_engine_open` would, so that it can be looked at or rewritten.
 brazen_status *engine_read_model(const char *path, const brazen_options *options, model **model);
@@ -10,6 +10,17 @@ brazen_status *engine_read_model(const char *path, const brazen_options *options
 // Takes the model over, even if it fails. `label` starts the messages about it, and may be null.
 brazen_status *engine_create(model *model, const char *label, const brazen_options *options,
                              brazen_engine **engine);
+
+typedef struct engine_destination {
+    const char *path; // or null, for the sink
+    os_sink sink;
+    // It may keep large tensors out of the file, whose readers must then be lent their locations.
+    model_placer outside;
+} engine_destination;
+
+// What `brazen_engine_save` and `brazen_engine_write` do.
+brazen_status *engine_save(brazen_engine *engine, const engine_destination *destination,
+                           const brazen_progress *progress);
 
 backend *engine_backend(const brazen_engine *engine);
 // The time that creating the backends took, which on a GPU is mostly its context.

@@ -4,10 +4,13 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "cuda/backend.h"
+#include "engine/shapes.h"
 
 enum { OPTIONS_MOST_THREADS = 4096, OPTIONS_MOST_ORDINAL = 1023, OPTIONS_MOST_CHOICES = 4 };
 
 typedef struct options_row options_row;
+// `value` lasts as long as the options.
 typedef brazen_status *options_parser(brazen_options *options, const options_row *row,
                                       const char *value, void *field);
 
@@ -15,6 +18,7 @@ struct options_row {
     const char *key;
     options_parser *parse;
     size_t offset;
+    bool lasts; // an engine file keeps it
     struct {
         const char *name;
         int value;
@@ -64,13 +68,54 @@ static brazen_status *options_parse_threads(brazen_options *options, const optio
                          row->key, value, OPTIONS_MOST_THREADS);
 }
 
+static brazen_status *options_parse_text(brazen_options *options, const options_row *row,
+                                         const char *value, void *field) {
+    (void)options, (void)row;
+    *(const char **)field = value;
+    return NULL;
+}
+
 static brazen_status *options_parse_folder(brazen_options *options, const options_row *row,
                                            const char *value, void *field) {
     if (!*value)
         return status_create(BRAZEN_INVALID_ARGUMENT, "%s is empty; name a folder", row->key);
-    const char *copy = arena_copy_text(&options->arena, value, strlen(value));
-    STATUS_TRY_MEMORY(copy);
-    *(const char **)field = copy;
+    return options_parse_text(options, row, value, field);
+}
+
+static brazen_status *options_parse_shapes(brazen_options *options, const options_row *row,
+                                           const char *value, void *field) {
+    STATUS_TRY(shapes_parse(value, &options->arena, &(shapes_list){0}));
+    return options_parse_text(options, row, value, field);
+}
+
+// As 86, sm_86 or 8.6. Returns 0 for anything else.
+static int options_read_architecture(const char *name, size_t length) {
+    int architecture = 0;
+    for (size_t index = strncmp(name, "sm_", 3) == 0 ? 3 : 0; index < length; index++) {
+        if (name[index] == '.' && index + 2 == length) continue;
+        if (name[index] < '0' || name[index] > '9' || architecture > INT16_MAX) return 0;
+        architecture = architecture * 10 + (name[index] - '0');
+    }
+    return architecture;
+}
+
+static brazen_status *options_parse_architectures(brazen_options *options, const options_row *row,
+                                                  const char *value, void *field) {
+    options_architectures list = {0};
+    for (size_t length = 0; *value; value += length + strspn(value + length, ", ")) {
+        length = strcspn(value, ", ");
+        const int architecture = options_read_architecture(value, length);
+        if (!architecture)
+            return status_create(BRAZEN_INVALID_ARGUMENT,
+                                 "%s cannot hold '%.*s'; write compute capabilities, as in 86,89",
+                                 row->key, (int)length, value);
+        STATUS_TRY(cuda_check_architecture(architecture, &options->arena));
+        int place = 0;
+        while (place < list.count && list.items[place] != architecture) place++;
+        if (place == list.count && place < OPTIONS_MOST_ARCHITECTURES)
+            list.items[list.count++] = architecture;
+    }
+    *(options_architectures *)field = list;
     return NULL;
 }
 
@@ -90,22 +135,51 @@ static brazen_status *options_parse_choice(brazen_options *options, const option
 }
 
 // clang-format off
+#define FIELD(name) offsetof(brazen_options, name)
+#define EDGE_TYPES {{"model", BRAZEN_UNDEFINED}, {"fp32", BRAZEN_FLOAT32}, {"fp16", BRAZEN_FLOAT16}}
 static const options_row options_table[] = {
-    {"device", options_parse_device, offsetof(brazen_options, device)},
-    {"precision", options_parse_choice, offsetof(brazen_options, precision),
+    {"device", options_parse_device, FIELD(device)},
+    {"threads", options_parse_threads, FIELD(threads)},
+    {"cache_dir", options_parse_folder, FIELD(cache_folder)},
+    {"data_dir", options_parse_folder, FIELD(data_folder)},
+    {"stored_kernels", options_parse_choice, FIELD(ignores_stored_kernels), .lasts = false,
+     {{"use", false}, {"ignore", true}}},
+    {"architectures", options_parse_architectures, FIELD(architectures)},
+    {"precision", options_parse_choice, FIELD(precision), .lasts = true,
      {{"model", BRAZEN_UNDEFINED}, {"fp32", BRAZEN_FLOAT32}, {"fp16", BRAZEN_FLOAT16},
       {"bf16", BRAZEN_BFLOAT16}}},
-    {"io_type", options_parse_choice, offsetof(brazen_options, io_type),
-     {{"model", BRAZEN_UNDEFINED}, {"fp32", BRAZEN_FLOAT32}, {"fp16", BRAZEN_FLOAT16}}},
-    {"threads", options_parse_threads, offsetof(brazen_options, threads)},
-    {"kernels", options_parse_choice, offsetof(brazen_options, family),
-     {{"best", BACKEND_BEST}, {"rtx", BACKEND_RTX}, {"rtx20", BACKEND_RTX20}, {"general", BACKEND_GENERAL}}},
-    {"fusion", options_parse_choice, offsetof(brazen_options, unfused),
-     {{"on", false}, {"off", true}}},
-    {"cache_dir", options_parse_folder, offsetof(brazen_options, cache_folder)},
-    {"data_dir", options_parse_folder, offsetof(brazen_options, data_folder)},
+    {"fp32_nodes", options_parse_text, FIELD(wide_nodes), .lasts = true},
+    {"accumulate", options_parse_choice, FIELD(accumulates_narrow), .lasts = true,
+     {{"fp32", false}, {"fp16", true}}},
+    {"io_type", options_parse_choice, FIELD(input_type), .lasts = false, EDGE_TYPES},
+    {"input_type", options_parse_choice, FIELD(input_type), .lasts = true, EDGE_TYPES},
+    {"output_type", options_parse_choice, FIELD(output_type), .lasts = true, EDGE_TYPES},
+    {"kernels", options_parse_choice, FIELD(family), .lasts = true,
+     {{"best", BACKEND_BEST}, {"rtx", BACKEND_RTX}, {"rtx20", BACKEND_RTX20},
+      {"general", BACKEND_GENERAL}}},
+    {"fusion", options_parse_choice, FIELD(unfused), .lasts = true, {{"on", false}, {"off", true}}},
+    {"min_shapes", options_parse_shapes, FIELD(shapes[PROFILES_MIN]), .lasts = true},
+    {"opt_shapes", options_parse_shapes, FIELD(shapes[PROFILES_OPT]), .lasts = true},
+    {"max_shapes", options_parse_shapes, FIELD(shapes[PROFILES_MAX]), .lasts = true},
 };
 // clang-format on
+
+_Static_assert(ARRAY_COUNT(options_table) <= OPTIONS_MOST_KEYS, "each row has a setting");
+
+static const options_row *options_find_row(const char *key) {
+    for (size_t index = 0; index < ARRAY_COUNT(options_table); index++)
+        if (strcmp(key, options_table[index].key) == 0) return &options_table[index];
+    return NULL;
+}
+
+static brazen_status *options_apply(brazen_options *options, const options_row *row,
+                                    options_setting setting) {
+    STATUS_TRY(row->parse(options, row, setting.value, (char *)options + row->offset));
+    options->settings[row - options_table] = setting;
+    if (strcmp(row->key, "io_type") != 0) return NULL;
+    STATUS_TRY(options_apply(options, options_find_row("input_type"), setting));
+    return options_apply(options, options_find_row("output_type"), setting);
+}
 
 brazen_status *brazen_options_create(const brazen_allocator *allocator, brazen_options **options) {
     const brazen_allocator chosen = allocator ? *allocator : (brazen_allocator){0};
@@ -121,21 +195,30 @@ void brazen_options_destroy(brazen_options *options) {
     memory_free(allocator, options);
 }
 
-brazen_status *brazen_options_set(brazen_options *options, const char *key, const char *value) {
+static brazen_status *options_set(brazen_options *options, const char *key, const char *value,
+                                  bool is_default) {
     if (!key || !value)
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "an option's key or value is null; give both as text");
-    const options_row *end = options_table + ARRAY_COUNT(options_table);
-    for (const options_row *row = options_table; row < end; row++)
-        if (strcmp(key, row->key) == 0)
-            return row->parse(options, row, value, (char *)options + row->offset);
-
+    const options_row *row = options_find_row(key);
+    if (row) {
+        STATUS_TRY_MEMORY(value = arena_copy_text(&options->arena, value, strlen(value)));
+        return options_apply(options, row, (options_setting){value, is_default});
+    }
     text keys = {.arena = &options->arena};
-    for (const options_row *row = options_table; row < end; row++)
-        text_print(&keys, "%s%s", row == options_table ? "" : ", ", row->key);
+    for (size_t index = 0; index < ARRAY_COUNT(options_table); index++)
+        text_print(&keys, "%s%s", index ? ", " : "", options_table[index].key);
     STATUS_TRY_MEMORY(text_string(&keys));
     return status_create(BRAZEN_INVALID_ARGUMENT, "there is no option '%s'; choose one of %s", key,
                          text_string(&keys));
+}
+
+brazen_status *brazen_options_set(brazen_options *options, const char *key, const char *value) {
+    return options_set(options, key, value, false);
+}
+
+brazen_status *options_set_default(brazen_options *options, const char *key, const char *value) {
+    return options_set(options, key, value, true);
 }
 
 void brazen_options_set_logger(brazen_options *options, brazen_logger logger) {
@@ -176,7 +259,51 @@ brazen_status *options_choose_device(const brazen_options *options, options_devi
 
 model_options options_for_model(const brazen_options *options) {
     return (model_options){.allocator = options->arena.allocator,
+                           .threads = options->threads,
                            .data_folder = options->data_folder,
                            .lent_files = options->lent_files,
                            .lent_file_count = options->lent_file_count};
+}
+
+// --- In engine files ---
+
+void options_write_lasting(const brazen_options *options, text *pairs) {
+    for (size_t index = 0; index < ARRAY_COUNT(options_table); index++) {
+        const char *key = options_table[index].key, *value = options->settings[index].value;
+        if (!options_table[index].lasts || !value) continue;
+        text_append_bytes(pairs, key, strlen(key) + 1);
+        text_append_bytes(pairs, value, strlen(value) + 1);
+    }
+}
+
+// The bounds of a profile belong together, so giving one overrides them all.
+static bool options_override(const brazen_options *given, const options_row *row) {
+    if (row->parse == options_parse_shapes)
+        return given->shapes[PROFILES_MIN] || given->shapes[PROFILES_OPT] ||
+               given->shapes[PROFILES_MAX];
+    const options_setting *setting = &given->settings[row - options_table];
+    return setting->value && !setting->is_default;
+}
+
+brazen_status *options_merge(const brazen_options *given, os_mapping pairs,
+                             brazen_options *merged) {
+    *merged = *given;
+    merged->arena = (arena){.allocator = given->arena.allocator};
+    if (pairs.size == 0) return NULL;
+    const char *key = arena_copy_text(&merged->arena, (const char *)pairs.bytes, pairs.size);
+    STATUS_TRY_MEMORY(key);
+    for (const char *end = key + pairs.size; key < end;) {
+        const char *value = key + strlen(key) + 1;
+        const options_row *row = options_find_row(key);
+        if (!row || !row->lasts || value >= end)
+            return status_create(BRAZEN_UNSUPPORTED,
+                                 "the engine's serialization has the unknown option '%s'; update "
+                                 "brazen, or build the engine again",
+                                 key);
+        if (!options_override(given, row))
+            STATUS_TRY_AT(options_apply(merged, row, (options_setting){value}),
+                          "the engine's serialization");
+        key = value + strlen(value) + 1;
+    }
+    return NULL;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "engine/profiles.h"
 #include "model/model.h"
 
 typedef enum options_device_kind {
@@ -16,18 +17,33 @@ typedef struct options_device {
     int ordinal;
 } options_device;
 
+enum { OPTIONS_MOST_ARCHITECTURES = 16, OPTIONS_MOST_KEYS = 32 };
+
+typedef struct options_architectures {
+    int items[OPTIONS_MOST_ARCHITECTURES], count;
+} options_architectures;
+
+// How a key was set.
+typedef struct options_setting {
+    const char *value; // or null
+    bool is_default;   // an engine file's own value overrides it
+} options_setting;
+
 // Zeroed, these are the defaults.
 struct brazen_options {
     arena arena;
     brazen_logger logger;
     options_device device;
-    int precision, io_type; // brazen_type; undefined keeps the model's
-    int family;             // backend_family
-    int unfused;
+    int precision, input_type, output_type; // brazen_type; undefined keeps the model's
+    int family;                             // backend_family
+    int unfused, accumulates_narrow, ignores_stored_kernels;
     int threads;
+    options_architectures architectures;
+    const char *wide_nodes, *shapes[PROFILES_BOUNDS];
     const char *cache_folder, *data_folder;
     model_lent_file *lent_files;
     size_t lent_file_count;
+    options_setting settings[OPTIONS_MOST_KEYS];
 };
 
 // `options`, or the defaults if that is null.
@@ -37,3 +53,13 @@ const brazen_options *options_or_defaults(const brazen_options *options);
 brazen_status *options_choose_device(const brazen_options *options, options_device *device);
 
 model_options options_for_model(const brazen_options *options);
+
+// For a front end's own default, which an engine file's value overrides.
+brazen_status *options_set_default(brazen_options *options, const char *key, const char *value);
+
+// Appends the options that an engine file keeps, each key and each value with a zero after it.
+void options_write_lasting(const brazen_options *options, text *pairs);
+
+// Gives `given` with what they leave open taken from such pairs. The result points into both, and
+// its arena must be released even if this fails.
+brazen_status *options_merge(const brazen_options *given, os_mapping pairs, brazen_options *merged);

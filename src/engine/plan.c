@@ -9,6 +9,8 @@ typedef struct plan_maker {
     plan *plan;
     plan_step *parent; // of the next step to be made
     plan_key key;      // of that step
+    plan_style *style;
+    pins_found pinned;
     // The steps that this run has already taken. Lowering passes their cuts first.
     const plan_step **taken;
     size_t taken_count, replayed_count;
@@ -16,7 +18,27 @@ typedef struct plan_maker {
     bool has_strings;
 } plan_maker;
 
-static brazen_status *plan_add_step(plan_maker *maker, graph_value *const *outputs, size_t count) {
+static brazen_status *plan_make_segment(plan_maker *maker, backend *device, backend_weights weights,
+                                        graph_value *const *outputs, size_t count,
+                                        segment *segment) {
+    const brazen_engine *engine = maker->engine;
+    const schedule_options options = {.target = &device->target,
+                                      .precision = maker->style->is_wide ? BRAZEN_FLOAT32
+                                                                         : engine->precision,
+                                      .unfused = engine->unfused,
+                                      .wide_nodes = &maker->pinned.nodes};
+    const bool narrows = device->target.stores_narrow && options.precision != BRAZEN_FLOAT32;
+    // What the passes and the backend build from weights must not inherit the node's origin.
+    graph_begin_node(weights.builder, weights.builder->node, GRAPH_FROM_WEIGHTS);
+    if (narrows)
+        STATUS_TRY(pins_find(engine->pins, weights.builder, options.precision, &maker->pinned));
+    STATUS_TRY(segment_create(device, weights, outputs, count, &options, segment));
+    return narrows && options.precision ? pins_report_coordinates(engine->pins, &segment->schedule)
+                                        : NULL;
+}
+
+static brazen_status *plan_add_step(plan_maker *maker, graph_value *const *outputs, size_t count,
+                                    bool is_last) {
     plan *plan = maker->plan;
     plan_step *step = ARENA_NEW(&plan->arena, plan_step, 1);
     STATUS_TRY_MEMORY(step);
@@ -27,10 +49,15 @@ static brazen_status *plan_add_step(plan_maker *maker, graph_value *const *outpu
     *(plan->last_step ? &plan->last_step->first_child : &plan->first_step) = step;
     maker->parent = plan->last_step = step;
 
-    // What the passes and the backend build from weights must not inherit the node's origin.
-    graph_begin_node(&plan->builder, plan->builder.node, GRAPH_FROM_WEIGHTS);
-    STATUS_TRY(segment_create(maker->engine->device, weights_claim_source(&plan->weights), outputs,
-                              count, &maker->engine->scheduling, &step->segment));
+    const rehearsal *rehearsal = maker->style->rehearsal;
+    const backend_weights none = {.builder = &plan->builder};
+    for (size_t index = 0; rehearsal && index < rehearsal->absent_count; index++)
+        STATUS_TRY(plan_make_segment(maker, rehearsal->absent[index], none, outputs, count,
+                                     &(segment){0}));
+    backend *device = maker->engine->device;
+    if (rehearsal && is_last && device == maker->engine->host) return NULL; // nothing to compile
+    STATUS_TRY(plan_make_segment(maker, device, weights_claim_source(&plan->weights), outputs,
+                                 count, &step->segment));
 
     const schedule *schedule = &step->segment.schedule;
     for (size_t index = 0; index < schedule->buffer_count; index++)
@@ -88,7 +115,7 @@ static brazen_status *plan_cut(plan_maker *maker, graph_value *read) {
     graph_value **values = NULL;
     size_t count = 0;
     STATUS_TRY(plan_choose_crossings(maker, read, &values, &count));
-    STATUS_TRY(plan_add_step(maker, values, count));
+    STATUS_TRY(plan_add_step(maker, values, count, false));
     plan_step *step = maker->plan->last_step;
     STATUS_TRY_MEMORY(step->crossings = ARENA_NEW(builder->arena, plan_crossing, count));
     step->crossing_count = count;
@@ -98,6 +125,7 @@ static brazen_status *plan_cut(plan_maker *maker, graph_value *read) {
     for (size_t index = 0; index < count; index++)
         graph_replace_by_input(builder, values[index], (int)(step->first_slot + index));
     step->read_slot = (size_t)read->slot;
+    maker->style->has_read_values = true;
     plan_key key;
     STATUS_TRY(plan_run_cut(maker->run, step, &key));
     return plan_set_key(maker, key);
@@ -160,7 +188,7 @@ static brazen_status *plan_lower(plan_maker *maker, const plan_request *request)
     STATUS_TRY(op_model_lower(engine->prepared, builder, inputs.values, inputs.seed, results));
     edges_outputs outputs;
     STATUS_TRY(edges_export(engine, results, maker->run->slot_count, builder, &outputs));
-    STATUS_TRY(plan_add_step(maker, outputs.values, outputs.value_count));
+    STATUS_TRY(plan_add_step(maker, outputs.values, outputs.value_count, true));
     plan->last_step->outputs = outputs.by_port;
 
     // A string is an address in this plan's arena, so it must not cross a cut into another plan.
@@ -175,7 +203,8 @@ brazen_status *plan_create(const plan_request *request, plan **created) {
     STATUS_TRY_MEMORY(plan);
     *plan = (struct plan){.arena = {.allocator = allocator},
                           .weights = {request->engine->weights, &plan->builder}};
-    plan_maker maker = {request->engine, request->run, plan, request->parent};
+    plan_maker maker = {request->engine, request->run, plan, request->parent,
+                        .style = request->style};
     graph_builder_init(&plan->builder, &plan->arena);
     plan->builder.resolver = (graph_resolver){plan_resolve, &maker};
     brazen_status *status = plan_lower(&maker, request);

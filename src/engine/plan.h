@@ -3,16 +3,10 @@
 // children are keyed by the inputs' shapes, and every other step's by the bytes that it reads.
 #pragma once
 
+#include "engine/rehearsal.h"
 #include "engine/run.h"
 
 enum { PLAN_SEED_SLOT, PLAN_FIRST_INPUT_SLOT };
-
-// What a caller has bound to one port.
-typedef struct plan_binding {
-    bool is_bound;
-    ports_tensor *tensors;
-    size_t count, capacity;
-} plan_binding;
 
 typedef struct plan_key {
     const void *bytes;
@@ -61,13 +55,21 @@ typedef struct plan {
     struct plan *older;
 } plan;
 
+// How all the plans of a context are made.
+typedef struct plan_style {
+    bool is_wide;               // in float32, as float16 has overflowed
+    const rehearsal *rehearsal; // null for plans that will run
+    bool has_read_values;       // set by a plan that makes a cut
+} plan_style;
+
 // Where a walk down the tree found no child.
 typedef struct plan_request {
     const brazen_engine *engine;
-    const plan_binding *inputs;
+    const ports_binding *inputs;
     run *run;
     plan_step *parent;
     plan_key key;
+    plan_style *style;
 } plan_request;
 
 // Lowers the model, and runs the new steps that end in cuts; the last step is left to the caller.

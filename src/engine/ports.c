@@ -147,13 +147,18 @@ static brazen_status *ports_wrong_shape(const brazen_port *port, const graph_sha
     return status;
 }
 
+brazen_status *ports_check_shape(const ports *inputs, size_t index, const graph_shape *shape) {
+    const brazen_port *port = &inputs->items[index];
+    // Exporters declare one shape for a sequence whose tensors differ, and runtimes allow it.
+    if (port->flags & BRAZEN_PORT_SEQUENCE || ports_shape_fits(port, shape)) return NULL;
+    return ports_wrong_shape(port, shape, inputs->by_name.arena->allocator);
+}
+
 brazen_status *ports_check_input(const ports *inputs, size_t index, const ports_tensor *tensor) {
     const brazen_port *port = &inputs->items[index];
     if (port->type != BRAZEN_UNDEFINED && port->type != tensor->type)
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "its type is %s, but the model takes %s; convert it",
                              number_name(tensor->type), number_name(port->type));
-    // Exporters declare one shape for a sequence whose tensors differ, and runtimes allow it.
-    if (port->flags & BRAZEN_PORT_SEQUENCE || ports_shape_fits(port, &tensor->shape)) return NULL;
-    return ports_wrong_shape(port, &tensor->shape, inputs->by_name.arena->allocator);
+    return ports_check_shape(inputs, index, &tensor->shape);
 }

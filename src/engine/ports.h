@@ -20,6 +20,13 @@ typedef struct ports_tensor {
     size_t size; // in bytes
 } ports_tensor;
 
+// What a caller has bound to one port.
+typedef struct ports_binding {
+    bool is_bound;
+    ports_tensor *tensors;
+    size_t count, capacity;
+} ports_binding;
+
 // The type that callers see in place of one of the model's.
 brazen_type ports_outer_type(brazen_type type, brazen_type io_type);
 
@@ -33,5 +40,6 @@ brazen_status *ports_check_memory(brazen_memory memory, brazen_type type,
 brazen_status *ports_read_tensor(const brazen_tensor *given, brazen_memory device_memory,
                                  ports_tensor *tensor);
 
-// Checks the type, the rank and the fixed extents.
+// These check the rank and the fixed extents, and the second also the type.
+brazen_status *ports_check_shape(const ports *inputs, size_t index, const graph_shape *shape);
 brazen_status *ports_check_input(const ports *inputs, size_t index, const ports_tensor *tensor);

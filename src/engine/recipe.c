@@ -67,7 +67,7 @@ static brazen_status *recipe_run(recipe_job *job, segment *segment, graph_value 
     void *scratch;
     STATUS_TRY(recipe_borrow(job, segment->schedule.scratch_bytes, &scratch));
     STATUS_TRY(segment_run(segment, kitchen->host_stream, NULL, &target, scratch, NULL));
-    return segment_wait(kitchen->host, kitchen->host_stream, segment);
+    return segment_wait(kitchen->host, kitchen->host_stream, segment, NULL);
 }
 
 // Into host memory.
@@ -96,7 +96,7 @@ static brazen_status *recipe_upload(const recipe_kitchen *kitchen, const char *s
         STATUS_TRY(device->functions->copy(kitchen->device_stream, target + done, device->memory,
                                            source + done, BRAZEN_HOST,
                                            MIN(size - done, (size_t)RECIPE_STAGING_BYTES)));
-    return segment_wait(device, kitchen->device_stream, NULL);
+    return segment_wait(device, kitchen->device_stream, NULL, NULL);
 }
 
 // Slices along the first axis that is longer than 1, so each slice is a stretch of the target.

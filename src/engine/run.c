@@ -54,14 +54,15 @@ static bool run_suits_kernels(const run *run, run_home home) {
            (uintptr_t)home.data % RUN_ALIGNMENT == 0;
 }
 
+bool run_homes_overlap(run_home a, run_home b) {
+    const uintptr_t a_start = (uintptr_t)a.data, b_start = (uintptr_t)b.data;
+    return a.data && b.data && a.memory == b.memory && a_start < b_start + b.size &&
+           b_start < a_start + a.size;
+}
+
 static bool run_overlaps_slot(const run *run, run_home home) {
-    const uintptr_t start = (uintptr_t)home.data;
-    for (const run_home *other = run->homes; other < run->homes + run->slot_count; other++) {
-        const uintptr_t other_start = (uintptr_t)other->data;
-        if (other->data && other->memory == home.memory && start < other_start + other->size &&
-            other_start < start + home.size)
-            return true;
-    }
+    for (size_t slot = 0; slot < run->slot_count; slot++)
+        if (run_homes_overlap(run->homes[slot], home)) return true;
     return false;
 }
 
@@ -168,5 +169,5 @@ brazen_status *run_wait(run *run) {
     const segment *suspect = run->suspect;
     run->busy = false;
     run->suspect = NULL;
-    return segment_wait(run->device, run->stream, suspect);
+    return segment_wait(run->device, run->stream, suspect, &run->overflowed);
 }

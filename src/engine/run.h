@@ -32,6 +32,7 @@ typedef struct run {
 
     bool busy;              // the stream has work that has not been waited for
     const segment *suspect; // the one among that work that can report a fault
+    const char *overflowed; // the node that a wait has found too large for float16; or null
 
     context_report *report; // null unless profiling
     arena *report_arena;
@@ -43,6 +44,9 @@ void run_destroy(run *run);
 
 // Whether `data` lies in the memory of the last run.
 bool run_owns(const run *run, const void *data);
+
+// Whether two homes share memory.
+bool run_homes_overlap(run_home a, run_home b);
 
 // Empties the slots. With `keeps_last`, the last run's memory stays as it is.
 void run_begin(run *run, bool keeps_last);

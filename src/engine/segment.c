@@ -51,7 +51,8 @@ brazen_status *segment_run(segment *segment, backend_stream *stream, void *const
                                                  reports);
 }
 
-brazen_status *segment_wait(backend *backend, backend_stream *stream, const segment *suspect) {
+brazen_status *segment_wait(backend *backend, backend_stream *stream, const segment *suspect,
+                            const char **overflowed) {
     uint32_t fault = 0;
     STATUS_TRY(backend->functions->wait(stream, &fault));
     if (fault == 0) return NULL;
@@ -60,9 +61,12 @@ brazen_status *segment_wait(backend *backend, backend_stream *stream, const segm
                              "a kernel reported the unknown fault %" PRIu32 "; please report this",
                              fault);
     const graph_value *check = suspect->schedule.faults[fault - 1];
-    const bool is_requirement = check->primitive == GRAPH_MAP && check->function == GRAPH_REQUIRE;
-    return status_create(BRAZEN_INVALID_ARGUMENT, "node '%s': %s", check->node ? check->node : "",
-                         is_requirement
-                             ? check->complaint
-                             : "a value is too large for float16; use the precision bf16 or fp32");
+    const char *node = check->node ? check->node : "";
+    if (check->primitive == GRAPH_MAP && check->function == GRAPH_REQUIRE)
+        return status_create(BRAZEN_INVALID_ARGUMENT, "node '%s': %s", node, check->complaint);
+    if (overflowed) *overflowed = node;
+    return status_create(BRAZEN_INVALID_ARGUMENT,
+                         "node '%s': a value is too large for float16, so the results are wrong; "
+                         "run again, as the context now uses float32, or choose the precision bf16",
+                         node);
 }

@@ -27,4 +27,6 @@ brazen_status *segment_run(segment *segment, backend_stream *stream, void *const
                            void *const *outputs, void *scratch, backend_kernel_report *reports);
 
 // Waits for a stream. If a kernel has reported a fault, it was one of `suspect`, which may be null.
-brazen_status *segment_wait(backend *backend, backend_stream *stream, const segment *suspect);
+// If that fault is an overflow of float16, `*overflowed` receives its node, unless that is null.
+brazen_status *segment_wait(backend *backend, backend_stream *stream, const segment *suspect,
+                            const char **overflowed);

@@ -1,8 +1,9 @@
-// What an engine consists of. Only its store of weights changes once it is created.
+// What an engine consists of. Only its weights, its pins and its cache change once it is created.
 #pragma once
 
 #include "engine/engine.h"
-#include "engine/ports.h"
+#include "engine/options.h"
+#include "engine/pins.h"
 #include "engine/weights.h"
 #include "ops/lower.h"
 
@@ -12,13 +13,19 @@ struct brazen_engine {
     model *model;
     const op_model *prepared;
     ports inputs, outputs;
-    brazen_type io_type;
-    schedule_options scheduling;
+    profiles profiles;
+    brazen_type precision, output_type;
+    bool unfused;
+    options_architectures architectures;
+    text lasting_options; // as an engine file keeps them
+    cache cache;
+    backend_options backend_options;
     thread_pool *threads;
     backend *device, *host; // the same for a CPU engine
     double backend_seconds;
     weights_store *weights;
-    const char *device_id, *model_version;
+    pins *pins;
+    const char *device_id, *model_version, *format, *stored_architectures;
 };
 
 // Starts a failure's message with the engine's label.

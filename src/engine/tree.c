@@ -63,10 +63,10 @@ static brazen_status *tree_grow(tree *tree, const plan_request *request, plan_st
     return NULL;
 }
 
-brazen_status *tree_walk(tree *tree, const brazen_engine *engine, const plan_binding *inputs,
+brazen_status *tree_walk(tree *tree, const brazen_engine *engine, const ports_binding *inputs,
                          plan_key shapes, run *run, plan_step **last) {
     tree->walks++;
-    plan_request request = {engine, inputs, run, &tree->root, shapes};
+    plan_request request = {engine, inputs, run, &tree->root, shapes, &tree->style};
     for (plan_step *step; (step = tree_find_child(request.parent, request.key));) {
         step->plan->last_use = tree->walks;
         if (step->outputs) {

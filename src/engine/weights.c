@@ -160,6 +160,17 @@ void weights_claim_release(weights_claim *claim) {
     os_unlock(&store->mutex);
 }
 
+brazen_status *weights_compute(weights_store *store, graph_builder *builder, graph_value *value,
+                               void *target) {
+    recipe_kitchen kitchen = store->kitchen;
+    kitchen.device = kitchen.host;
+    kitchen.device_stream = kitchen.host_stream;
+    os_lock(&store->mutex);
+    brazen_status *status = recipe_deliver(&kitchen, builder, value, target);
+    os_unlock(&store->mutex);
+    return status;
+}
+
 brazen_status *weights_store_create(brazen_allocator allocator, backend *device, backend *host,
                                     weights_store **created) {
     weights_store *store = *created = memory_allocate(allocator, sizeof *store);

@@ -23,3 +23,7 @@ typedef struct weights_claim {
 
 backend_weights weights_claim_source(weights_claim *claim);
 void weights_claim_release(weights_claim *claim);
+
+// Computes such a value into host memory, and keeps nothing.
+brazen_status *weights_compute(weights_store *store, graph_builder *builder, graph_value *value,
+                               void *target);

@@ -52,10 +52,11 @@ static int inline_requirement(scheduler *scheduler, const graph_value *value, in
     return emitter_add(emitter, &check);
 }
 
-// Narrowing a coordinate to 16 bits would move it by a good part of a pixel.
-static bool keeps_coordinate_wide(const scheduler *scheduler, const graph_value *value) {
-    return value->function == GRAPH_CAST && placement_of(scheduler, value)->is_exact &&
-           number_is_16_bit_float(value->type);
+// Narrowing a coordinate to 16 bits would move it by a good part of a pixel. Under a chosen
+// precision, only stores narrow anything, as only they are checked for overflow.
+static bool skips_narrowing(const scheduler *scheduler, const graph_value *value) {
+    return value->function == GRAPH_CAST && number_is_16_bit_float(value->type) &&
+           (placement_of(scheduler, value)->is_exact || scheduler->options->precision);
 }
 
 static int inline_map(scheduler *scheduler, const graph_value *value, const emitter_point *point) {
@@ -64,7 +65,7 @@ static int inline_map(scheduler *scheduler, const graph_value *value, const emit
         operands[input] = inline_value(scheduler, value->inputs[input], point);
     if (value->function == GRAPH_REQUIRE)
         return inline_requirement(scheduler, value, operands[0], operands[1], point->guard);
-    const brazen_type type = keeps_coordinate_wide(scheduler, value) ? BRAZEN_FLOAT32 : value->type;
+    const brazen_type type = skips_narrowing(scheduler, value) ? BRAZEN_FLOAT32 : value->type;
     return emitter_apply(&scheduler->emitter, value->function, type, operands[0], operands[1],
                          operands[2]);
 }

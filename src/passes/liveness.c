@@ -31,6 +31,19 @@ static bool feeds_index(const placement *placement, const graph_value *value, in
     return placement->is_exact && !placement_is_product(value);
 }
 
+static void note_indexing(scheduler *scheduler, const graph_value *value) {
+    if (value->primitive != GRAPH_MAP || value->function != GRAPH_CAST || !value->node ||
+        number_is_float(value->type) || !number_is_float(value->inputs[0]->type))
+        return;
+    schedule *schedule = scheduler->schedule;
+    const char **node = ARENA_APPEND(scheduler->builder->arena, schedule->indexing_nodes,
+                                     schedule->indexing_node_count);
+    if (node)
+        *node = value->node;
+    else
+        graph_fail_with(scheduler->builder, status_no_memory());
+}
+
 static void reach(scheduler *scheduler, graph_value *value) {
     const size_t order = (size_t)value->order;
     if (order < scheduler->value_count && scheduler->values[order] == value) return;
@@ -77,6 +90,7 @@ void liveness_pass(scheduler *scheduler) {
         const graph_value *value = scheduler->values[order];
         placement *reader = &scheduler->placements[order];
         if (!reader->is_live || reader->is_known) continue;
+        if (reader->is_exact) note_indexing(scheduler, value);
         reader->is_exact |= layout_is_pinned(scheduler, value);
         for (int input = 0; input < value->input_count; input++) {
             placement *read = placement_of(scheduler, value->inputs[input]);

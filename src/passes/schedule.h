@@ -88,7 +88,8 @@ typedef struct schedule {
     // What kernels can report: a GRAPH_REQUIRE that failed, or any other value that was finite and
     // became a float16 infinity.
     const graph_value **faults;
-    size_t kernel_count, buffer_count, fault_count;
+    const char **indexing_nodes; // those that turn floats, which stay float32, into indices
+    size_t kernel_count, buffer_count, fault_count, indexing_node_count;
     size_t scratch_bytes;
 } schedule;
 

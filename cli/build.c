@@ -1,0 +1,68 @@
+// `brazen build`: an engine file.
+#include <string.h>
+
+#include "base/os.h"
+#include "command.h"
+
+static const double quiet_seconds = 1; // a shorter build shows no progress
+
+typedef struct build_watch {
+    brazen_logger logger;
+    double next; // the time of the next report
+} build_watch;
+
+static int show_progress(void *self, const char *stage, double done) {
+    build_watch *watch = self;
+    if (os_seconds() < watch->next) return 0;
+    status_log(watch->logger, BRAZEN_NOTICE, "%3.0f%% %s", 100 * done, stage);
+    watch->next = os_seconds() + quiet_seconds;
+    return 0;
+}
+
+static brazen_status *save(const cli_call *call, brazen_engine *engine, const char *path) {
+    const char *source = os_resolve_path(call->arena, call->operands[0]);
+    const char *target = os_resolve_path(call->arena, path);
+    if (source && target && strcmp(source, target) == 0 &&
+        strcmp(brazen_engine_property(engine, "format"), "onnx") == 0)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "the engine would replace the model '%s'; give it another name", path);
+    const double start = os_seconds();
+    build_watch watch = {call->logger, start + quiet_seconds};
+    STATUS_TRY(brazen_engine_save(engine, path, &(brazen_progress){show_progress, &watch}));
+    status_log(call->logger, BRAZEN_DETAIL, "built %s in %.2f s", path, os_seconds() - start);
+    return NULL;
+}
+
+static brazen_status *build(const cli_call *call) {
+    const char *path = cli_value(call, "-o");
+    if (!path)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "the engine has no name; give it one, as in '-o model.engine'");
+    brazen_engine *engine;
+    STATUS_TRY(brazen_engine_open(call->operands[0], call->options, &engine));
+    brazen_status *status = save(call, engine, path);
+    brazen_engine_destroy(engine);
+    return status;
+}
+
+const cli_command cli_build = {
+    .name = "build",
+    .summary = "write an engine, which runs on any device",
+    .operands = {"MODEL"},
+    .description =
+        "Writes the model, its options and its weights to one file. With a GPU, or with\n"
+        "--architectures, it adds the compiled kernels for the profile's shapes. A "
+        "repeated input\nname starts another profile; without one, every shape runs.",
+    .example = "brazen build model.onnx -o model.engine --opt-shapes input:1x3x1080x1920 --fp16",
+    .options =
+        (const cli_option[]){
+            {"-o", "ENGINE", "the file to write"},
+            {"--min-shapes", "SHAPES", "the least that runs; 0 is no bound", .key = "min_shapes"},
+            {"--opt-shapes", "SHAPES", "to tune for, as NAME:1x3xHxW,...", .key = "opt_shapes"},
+            {"--max-shapes", "SHAPES", "the largest that runs", .key = "max_shapes"},
+            {"--shapes", "SHAPES", "the same as --opt-shapes", .key = "opt_shapes"},
+            {"--architectures", "86,89,...", "other GPUs to compile for", .key = "architectures"},
+            {0},
+        },
+    .run = build,
+};
