@@ -10,11 +10,16 @@ function(brazen_link_codec target header)
   target_link_libraries(${target} PRIVATE ${${name}_LIBRARY})
 endfunction()
 
-file(GLOB command_sources CONFIGURE_DEPENDS *.c ${PROJECT_SOURCE_DIR}/src/media/*.c)
+file(GLOB command_sources CONFIGURE_DEPENDS *.c trtexec/*.c ${PROJECT_SOURCE_DIR}/src/media/*.c)
 add_executable(brazen_command ${command_sources})
 set_target_properties(brazen_command PROPERTIES OUTPUT_NAME brazen)
 brazen_embed(brazen_command cli_built_in_models
              ${CMAKE_CURRENT_SOURCE_DIR}/upscaler/upscaler_x2.onnx)
+
+foreach(name trtexec tensorrt_rtx)
+  add_custom_command(TARGET brazen_command POST_BUILD
+                     COMMAND ${CMAKE_COMMAND} -E create_symlink brazen ${PROJECT_BINARY_DIR}/${name})
+endforeach()
 
 brazen_link_codec(brazen_command png.h png png16)
 brazen_link_codec(brazen_command zlib.h z)

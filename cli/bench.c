@@ -1,18 +1,18 @@
 // `brazen bench`: times back-to-back runs on the device's own clock.
-#include <math.h>
 #include <stdlib.h>
 
 #include "print.h"
 #include "profile.h"
 #include "session.h"
+#include "timing.h"
 
 enum { BATCHES = 20, FEWEST_BATCHES = 3, LONGEST_SECONDS = 86400 };
 static const double WARM_UP_SHARE = 0.25;
 
 typedef struct measurement {
     double first_result_seconds;
-    double *samples; // the seconds of one run in each batch, sorted
-    size_t sample_count, batch, memory_bytes;
+    cli_samples samples; // the seconds of one run in each batch
+    size_t batch, memory_bytes;
     context_report profile;
 } measurement;
 
@@ -29,55 +29,22 @@ static brazen_status *time_first_result(cli_session *session, double *seconds) {
     return NULL;
 }
 
-// The device waits for the host only between batches, so a long batch hides that gap.
-static brazen_status *time_batch(const cli_session *session, size_t batch, double *each) {
-    const backend_functions *device = engine_backend(session->engine)->functions;
-    backend_stream *stream = context_stream(session->context);
-    double seconds;
-    STATUS_TRY(device->lap(stream, &seconds));
-    for (size_t run = 0; run < batch; run++) STATUS_TRY(brazen_context_enqueue(session->context));
-    STATUS_TRY(device->lap(stream, &seconds));
-    *each = seconds / (double)batch;
-    return brazen_context_wait(session->context);
-}
-
-// Lets the clocks settle, and meanwhile finds the batch that takes its share of `seconds`.
-static brazen_status *warm_up(const cli_session *session, double seconds, size_t *batch) {
-    const double end = os_seconds() + seconds * WARM_UP_SHARE;
-    *batch = 1;
-    do {
-        double each;
-        STATUS_TRY(time_batch(session, *batch, &each));
-        *batch = (size_t)fmin(ceil(seconds / BATCHES / each), 4.0 * (double)*batch);
-    } while (os_seconds() < end);
-    return NULL;
-}
-
-static int compare_samples(const void *left, const void *right) {
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static brazen_status *measure(cli_session *session, double seconds, measurement *result) {
     arena *arena = session->call->arena;
     STATUS_TRY(time_first_result(session, &result->first_result_seconds));
-    STATUS_TRY(warm_up(session, seconds, &result->batch));
+    STATUS_TRY(cli_warm_up(session->engine, session->context, seconds * WARM_UP_SHARE,
+                           seconds / BATCHES, &result->batch));
     const double end = os_seconds() + seconds;
-    while (result->sample_count < FEWEST_BATCHES || os_seconds() < end) {
-        double *sample = ARENA_APPEND(arena, result->samples, result->sample_count);
-        STATUS_TRY_MEMORY(sample);
-        STATUS_TRY(time_batch(session, result->batch, sample));
+    while (result->samples.count < FEWEST_BATCHES || os_seconds() < end) {
+        cli_timing each;
+        STATUS_TRY(cli_time_batch(session->engine, session->context, result->batch, &each));
+        STATUS_TRY(cli_add_sample(&result->samples, arena, each.device));
     }
-    qsort(result->samples, result->sample_count, sizeof *result->samples, compare_samples);
+    cli_sort_samples(&result->samples);
     backend *backend = engine_backend(session->engine);
     result->memory_bytes = backend->functions->memory_used(backend);
     if (!cli_value(session->call, "--profile")) return NULL;
     return context_profile(session->context, arena, &result->profile);
-}
-
-static double median_seconds(const measurement *result) {
-    const size_t count = result->sample_count;
-    return (result->samples[(count - 1) / 2] + result->samples[count / 2]) / 2;
 }
 
 static void print_json(const cli_session *session, const measurement *result) {
@@ -87,10 +54,10 @@ static void print_json(const cli_session *session, const measurement *result) {
     cli_print_json(brazen_engine_property(session->engine, "device"));
     printf(",\n  \"device_name\": ");
     cli_print_json(brazen_engine_property(session->engine, "device_name"));
-    printf(",\n  \"median_ms\": %.6g", median_seconds(result) * 1e3);
-    printf(",\n  \"min_ms\": %.6g", result->samples[0] * 1e3);
-    printf(",\n  \"max_ms\": %.6g", result->samples[result->sample_count - 1] * 1e3);
-    printf(",\n  \"runs\": %zu", result->sample_count * result->batch);
+    printf(",\n  \"median_ms\": %.6g", cli_median(&result->samples) * 1e3);
+    printf(",\n  \"min_ms\": %.6g", cli_percentile(&result->samples, 0) * 1e3);
+    printf(",\n  \"max_ms\": %.6g", cli_percentile(&result->samples, 100) * 1e3);
+    printf(",\n  \"runs\": %zu", result->samples.count * result->batch);
     printf(",\n  \"first_result_seconds\": %.6g", result->first_result_seconds);
     printf(",\n  \"context_seconds\": %.6g", engine_backend_seconds(session->engine));
     printf(",\n  \"device_memory_bytes\": %zu", result->memory_bytes);
@@ -103,15 +70,16 @@ static void print_json(const cli_session *session, const measurement *result) {
 
 static void print_summary(const cli_session *session, const measurement *result) {
     if (cli_value(session->call, "--profile")) {
-        cli_print_profile(stdout, &result->profile);
+        cli_print_profile(stdout, "", &result->profile);
         putchar('\n');
     }
     printf("device         %s, %s\n", brazen_engine_property(session->engine, "device"),
            brazen_engine_property(session->engine, "device_name"));
-    printf("median         %.4f ms, or %.1f runs a second\n", median_seconds(result) * 1e3,
-           1 / median_seconds(result));
-    printf("range          %.4f to %.4f ms, over %zu batches of %zu\n", result->samples[0] * 1e3,
-           result->samples[result->sample_count - 1] * 1e3, result->sample_count, result->batch);
+    printf("median         %.4f ms, or %.1f runs a second\n", cli_median(&result->samples) * 1e3,
+           1 / cli_median(&result->samples));
+    printf("range          %.4f to %.4f ms, over %zu batches of %zu\n",
+           cli_percentile(&result->samples, 0) * 1e3, cli_percentile(&result->samples, 100) * 1e3,
+           result->samples.count, result->batch);
     printf("first result   %.3f s, of which %.3f s to set up the device\n",
            result->first_result_seconds, engine_backend_seconds(session->engine));
     printf("device memory  %.1f MB\n", (double)result->memory_bytes / 1e6);

@@ -1,8 +1,5 @@
 // `brazen build`: an engine file.
-#include <string.h>
-
-#include "base/os.h"
-#include "command.h"
+#include "session.h"
 
 static const double quiet_seconds = 1; // a shorter build shows no progress
 
@@ -20,12 +17,7 @@ static int show_progress(void *self, const char *stage, double done) {
 }
 
 static brazen_status *save(const cli_call *call, brazen_engine *engine, const char *path) {
-    const char *source = os_resolve_path(call->arena, call->operands[0]);
-    const char *target = os_resolve_path(call->arena, path);
-    if (source && target && strcmp(source, target) == 0 &&
-        strcmp(brazen_engine_property(engine, "format"), "onnx") == 0)
-        return status_create(BRAZEN_INVALID_ARGUMENT,
-                             "the engine would replace the model '%s'; give it another name", path);
+    STATUS_TRY(cli_check_engine_path(call->arena, engine, call->operands[0], path));
     const double start = os_seconds();
     build_watch watch = {call->logger, start + quiet_seconds};
     STATUS_TRY(brazen_engine_save(engine, path, &(brazen_progress){show_progress, &watch}));

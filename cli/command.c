@@ -1,6 +1,9 @@
 #include "command.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+#include "engine/options.h"
 
 const cli_option cli_shared_options[] = {
     {"--device", "auto|cpu|cuda[:N]", "where to run; also BRAZEN_DEVICE", .key = "device"},
@@ -22,7 +25,7 @@ const cli_option cli_shared_options[] = {
     {0},
 };
 
-enum { LONGEST_WORD = 32 };
+enum { LONGEST_WORD = 32, HELP_COLUMN = 30 };
 
 // The fewest insertions, deletions and replacements that turn one short word into the other.
 static size_t edit_distance(const char *word, const char *name) {
@@ -130,4 +133,48 @@ const char *cli_value(const cli_call *call, const char *name) {
         if (strcmp(call->arguments[index].option->name, name) == 0)
             return call->arguments[index].value;
     return NULL;
+}
+
+brazen_status *cli_number(const cli_call *call, const char *name, double least, double most,
+                          double *number) {
+    const char *digits = cli_value(call, name);
+    if (!digits) return NULL;
+    char *end;
+    *number = strtod(digits, &end);
+    if (!*end && *number >= least && *number <= most) return NULL;
+    return status_create(BRAZEN_INVALID_ARGUMENT,
+                         "%s cannot be '%s'; give a number from %.10g to %.10g", name, digits,
+                         least, most);
+}
+
+brazen_status *cli_create_options(const cli_command *command, cli_call *call) {
+    STATUS_TRY(brazen_options_create(NULL, &call->options));
+    brazen_options_set_logger(call->options, call->logger);
+    if (command->precision)
+        STATUS_TRY(options_set_default(call->options, "precision", command->precision));
+    for (size_t index = 0; index < call->argument_count; index++) {
+        const cli_option *option = call->arguments[index].option;
+        const char *setting = option->setting ? option->setting : call->arguments[index].value;
+        if (option->key)
+            STATUS_TRY_AT(brazen_options_set(call->options, option->key, setting), "%s",
+                          option->name);
+    }
+    return NULL;
+}
+
+static void print_options(const char *heading, const cli_option *option) {
+    printf("\n%s:\n", heading);
+    for (; option->name; option++) {
+        const int width = printf("  %s %s", option->name, option->value ? option->value : "");
+        printf("%*s%s\n", MAX(HELP_COLUMN - width, 1), "", option->help);
+    }
+}
+
+void cli_print_help(const cli_command *command) {
+    printf("usage: brazen %s [OPTION...]", command->name);
+    for (int index = 0; index < CLI_MAX_OPERANDS && command->operands[index]; index++)
+        printf(" %s", command->operands[index]);
+    printf("\n\n%s\n\nexample:\n  %s\n", command->description, command->example);
+    print_options("options", command->options);
+    print_options("options of every command", cli_shared_options);
 }

@@ -50,6 +50,15 @@ brazen_status *cli_parse(const cli_command *command, char **words, cli_call *cal
 // The last value given for an option, or null.
 const char *cli_value(const cli_call *call, const char *name);
 
+// Leaves `number` as it is if the option is not given.
+brazen_status *cli_number(const cli_call *call, const char *name, double least, double most,
+                          double *number);
+
+// Gives the call the engine's options that its arguments set, with its logger.
+brazen_status *cli_create_options(const cli_command *command, cli_call *call);
+
+void cli_print_help(const cli_command *command);
+
 // Finds the name that a mistyped word is nearest to. Ready for use as `{.word = word}`.
 typedef struct cli_suggestion {
     const char *word;

@@ -97,7 +97,7 @@ brazen_status *cli_feed_random(cli_session *session) {
         const graph_shape *given = shapes_find(&shapes, feed->port->name);
         if (!given && !cli_feed_is_missing(feed)) continue;
         const brazen_range *range =
-            brazen_engine_range(session->engine, 0, (size_t)(feed - session->feeds));
+            brazen_engine_range(session->engine, session->profile, (size_t)(feed - session->feeds));
         graph_shape shape = given ? *given : (graph_shape){0};
         if (!given && range && range->rank >= 0)
             shape = profiles_shape(range, PROFILES_OPT);

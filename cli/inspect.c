@@ -51,7 +51,7 @@ static brazen_status *print_kernels(cli_session *session, model *model) {
     STATUS_TRY(context_profile(session->context, session->call->arena, &report));
     printf("\non %s, %s\n", brazen_engine_property(session->engine, "device"),
            brazen_engine_property(session->engine, "device_name"));
-    cli_print_profile(stdout, &report);
+    cli_print_profile(stdout, "", &report);
     return NULL;
 }
 

@@ -22,21 +22,22 @@ static void print_nodes(FILE *stream, const kernel *kernel) {
         fprintf(stream, " and %zu more", kernel->node_count - MOST_SHOWN);
 }
 
-void cli_print_profile(FILE *stream, const context_report *report) {
-    fprintf(stream, "%6s %10s %8s %8s  %-20s %s\n", "kernel", "ms", "TFLOP/s", "GB/s", "tactic",
-            "nodes");
+void cli_print_profile(FILE *stream, const char *prefix, const context_report *report) {
+    fprintf(stream, "%s%6s %10s %8s %8s  %-20s %s\n", prefix, "kernel", "ms", "TFLOP/s", "GB/s",
+            "tactic", "nodes");
     double total = 0;
     for (size_t index = 0; index < report->kernel_count; index++) {
         const context_kernel_report *entry = &report->kernels[index];
         const kernel_figures figures = figures_of(entry);
-        fprintf(stream, "%6zu %10.4f %8.2f %8.1f  %-20s ", index, figures.milliseconds,
+        fprintf(stream, "%s%6zu %10.4f %8.2f %8.1f  %-20s ", prefix, index, figures.milliseconds,
                 figures.teraflops, figures.gigabytes_per_second, entry->report.tactic);
         print_nodes(stream, entry->kernel);
         fputc('\n', stream);
         total += figures.milliseconds;
     }
-    fprintf(stream, "%6s %10.4f\n\nmemory: %.2f MB between kernels, %.2f MB of weights\n", "all",
-            total, (double)report->scratch_bytes / 1e6, (double)report->weight_bytes / 1e6);
+    fprintf(stream, "%s%6s %10.4f\n%s\n", prefix, "all", total, prefix);
+    fprintf(stream, "%smemory: %.2f MB between kernels, %.2f MB of weights\n", prefix,
+            (double)report->scratch_bytes / 1e6, (double)report->weight_bytes / 1e6);
 }
 
 void cli_print_profile_json(const context_report *report) {

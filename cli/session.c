@@ -1,5 +1,7 @@
 #include "session.h"
 
+#include <string.h>
+
 #include "base/text.h"
 
 brazen_status *cli_session_create(cli_session *session, model *model, const char *label) {
@@ -30,13 +32,18 @@ void cli_session_close(cli_session *session) {
     brazen_engine_destroy(session->engine);
 }
 
-static brazen_status *move_to_device(const cli_session *session, brazen_tensor *tensor) {
-    backend *backend = engine_backend(session->engine);
+size_t cli_tensor_size(const brazen_tensor *tensor) {
     int64_t count = 1;
     for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->shape[axis];
-    if (backend->memory == BRAZEN_HOST || tensor->type == BRAZEN_STRING || count == 0) return NULL;
+    return number_packed_size(tensor->type, count);
+}
 
-    const size_t size = number_packed_size(tensor->type, count);
+static brazen_status *move_to_device(const cli_session *session, brazen_tensor *tensor) {
+    backend *backend = engine_backend(session->engine);
+    if (backend->memory == BRAZEN_HOST || tensor->type == BRAZEN_STRING) return NULL;
+    const size_t size = cli_tensor_size(tensor);
+    if (size == 0) return NULL;
+
     const void *source = tensor->data;
     void *copy;
     STATUS_TRY(backend->functions->allocate(backend, size, &copy));
@@ -73,4 +80,15 @@ brazen_status *cli_unknown_input(const cli_session *session, const char *name) {
     STATUS_TRY_MEMORY(text_string(&names));
     return status_create(BRAZEN_INVALID_ARGUMENT, "the model has no input '%s'; %s", name,
                          text_string(&names));
+}
+
+brazen_status *cli_check_engine_path(arena *arena, const brazen_engine *engine, const char *model,
+                                     const char *path) {
+    const char *source = os_resolve_path(arena, model);
+    const char *target = os_resolve_path(arena, path);
+    if (source && target && strcmp(source, target) == 0 &&
+        strcmp(brazen_engine_property(engine, "format"), "onnx") == 0)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "the engine would replace the model '%s'; give it another name", path);
+    return os_check_writable(path);
 }

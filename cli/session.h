@@ -26,6 +26,7 @@ typedef struct cli_session {
     brazen_context *context;
     cli_feed *feeds; // one for each of the engine's inputs
     size_t feed_count;
+    size_t profile; // gives random inputs their shapes
 } cli_session;
 
 // Takes the model over, even if it fails.
@@ -33,13 +34,17 @@ brazen_status *cli_session_create(cli_session *session, model *model, const char
 brazen_status *cli_session_open(cli_session *session, const char *path);
 void cli_session_close(cli_session *session);
 
+// The bytes of a tensor of numbers.
+size_t cli_tensor_size(const brazen_tensor *tensor);
+
 // Binds a copy of a host tensor to an input, after those that a sequence already has.
 brazen_status *cli_session_feed(cli_session *session, cli_feed *feed, brazen_tensor tensor);
 
 // Feeds the files of `--input`.
 brazen_status *cli_feed_files(cli_session *session);
 
-// Feeds random values, in the shapes of `--shapes`, to the inputs that still need some.
+// Feeds random values, in the shapes of `--shapes` or else the profile's, to the inputs that still
+// need some.
 brazen_status *cli_feed_random(cli_session *session);
 
 // Whether the model cannot run until this input is fed.
@@ -47,3 +52,7 @@ bool cli_feed_is_missing(const cli_feed *feed);
 
 // The failure for a name that no input has.
 brazen_status *cli_unknown_input(const cli_session *session, const char *name);
+
+// Fails if an engine that was opened from `model` cannot or must not be saved at `path`.
+brazen_status *cli_check_engine_path(arena *arena, const brazen_engine *engine, const char *model,
+                                     const char *path);

@@ -109,7 +109,7 @@ static brazen_status *write_result(arena *arena, const upscale_job *job) {
 static brazen_status *print_profile(const cli_session *session) {
     context_report report;
     STATUS_TRY(context_profile(session->context, session->call->arena, &report));
-    cli_print_profile(stderr, &report);
+    cli_print_profile(stderr, "", &report);
     return NULL;
 }
 
