@@ -15,6 +15,7 @@ static const char usage[] =
     "  --fp16, --bf16, --rtx\n"
     "  --tactic T    in place of the chosen tactics, T for the first kernel that it can run\n"
     "  --dry-run     compile nothing\n"
+    "  --schedule    only list the kernels with their buffers, and the memory between them\n"
     "  --dump DIR    write each source and cubin there\n";
 
 enum { MAX_NAMED_TACTICS = 256 };
@@ -25,7 +26,7 @@ typedef struct request {
     backend_family family;
     const char *tactics[MAX_NAMED_TACTICS], *dump_folder;
     int tactic_count;
-    bool dry_run;
+    bool dry_run, lists_schedule;
     char **operands; // the model, the shapes, and null
 } request;
 
@@ -50,6 +51,8 @@ static bool parse_request(char **words, request *request) {
             request->family = BACKEND_RTX;
         else if (strcmp(option, "dry-run") == 0)
             request->dry_run = true;
+        else if (strcmp(option, "schedule") == 0)
+            request->dry_run = request->lists_schedule = true;
         else if (strcmp(option, "sm") == 0 && words[1])
             request->architecture = (int)strtol(*++words, NULL, 10);
         else if (strcmp(option, "dump") == 0 && words[1])
@@ -105,6 +108,52 @@ static brazen_status *schedule_model(session *session, schedule *schedule) {
     STATUS_TRY(lower_model(session, outputs));
     const schedule_options options = {&session->device.backend.target, session->request->precision};
     return schedule_create(&session->builder, outputs, count, &options, schedule);
+}
+
+// --- Listing ---
+
+typedef struct listing {
+    int kernel;
+    int *firsts, *lasts; // for each buffer, the kernels that use it, counting from 1
+} listing;
+
+static void list_buffer(void *self, const buffer *buffer) {
+    listing *listing = self;
+    if (buffer->role == BUFFER_WEIGHT || listing->lasts[buffer->index] == listing->kernel) return;
+    if (!listing->firsts[buffer->index]) listing->firsts[buffer->index] = listing->kernel;
+    listing->lasts[buffer->index] = listing->kernel;
+    printf(" %s:%s%s", graph_shape_text(&buffer->value->shape).characters,
+           number_name(buffer->type), buffer->plane ? ":planes" : "");
+}
+
+static size_t most_live_bytes(const schedule *schedule, const listing *listing) {
+    size_t most = 0;
+    for (int kernel = 1; kernel <= listing->kernel; kernel++) {
+        size_t live = 0;
+        for (size_t index = 0; index < schedule->buffer_count; index++)
+            if (schedule->buffers[index]->role == BUFFER_SCRATCH &&
+                listing->firsts[index] <= kernel && kernel <= listing->lasts[index])
+                live += buffer_bytes(schedule->buffers[index]);
+        most = MAX(most, live);
+    }
+    return most;
+}
+
+static brazen_status *list_schedule(session *session, const schedule *schedule) {
+    listing listing = {.firsts = ARENA_NEW(&session->arena, int, schedule->buffer_count),
+                       .lasts = ARENA_NEW(&session->arena, int, schedule->buffer_count)};
+    STATUS_TRY_MEMORY(listing.firsts && listing.lasts);
+    while (listing.kernel < (int)schedule->kernel_count) {
+        const kernel *kernel = &schedule->kernels[listing.kernel++];
+        printf("%s %s over %s, %.1f MB:", cuda_choose_tactic(kernel, &session->device.limits)->name,
+               kernel->node_count ? kernel->nodes[0] : "-",
+               graph_shape_text(&kernel->body.space).characters, kernel_bytes(kernel) / 1e6);
+        kernel_visit_buffers(kernel, list_buffer, &listing);
+        puts("");
+    }
+    printf("scratch %zu bytes, live at once %zu\n", schedule->scratch_bytes,
+           most_live_bytes(schedule, &listing));
+    return NULL;
 }
 
 // --- Compiling ---
@@ -168,6 +217,7 @@ static brazen_status *compile_model(session *session) {
 
     schedule schedule = {0};
     STATUS_TRY(schedule_model(session, &schedule));
+    if (request->lists_schedule) return list_schedule(session, &schedule);
     for (int index = 0; index < request->tactic_count; index++)
         STATUS_TRY(compile_named(session, &schedule, request->tactics[index]));
     for (size_t index = 0; !request->tactic_count && index < schedule.kernel_count; index++) {
