@@ -1,153 +1,164 @@
-// `brazen upscale`: a picture through an upscaler.
-#include <errno.h>
+// `brazen upscale`: reads the options, and tells pictures, folders and video apart.
+#include "upscale.h"
+
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/embedded.h"
-#include "media/wrap.h"
+#include "media/picture.h"
+#include "media/y4m.h"
 #include "profile.h"
-#include "session.h"
+
+enum { SMALLEST_TILE = 8, LARGEST_TILE = 1 << 20, MOST_STREAMS = 16, MEGABYTE = 1000000 };
 
 extern const embedded_file cli_built_in_models[];
 
-typedef struct upscale_job {
-    const char *input, *output;
-    const picture_format *format; // of the output
-    picture source, result;
-} upscale_job;
+bool cli_is_pipe(const char *path) { return strcmp(path, "-") == 0; }
 
-static bool is_pipe(const char *path) { return strcmp(path, "-") == 0; }
+// --- Options ---
 
-// A pipe is written in the input's format.
-static brazen_status *decode(const void *bytes, size_t size, arena *arena, upscale_job *job) {
-    const picture_format *format;
-    STATUS_TRY(picture_format_of_bytes(bytes, size, &format));
-    if (is_pipe(job->output)) job->format = format;
-    return format->decode(bytes, size, arena, &job->source);
+// Returns what follows the number, or null if it is out of range.
+static const char *parse_number(const char *text, int64_t least, int64_t most, int64_t *number) {
+    char *end;
+    *number = strtoll(text, &end, 10);
+    return end > text && *number >= least && *number <= most ? end : NULL;
 }
 
-static brazen_status *read_pipe(arena *arena, upscale_job *job) {
-    text file = {.arena = arena};
-    char block[BUFSIZ];
-    for (size_t size; !file.failed && (size = fread(block, 1, sizeof block, stdin));)
-        text_append_bytes(&file, block, size);
-    if (ferror(stdin))
-        return status_create(BRAZEN_FILE_ERROR, "%s; pipe a picture into it", strerror(errno));
-    STATUS_TRY_MEMORY(text_string(&file));
-    return decode(file.characters, file.length, arena, job);
+brazen_status *cli_upscale_number(const cli_call *call, const char *name, int64_t least,
+                                  int64_t most, int64_t *number) {
+    const char *text = cli_value(call, name);
+    const char *end = text ? parse_number(text, least, most, number) : "";
+    if (end && !*end) return NULL;
+    return status_create(BRAZEN_INVALID_ARGUMENT,
+                         "%s: '%s' will not do; give a whole number from %" PRId64 " to %" PRId64,
+                         name, text, least, most);
 }
 
-static brazen_status *read_source(arena *arena, upscale_job *job) {
-    if (is_pipe(job->input)) return status_at(read_pipe(arena, job), "standard input");
-    os_mapping file;
-    STATUS_TRY(os_map_file(job->input, &file));
-    brazen_status *status = decode(file.bytes, file.size, arena, job);
-    os_unmap_file(&file);
-    return status_at(status, "%s", job->input);
+static brazen_status *parse_tile(const char *text, int64_t *tile) {
+    const char *end = parse_number(text, SMALLEST_TILE, LARGEST_TILE, &tile[UPSCALER_X]);
+    tile[UPSCALER_Y] = tile[UPSCALER_X];
+    if (end && *end == 'x')
+        end = parse_number(end + 1, SMALLEST_TILE, LARGEST_TILE, &tile[UPSCALER_Y]);
+    if (end && !*end) return NULL;
+    return status_create(BRAZEN_INVALID_ARGUMENT,
+                         "--tile: '%s' is no size; give one such as 512 or 960x540, from %d up",
+                         text, SMALLEST_TILE);
 }
 
-// The result means by its values what the source did, so it takes the source's colour metadata.
-static brazen_status *describe_result(brazen_logger logger, upscale_job *job) {
-    job->result = job->source;
-    STATUS_TRY_AT(picture_layout_in(job->format, &job->source, &job->result.layout), "%s",
-                  job->output);
-    if (job->source.profile && job->source.layout.colours == PICTURE_CMYK) {
-        status_log(logger, BRAZEN_WARNING,
-                   "the CMYK profile does not apply to the RGB result, so its colours are "
-                   "approximate; for exact ones, convert the picture to RGB first");
-        job->result.profile = NULL;
-    }
+static brazen_status *read_tiling(const cli_call *call, tiling_request *tiling) {
+    int64_t megabytes = 0, streams = 0;
+    const char *tile = cli_value(call, "--tile");
+    if (tile) STATUS_TRY(parse_tile(tile, tiling->tile));
+    STATUS_TRY(cli_upscale_number(call, "--overlap", 0, LARGEST_TILE, &tiling->overlap));
+    STATUS_TRY(cli_upscale_number(call, "--memory", 1, INT32_MAX, &megabytes));
+    STATUS_TRY(cli_upscale_number(call, "--streams", 1, MOST_STREAMS, &streams));
+    tiling->has_overlap = cli_value(call, "--overlap");
+    tiling->memory = (size_t)megabytes * MEGABYTE;
+    tiling->workers = (int)streams;
     return NULL;
 }
 
-static brazen_status *open_upscaler(cli_session *session, upscale_job *job) {
-    const char *path = cli_value(session->call, "--model");
-    const char *label = path ? path : "the built-in upscaler";
+// --- The model ---
+
+brazen_status *cli_upscale_read_model(const cli_upscaling *job, model **model) {
+    const char *path = cli_value(job->call, "--model");
     const embedded_file *built_in = &cli_built_in_models[0];
-    model *model;
-    STATUS_TRY(
-        path ? engine_read_model(path, session->call->options, &model)
-             : model_read_bytes(built_in->bytes, built_in->size, &(model_options){0}, &model));
-    brazen_status *status = picture_wrap_model(model, &job->source, &job->result);
-    if (!status) return cli_session_create(session, model, label);
-    model_destroy(model);
-    return status_at(status, "%s", label);
+    return path ? engine_read_model(path, job->call->options, model)
+                : model_read_bytes(built_in->bytes, built_in->size, &(model_options){0}, model);
 }
 
-static brazen_status *check_result_size(const upscale_job *job) {
-    if (MAX(job->result.width, job->result.height) <= job->format->longest_side) return NULL;
-    return status_create(BRAZEN_UNSUPPORTED,
-                         "%s: the result has %" PRId64 "x%" PRId64 " pixels, and a side of a %s "
-                         "picture at most %" PRId64 "; crop the picture",
-                         job->output, job->result.width, job->result.height, job->format->name,
-                         job->format->longest_side);
+void cli_upscale_report_tiling(const cli_upscaling *job, const tiler *tiler) {
+    const tiling_axis *x = &tiler->tiling.axes[UPSCALER_X], *y = &tiler->tiling.axes[UPSCALER_Y];
+    if (x->count * y->count == 1) return;
+    status_log(job->call->logger, BRAZEN_NOTICE,
+               "%" PRId64 "x%" PRId64 " tiles of %" PRId64 "x%" PRId64
+               " pixels, with an overlap of %" PRId64 "%s",
+               x->count, y->count, x->tile, y->tile, MAX(x->overlap, y->overlap),
+               x->blends || y->blends ? "; the model looks further, so the seams are blended"
+                                      : ", which is all that the model looks at");
 }
 
-static brazen_status *compute_result(cli_session *session, upscale_job *job) {
-    const picture *source = &job->source;
-    const int64_t shape[] = {1, source->height, source->width,
-                             picture_channel_count(source->layout)};
-    const brazen_tensor pixels = {source->pixels, BRAZEN_HOST, source->layout.type, 4, shape};
-    const char *input = brazen_engine_input(session->engine, 0)->name;
-    const char *output = brazen_engine_output(session->engine, 0)->name;
-    STATUS_TRY(brazen_context_bind_input(session->context, input, &pixels, 1));
-    STATUS_TRY(brazen_context_run(session->context));
-    const brazen_tensor *result;
-    STATUS_TRY(brazen_context_output(session->context, output, BRAZEN_HOST, &result, NULL));
-    job->result.pixels = result->data;
-    return NULL;
-}
-
-static brazen_status *write_result(arena *arena, const upscale_job *job) {
-    text file = {.arena = arena};
-    STATUS_TRY_AT(job->format->encode(&job->result, &file), "%s", job->output);
-    if (!is_pipe(job->output)) return os_write_file(job->output, file.characters, file.length);
-    fwrite(file.characters, 1, file.length, stdout); // `main` checks the stream
-    return NULL;
-}
-
-// To standard error, as the picture may be on standard output.
-static brazen_status *print_profile(const cli_session *session) {
+// To standard error, as the result may be on standard output.
+brazen_status *cli_upscale_profile(const cli_upscaling *job, const tiler_worker *worker) {
+    if (!cli_value(job->call, "--profile")) return NULL;
     context_report report;
-    STATUS_TRY(context_profile(session->context, session->call->arena, &report));
+    STATUS_TRY(context_profile(tiler_worker_context(worker), job->call->arena, &report));
     cli_print_profile(stderr, "", &report);
     return NULL;
 }
 
-static brazen_status *run_job(cli_session *session, upscale_job *job) {
-    const cli_call *call = session->call;
-    if (!is_pipe(job->output)) {
-        STATUS_TRY_AT(picture_format_of_path(job->output, &job->format), "%s", job->output);
-        STATUS_TRY(os_check_writable(job->output));
-    }
-    STATUS_TRY(read_source(call->arena, job));
-    STATUS_TRY(describe_result(call->logger, job));
-    STATUS_TRY(open_upscaler(session, job));
-    STATUS_TRY(check_result_size(job));
-    STATUS_TRY(compute_result(session, job));
-    STATUS_TRY(write_result(call->arena, job));
-    status_log(call->logger, BRAZEN_DETAIL, "wrote %" PRId64 "x%" PRId64 " pixels to %s",
-               job->result.width, job->result.height, job->output);
-    return cli_value(call, "--profile") ? print_profile(session) : NULL;
+// --- The input ---
+
+static bool succeeds(brazen_status *status) {
+    const bool is_success = !status;
+    brazen_status_destroy(status);
+    return is_success;
+}
+
+// Reads as much as a y4m stream's signature, which is longer than any picture's.
+static brazen_status *open_input(cli_upscaling *job) {
+    char start[sizeof Y4M_SIGNATURE - 1];
+    size_t count;
+    STATUS_TRY(os_stream_open(job->input, &job->stream));
+    STATUS_TRY(os_stream_read(&job->stream, start, sizeof start, &count));
+    text_append_bytes(&job->start, start, count);
+    STATUS_TRY_MEMORY(text_string(&job->start));
+    return NULL;
+}
+
+// What cannot be read twice, and is no y4m, can only be a picture.
+static brazen_status *dispatch(cli_upscaling *job) {
+    const bool is_piped = cli_is_pipe(job->input);
+    if (!is_piped && os_file_kind_of(job->input) == OS_FOLDER) return cli_upscale_folder(job);
+    if (!cli_is_pipe(job->output)) STATUS_TRY(os_check_writable(job->output));
+    STATUS_TRY(open_input(job));
+    const picture_format *format;
+    const bool wants_picture = succeeds(picture_format_of_path(job->output, &format));
+    const bool is_y4m = strcmp(job->start.characters, Y4M_SIGNATURE) == 0;
+    if (is_y4m && wants_picture)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "%s: a picture cannot hold a video; end the name in .y4m or .mkv",
+                             job->output);
+    const bool is_picture =
+        wants_picture || is_piped || os_stream_size(&job->stream) == 0 ||
+        succeeds(picture_format_of_bytes(job->start.characters, job->start.length, &format));
+    return is_picture && !is_y4m ? cli_upscale_picture(job) : cli_upscale_video(job);
 }
 
 static brazen_status *upscale(const cli_call *call) {
-    upscale_job job = {call->operands[0], call->operands[1]};
-    cli_session session = {.call = call};
-    brazen_status *status = run_job(&session, &job);
-    cli_session_close(&session);
-    return status;
+    const char *path = cli_value(call, "--model");
+    cli_upscaling job = {call, call->operands[0], call->operands[1],
+                         path ? path : "the built-in upscaler", .start = {call->arena}};
+    STATUS_TRY(read_tiling(call, &job.tiling));
+    brazen_status *status = dispatch(&job);
+    return status_first(status, os_stream_close(&job.stream));
 }
 
 const cli_command cli_upscale = {
     .name = "upscale",
-    .summary = "upscale a picture",
+    .summary = "upscale a picture, a folder of them, or a video",
     .operands = {"IN", "OUT"},
-    .description = "Upscales a PNG or JPEG picture. OUT's extension picks the format, and - is a "
-                   "pipe.\nOn a GPU it uses float16, unless --fp32 is given.",
+    .description =
+        "Upscales a PNG or JPEG picture, a folder of them, a y4m stream, or any video "
+        "that ffmpeg reads.\nOUT's extension picks the format, and - is a pipe. On a GPU "
+        "it uses float16, unless --fp32\nis given.",
     .example = "brazen upscale --model model.onnx small.jpg large.png",
     .options =
         (const cli_option[]){
-            {"--model", "MODEL", "an RGB or luma upscaler (default: the built-in 2x one)"},
+            {"--model", "MODEL", "an ONNX file or an engine (default: the built-in 2x one)"},
+            {"--tile", "N|WxH", "the largest tile (default: none, unless memory is short)"},
+            {"--overlap", "N", "of tiles, on each side (default: as far as the model looks)"},
+            {"--memory", "MB", "the most to use on the device (default: 80% of what is free)"},
+            {"--streams", "N", "frames in flight (default: 3 on a GPU, 1 on the CPU)"},
+            {"--matrix", "bt601|bt709|bt2020", "the video's (default: its tag, or by its height)"},
+            {"--range", "limited|full", "the video's (default: its tag, or limited)"},
+            {"--siting", "left|center|topleft", "of the video's chroma (default: its tag)"},
+            {"--out-matrix", "MATRIX", "the result's (default: the same, but bt709 for SD to HD)"},
+            {"--out-range", "RANGE", "the result's (default: the same)"},
+            {"--out-siting", "SITING", "the result's (default: the same)"},
+            {"--out-format", "FORMAT", "such as 420p10, 444 or mono (default: the same)"},
+            {"--interpolate", "N", "what a RIFE model multiplies the frame rate by (default: 2)"},
+            {"--encode", "'WORDS'", "ffmpeg's options for the output (default: '-crf 18')"},
             {"--profile", NULL, "then time each kernel"},
             {0},
         },

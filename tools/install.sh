@@ -24,6 +24,7 @@ build  header:png.h                libpng-dev       libpng-devel         libpng
 build  header:jpeglib.h            libjpeg-dev      libjpeg-turbo-devel  libjpeg-turbo
 build  header:libexif/exif-data.h  libexif-dev      libexif-devel        libexif
 test   program:c++                 g++              gcc-c++              gcc
+test   program:ffmpeg              ffmpeg           ffmpeg-free          ffmpeg
 lint   program:clang-format        clang-format     clang-tools-extra    clang
 lint   program:clang-tidy          clang-tidy       clang-tools-extra    clang
 venv   module:ensurepip            python3-venv     python3              python

@@ -81,6 +81,7 @@ typedef struct backend_functions {
 
     // The bytes in use on the device beyond those when the backend was created.
     size_t (*memory_used)(backend *backend);
+    size_t (*memory_free)(backend *backend);
 } backend_functions;
 
 struct backend {

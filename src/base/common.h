@@ -17,3 +17,6 @@ static inline int64_t divide_up(int64_t value, int64_t step) { return (value + s
 static inline int64_t round_up(int64_t value, int64_t step) {
     return divide_up(value, step) * step;
 }
+static inline int64_t greatest_common_divisor(int64_t a, int64_t b) {
+    return b == 0 ? MAX(a, -a) : greatest_common_divisor(b, a % b);
+}

@@ -80,6 +80,9 @@ const char *os_variable(const char *name);
 // A hint for an array that is streamed through: fewer page faults, and fewer misses of the TLB.
 void os_prefer_large_pages(void *memory, size_t size);
 
+// The bytes that this process could still take without swapping, given its container's limit.
+size_t os_available_memory(void);
+
 // --- Shared libraries ---
 
 // Null if it cannot be loaded. Libraries stay loaded.

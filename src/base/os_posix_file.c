@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/os_posix.h"
+
 // The static functions here that return an `int` return 0, or else the `errno` of their failure.
 
 enum { MOST_LINKS = 40, FIRST_PIPE_CAPACITY = 1 << 20 };
@@ -37,7 +39,7 @@ static const struct {
     {ENOMEM, "out of memory; close other programs, or raise `ulimit -v`"},
 };
 
-static brazen_status *file_status(int error, const char *action, const char *path) {
+brazen_status *os_file_status(int error, const char *action, const char *path) {
     if (error == 0) return NULL;
     const brazen_code code = error == ENOMEM ? BRAZEN_OUT_OF_MEMORY : BRAZEN_FILE_ERROR;
     for (size_t index = 0; index < ARRAY_COUNT(explanations); index++)
@@ -94,10 +96,10 @@ static int map_descriptor(int descriptor, os_mapping *mapping) {
 brazen_status *os_map_file(const char *path, os_mapping *mapping) {
     *mapping = (os_mapping){(const uint8_t *)"", 0};
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    if (descriptor < 0) return file_status(errno, "read", path);
+    if (descriptor < 0) return os_file_status(errno, "read", path);
     const int error = map_descriptor(descriptor, mapping);
     close(descriptor);
-    return file_status(error, "read", path);
+    return os_file_status(error, "read", path);
 }
 
 brazen_status *os_map_zeros(size_t size, os_mapping *mapping) {
@@ -132,7 +134,7 @@ static brazen_status *write_output(void *self, const void *bytes, size_t size) {
         if (step == 0) error = ENOSPC;
         if (step < 0 && errno != EINTR) error = errno;
     }
-    return file_status(error, "write", output->path);
+    return os_file_status(error, "write", output->path);
 }
 
 // Unlike `realpath`, this also follows a link whose target does not exist yet.
@@ -221,9 +223,9 @@ static void close_output(output *output) {
 
 brazen_status *os_stream_file(const char *path, os_producer *produce, void *self) {
     output output = {.path = path, .descriptor = -1};
-    brazen_status *status = file_status(open_output(&output), "write", path);
+    brazen_status *status = os_file_status(open_output(&output), "write", path);
     if (!status) status = produce(self, (os_sink){write_output, &output});
-    if (!status) status = file_status(finish_output(&output), "write", path);
+    if (!status) status = os_file_status(finish_output(&output), "write", path);
     close_output(&output);
     return status;
 }
@@ -248,7 +250,7 @@ brazen_status *os_check_writable(const char *path) {
     output output = {.path = path, .descriptor = -1};
     const int error = check_writable(&output);
     close_output(&output);
-    return file_status(error, "write", path);
+    return os_file_status(error, "write", path);
 }
 
 void os_touch_file(const char *path) { utimensat(AT_FDCWD, path, NULL, 0); }
@@ -297,7 +299,7 @@ brazen_status *os_create_folder(const char *path) {
         start[end - 1] = path[end - 1];
         if (end == length || path[end] == '/') error = create_one_folder(start);
     }
-    return file_status(error, "create the folder", path);
+    return os_file_status(error, "create the folder", path);
 }
 
 const char *os_resolve_path(arena *arena, const char *path) {

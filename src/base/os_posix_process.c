@@ -165,3 +165,22 @@ int os_core_count(void) {
                            : sysconf(_SC_NPROCESSORS_ONLN);
     return apply_container_limit((int)MAX(cores, 1));
 }
+
+// --- Memory ---
+
+// Inside a container, its own control group is the root.
+size_t os_available_memory(void) {
+    static const char key[] = "MemAvailable:";
+    int64_t bytes = INT64_MAX;
+    FILE *file = fopen("/proc/meminfo", "re");
+    for (char line[128]; file && fgets(line, sizeof line, file);)
+        if (strncmp(line, key, strlen(key)) == 0)
+            bytes = strtoll(line + strlen(key), NULL, 10) * 1024;
+    if (file) fclose(file);
+    static const char *const limits[] = {"memory.max", "memory/memory.limit_in_bytes"};
+    for (size_t index = 0; index < ARRAY_COUNT(limits); index++) {
+        const int64_t limit = read_group_number("/sys/fs/cgroup", "", limits[index], 0);
+        if (limit > 0) bytes = MIN(bytes, limit);
+    }
+    return (size_t)bytes;
+}

@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "base/format.h"
@@ -60,4 +61,11 @@ bool text_matches(const char *pattern, const char *name) {
     const size_t before = (size_t)(star - pattern), after = strlen(star + 1), length = strlen(name);
     return length >= before + after && strncmp(name, pattern, before) == 0 &&
            strcmp(name + length - after, star + 1) == 0;
+}
+
+bool text_has_extension(const char *path, const char *extension) {
+    const char *rest = strrchr(path, '.');
+    if (!rest) return false;
+    while (*extension && tolower((unsigned char)*rest) == *extension) rest++, extension++;
+    return !*rest && !*extension;
 }

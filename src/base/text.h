@@ -20,3 +20,6 @@ const char *text_string(const text *text);
 
 // Whether a name is the pattern, in which the first * stands for any text.
 bool text_matches(const char *pattern, const char *name);
+
+// Whether a path ends, in whichever case, in such as ".png".
+bool text_has_extension(const char *path, const char *extension);

@@ -65,6 +65,11 @@ static void release(backend *base, void *memory) {
 
 static size_t memory_used(backend *base) { return atomic_load(&((cpu_backend *)base)->used); }
 
+static size_t memory_available(backend *base) {
+    (void)base;
+    return os_available_memory();
+}
+
 // --- Streams ---
 
 static brazen_status *stream_create(backend *base, void *native, backend_stream **stream) {
@@ -230,6 +235,7 @@ static const backend_functions functions = {
     .plan_destroy = plan_destroy,
     .plan_run = plan_run,
     .memory_used = memory_used,
+    .memory_free = memory_available,
 };
 
 brazen_status *cpu_backend_create(const backend_options *options, backend **result) {

@@ -78,6 +78,8 @@ static size_t cuda_memory_used(backend *backend) {
     return device->free_at_first - MIN(available, device->free_at_first);
 }
 
+static size_t cuda_memory_free(backend *backend) { return cuda_free_bytes((cuda_device *)backend); }
+
 // --- Choosing and opening a GPU ---
 
 cuda_limits cuda_limits_for(int architecture, int multiprocessors, int shared_bytes,
@@ -204,6 +206,7 @@ static const backend_functions cuda_functions = {
     .plan_destroy = cuda_plan_destroy,
     .plan_run = cuda_plan_run,
     .memory_used = cuda_memory_used,
+    .memory_free = cuda_memory_free,
 };
 
 void cuda_device_init(cuda_device *device, const backend_options *options) {

@@ -1,6 +1,5 @@
 #include "media/picture.h"
 
-#include <ctype.h>
 #include <libexif/exif-data.h>
 #include <string.h>
 
@@ -83,18 +82,13 @@ brazen_status *picture_format_of_bytes(const void *bytes, size_t size,
                          foreign_kind(bytes, size));
 }
 
-static bool has_extension(const char *path, const char *extension) {
-    const char *rest = strrchr(path, '.');
-    if (!rest || !extension) return false;
-    while (*extension && tolower((unsigned char)*rest) == *extension) rest++, extension++;
-    return !*rest && !*extension;
-}
-
 brazen_status *picture_format_of_path(const char *path, const picture_format **format) {
     for (size_t index = 0; index < ARRAY_COUNT(formats); index++) {
         *format = formats[index];
         for (size_t choice = 0; choice < ARRAY_COUNT((*format)->extensions); choice++)
-            if (has_extension(path, (*format)->extensions[choice])) return NULL;
+            if ((*format)->extensions[choice] &&
+                text_has_extension(path, (*format)->extensions[choice]))
+                return NULL;
     }
     return status_create(BRAZEN_INVALID_ARGUMENT,
                          "the name gives no format to write; end it in .png or .jpg");

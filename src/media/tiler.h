@@ -19,7 +19,10 @@ typedef struct tiler {
 brazen_status *tiler_open(tiler *tiler, model *model, const char *label, brazen_options *options);
 
 // Chooses the tiling for the source's size, and sets the result's.
-brazen_status *tiler_arrange(tiler *tiler, const tiling_request *request, brazen_logger logger);
+brazen_status *tiler_arrange(tiler *tiler, const tiling_request *request);
+
+// The rasters of a tile whose upright size is `size`.
+void tiler_tile_rasters(const tiler *tiler, const int64_t *size, raster *source, raster *result);
 
 // Host memory that the device copies to and from at full speed, while it computes.
 brazen_status *tiler_allocate(const tiler *tiler, size_t size, void **memory);

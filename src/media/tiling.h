@@ -33,7 +33,8 @@ typedef struct tiling_problem {
     const upscaler *upscaler;
     int64_t size[UPSCALER_AXES];
     int64_t unit[UPSCALER_AXES]; // tiles start and end at its multiples
-    int margin;
+    int64_t least_multiple;      // of a tile's sides; a power of 2
+    int margin;                  // beyond the model's reach
     brazen_status *(*try_size)(const void *self, const int64_t *size, size_t *bytes);
     const void *self;
 } tiling_problem;

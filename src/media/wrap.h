@@ -3,10 +3,11 @@
 #pragma once
 
 #include "media/picture.h"
+#include "media/tiler.h"
 
-#include "model/model.h"
+raster picture_raster(const picture *picture);
 
-// The model's one input becomes the source's pixels and its one output the result's, both as
-// [1, height, width, channels]. `result` gives the layout wanted, and receives its size: it is
-// upright, whatever the source's orientation.
-brazen_status *picture_wrap_model(model *model, const picture *source, picture *result);
+// The model's one input becomes the source's pixels, and its one output those of the result, which
+// is upright and gives only its layout. Fills in the tiler, for `tiler_open`.
+brazen_status *picture_wrap_model(model *model, const picture *source, const picture *result,
+                                  tiler *tiler);

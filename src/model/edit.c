@@ -112,6 +112,14 @@ const char *model_edit_float(model_editor *editor, float value) {
     return constant;
 }
 
+const char *model_edit_floats(model_editor *editor, const float *values, size_t count) {
+    const char *constant = model_edit_node(editor, "Constant", (const char *const[]){NULL});
+    const float *copy = copied(editor, values, count, sizeof *values);
+    set_attribute(editor,
+                  (model_attribute){"value_floats", NULL, MODEL_FLOATS, count, .floats = copy});
+    return constant;
+}
+
 static bool defines(const model_graph *graph, const char *name) {
     for (size_t index = 0; index < graph->input_count; index++)
         if (strcmp(graph->inputs[index].name, name) == 0) return true;
@@ -136,15 +144,27 @@ static bool imports_domain(const model *model) {
     return false;
 }
 
-// Ends the function, and makes a call of it the node at `position` in the model's graph.
-static brazen_status *add_call(model_editor *editor, const char *result, const char *const *inputs,
-                               const char *output, size_t position) {
-    model *model = editor->model;
+// A call of the function, with room for the names of its arguments and results.
+static model_node end_function(model_editor *editor, const char *const *results, size_t count) {
     model_graph *body = &editor->function.body;
-    APPEND(editor, body->outputs, body->output_count, untyped_port(result));
-    model_node call = make_node(editor, editor->function.name, inputs, output);
-    call.name = call.type;
-    call.domain = domain;
+    for (size_t index = 0; index < count; index++)
+        APPEND(editor, body->outputs, body->output_count, untyped_port(results[index]));
+    arena *arena = &editor->model->arena;
+    const model_node call = {editor->function.name,
+                             editor->function.name,
+                             domain,
+                             "",
+                             ARENA_NEW(arena, const char *, body->input_count),
+                             ARENA_NEW(arena, const char *, count),
+                             .input_count = body->input_count,
+                             .output_count = count};
+    editor->failed |= !call.inputs || !call.outputs;
+    return call;
+}
+
+// Makes the call the node at `position` in the model's graph.
+static brazen_status *add_call(model_editor *editor, model_node call, size_t position) {
+    model *model = editor->model;
     const model_opset opset = {domain, 1};
     if (!imports_domain(model)) APPEND(editor, model->opsets, model->opset_count, opset);
     APPEND(editor, model->functions, model->function_count, editor->function);
@@ -153,21 +173,35 @@ static brazen_status *add_call(model_editor *editor, const char *result, const c
 }
 
 brazen_status *model_wrap_input(model_editor *editor, const char *result, size_t index,
-                                brazen_port port) {
-    brazen_port *input = &editor->model->graph.inputs[index];
-    const char *inner = input->name;
-    *input = new_port(editor, port);
-    return add_call(editor, result, (const char *const[]){input->name, NULL}, inner, 0);
+                                brazen_port *ports) {
+    model_graph *graph = &editor->model->graph;
+    const model_node call = end_function(editor, &result, 1);
+    if (editor->failed) return status_no_memory();
+    call.outputs[0] = graph->inputs[index].name;
+    for (size_t input = 0; input < call.input_count; input++) {
+        ports[input] = new_port(editor, ports[input]);
+        call.inputs[input] = ports[input].name;
+        if (input > 0) APPEND(editor, graph->inputs, graph->input_count, ports[input]);
+    }
+    graph->inputs[index] = ports[0];
+    return add_call(editor, call, 0);
 }
 
-brazen_status *model_wrap_output(model_editor *editor, const char *result, size_t index,
-                                 brazen_port port, const char *const *others) {
+brazen_status *model_wrap_output(model_editor *editor, const char *const *results,
+                                 const brazen_port *ports, size_t count, size_t index,
+                                 const char *const *others) {
     model_graph *graph = &editor->model->graph;
-    const size_t count = editor->function.body.input_count;
-    const char **inputs = ARENA_NEW(&editor->model->arena, const char *, count + 1);
-    STATUS_TRY_MEMORY(inputs);
-    for (size_t input = 0; input < count; input++)
-        inputs[input] = input == 0 ? graph->outputs[index].name : others[input - 1];
-    graph->outputs[index] = new_port(editor, port);
-    return add_call(editor, result, inputs, graph->outputs[index].name, graph->node_count);
+    const model_node call = end_function(editor, results, count);
+    if (editor->failed) return status_no_memory();
+    for (size_t input = 0; input < call.input_count; input++)
+        call.inputs[input] = input == 0 ? graph->outputs[index].name : others[input - 1];
+    for (size_t output = 0; output < count; output++) {
+        const brazen_port port = new_port(editor, ports[output]);
+        call.outputs[output] = port.name;
+        if (output == 0)
+            graph->outputs[index] = port;
+        else
+            APPEND(editor, graph->outputs, graph->output_count, port);
+    }
+    return add_call(editor, call, graph->node_count);
 }

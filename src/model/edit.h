@@ -31,18 +31,21 @@ void model_set_integers(model_editor *editor, const char *name, const int64_t *v
 void model_set_float(model_editor *editor, const char *name, float value);
 void model_set_string(model_editor *editor, const char *name, const char *value);
 
-// Constants: a list of int64, and a float32 scalar.
+// Constants: a list of int64, a float32 scalar, and a list of those.
 #define MODEL_INTEGERS_OF(editor, ...)                                                             \
     model_edit_integers(editor, (int64_t[]){__VA_ARGS__}, ARRAY_COUNT(((int64_t[]){__VA_ARGS__})))
 const char *model_edit_integers(model_editor *editor, const int64_t *values, size_t count);
 const char *model_edit_float(model_editor *editor, float value);
+const char *model_edit_floats(model_editor *editor, const float *values, size_t count);
 
-// Ends a function of one parameter, and has it compute the model's input number `index`. That port
-// is replaced by one like `port`, under a name that the model does not use yet.
+// Ends a function, and has it compute the model's input number `index`. Each parameter gets one of
+// `ports`: the first in place of that input, and the others after the last. They are renamed if the
+// model uses their names.
 brazen_status *model_wrap_input(model_editor *editor, const char *result, size_t index,
-                                brazen_port port);
+                                brazen_port *ports);
 
-// Ends a function, and replaces the model's output number `index` likewise. Its first parameter is
-// that output; further ones are the model's values named in `others`.
-brazen_status *model_wrap_output(model_editor *editor, const char *result, size_t index,
-                                 brazen_port port, const char *const *others);
+// Ends a function of `count` results, which replace the model's output number `index` likewise. Its
+// first parameter is that output; further ones are the model's values named in `others`.
+brazen_status *model_wrap_output(model_editor *editor, const char *const *results,
+                                 const brazen_port *ports, size_t count, size_t index,
+                                 const char *const *others);

@@ -141,10 +141,6 @@ static bool sum_split(const emitter *emitter, const sum *whole, int64_t unit, su
     return range.most - high->constant * unit < unit;
 }
 
-static int64_t greatest_common_divisor(int64_t a, int64_t b) {
-    return b == 0 ? MAX(a, -a) : greatest_common_divisor(b, a % b);
-}
-
 index_parts index_divide(emitter *emitter, int index, int64_t divisor) {
     if (divisor == 1) return (index_parts){index, EMITTER_ZERO};
     const sum whole = sum_of(emitter, index);

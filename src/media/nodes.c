@@ -1,0 +1,56 @@
+#include "media/nodes.h"
+
+const char *nodes_cast(model_editor *editor, const char *x, brazen_type type) {
+    const char *result = MODEL_NODE(editor, "Cast", x);
+    model_set_integer(editor, "to", type);
+    return result;
+}
+
+const char *nodes_times(model_editor *editor, const char *x, double factor) {
+    return factor == 1 ? x : MODEL_NODE(editor, "Mul", x, model_edit_float(editor, (float)factor));
+}
+
+const char *nodes_plus(model_editor *editor, const char *x, double term) {
+    return term == 0 ? x : MODEL_NODE(editor, "Add", x, model_edit_float(editor, (float)term));
+}
+
+const char *nodes_clip(model_editor *editor, const char *x, double least, double most) {
+    const char *low = model_edit_float(editor, (float)least);
+    return MODEL_NODE(editor, "Clip", x, low, model_edit_float(editor, (float)most));
+}
+
+const char *nodes_slice(model_editor *editor, const char *x, int axis, int64_t start, int64_t end,
+                        int64_t step) {
+    const char *starts = MODEL_INTEGERS_OF(editor, start), *ends = MODEL_INTEGERS_OF(editor, end);
+    const char *axes = MODEL_INTEGERS_OF(editor, axis), *steps = MODEL_INTEGERS_OF(editor, step);
+    return MODEL_NODE(editor, "Slice", x, starts, ends, axes, steps);
+}
+
+const char *nodes_channels(model_editor *editor, const char *planes, int first, int count) {
+    return nodes_slice(editor, planes, CHANNELS, first, first + count, 1);
+}
+
+const char *nodes_join_channels(model_editor *editor, const char *first, const char *second) {
+    const char *result = MODEL_NODE(editor, "Concat", first, second);
+    model_set_integer(editor, "axis", CHANNELS);
+    return result;
+}
+
+const char *nodes_size(model_editor *editor, const char *planes) {
+    const char *size = MODEL_NODE(editor, "Shape", planes);
+    model_set_integer(editor, "start", HEIGHT);
+    return size;
+}
+
+void nodes_choose_bicubic(model_editor *editor) {
+    model_set_string(editor, "mode", "cubic");
+    model_set_float(editor, "cubic_coeff_a", -0.5f);
+}
+
+const char *nodes_resize(model_editor *editor, const char *planes, const char *other) {
+    const char *result = MODEL_NODE(editor, "Resize", planes, "", "", nodes_size(editor, other));
+    model_set_integers(editor, "axes", (int64_t[]){HEIGHT, WIDTH}, 2);
+    nodes_choose_bicubic(editor);
+    model_set_integer(editor, "exclude_outside", 1);
+    return result;
+}
