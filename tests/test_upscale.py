@@ -155,6 +155,31 @@ def test_finds_exif_after_the_pixels(upscale):
     np.testing.assert_array_equal(result, doubled(np.rot90(random_samples(3), -1)))
 
 
+def tiff(*entries, start=8, count=None):
+    directory = struct.pack(">H", count or len(entries)) + b"".join(entries)
+    return b"MM\0*" + struct.pack(">I", start) + directory
+
+
+MAKER = struct.pack(">HHI4s", 0x010F, 2, 4, b"abc")
+TURNED = struct.pack(">HHIHH", ORIENTATION, 3, 1, 6, 0)
+EXIFS = {
+    "after another tag": (tiff(MAKER, TURNED), -1),
+    "as a long": (tiff(struct.pack(">HHII", ORIENTATION, 4, 1, 6)), -1),
+    "cut short": (tiff(TURNED)[:-3], 0),
+    "too many entries": (tiff(MAKER, count=65535), 0),
+    "directory outside": (tiff(TURNED, start=2**32 - 1), 0),
+    "no header": (b"MM", 0),
+}
+
+
+@pytest.mark.parametrize("kind", EXIFS)
+def test_reads_odd_exif(upscale, kind):
+    exif, turns = EXIFS[kind]
+    file = png_files.encode(random_samples(3), 8, before=chunk(b"eXIf", exif))
+    result = opened(upscale(file))
+    np.testing.assert_array_equal(result, doubled(np.rot90(random_samples(3), turns)))
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 @pytest.mark.parametrize("suffix", [".png", ".JPG"])
 def test_keeps_the_colour_profile(upscale, kind, suffix):

@@ -1,6 +1,5 @@
 #include "media/picture.h"
 
-#include <libexif/exif-data.h>
 #include <string.h>
 
 static const picture_format *const formats[] = {&picture_png, &picture_jpeg};
@@ -34,21 +33,35 @@ brazen_status *picture_allocate(picture *picture, arena *arena) {
                          picture->width, picture->height);
 }
 
+typedef struct tiff {
+    const uint8_t *bytes;
+    size_t size;
+} tiff;
+
+// The number of `width` bytes at `offset`, in the byte order that the first byte names; 0 outside.
+static uint32_t tiff_number(tiff tiff, uint64_t offset, int width) {
+    if (offset + width > tiff.size) return 0;
+    uint32_t number = 0;
+    for (int byte = 0; byte < width; byte++)
+        number =
+            number << 8 | tiff.bytes[offset + (tiff.bytes[0] == 'M' ? byte : width - 1 - byte)];
+    return number;
+}
+
+// The header points to a count and as many entries, each a tag, a type, a count and a value.
 int picture_orientation(const void *exif, size_t size) {
-    // libexif wants the label that JPEG puts first, and reads no more than a JPEG segment holds.
-    enum { LABEL_BYTES = 6 };
-    unsigned char segment[UINT16_MAX] = "Exif\0";
-    size = MIN(size, sizeof segment - LABEL_BYTES);
-    memcpy(segment + LABEL_BYTES, exif, size);
-    ExifData *data = exif_data_new_from_data(segment, (unsigned)(LABEL_BYTES + size));
-    if (!data) return 1;
-    const ExifEntry *entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
-    const ExifByteOrder order = exif_data_get_byte_order(data);
-    ExifLong orientation = 1;
-    if (entry && entry->size == sizeof(ExifShort)) orientation = exif_get_short(entry->data, order);
-    if (entry && entry->size == sizeof(ExifLong)) orientation = exif_get_long(entry->data, order);
-    exif_data_unref(data);
-    return orientation >= 1 && orientation <= 8 ? (int)orientation : 1;
+    enum { MAGIC = 42, ENTRY_BYTES = 12, ORIENTATION_TAG = 0x112, TYPE_LONG = 4 };
+    const tiff tiff = {exif, size};
+    if (tiff_number(tiff, 2, 2) != MAGIC) return 1;
+    const uint64_t directory = tiff_number(tiff, 4, 4), count = tiff_number(tiff, directory, 2);
+    for (uint64_t index = 0; index < count; index++) {
+        const uint64_t entry = directory + 2 + ENTRY_BYTES * index;
+        if (tiff_number(tiff, entry, 2) != ORIENTATION_TAG) continue;
+        const int width = tiff_number(tiff, entry + 2, 2) == TYPE_LONG ? 4 : 2;
+        const uint32_t orientation = tiff_number(tiff, entry + 8, width);
+        return orientation >= 1 && orientation <= 8 ? (int)orientation : 1;
+    }
+    return 1;
 }
 
 static bool has_signature(const char *bytes, size_t size, size_t offset, const char *signature) {
