@@ -16,7 +16,7 @@ typedef struct picture_engine {
 
 typedef struct picture_task {
     arena *arena;
-    const char *output;
+    const char *input, *output;
     const picture_format *format; // of the output
     picture source, result;
 } picture_task;
@@ -31,6 +31,8 @@ static brazen_status *decode(const void *bytes, size_t size, picture_task *task)
 
 // The result means by its values what the source did, so it takes the source's colour metadata.
 static brazen_status *describe_result(brazen_logger logger, picture_task *task) {
+    if (task->source.loss)
+        status_log(logger, BRAZEN_WARNING, "%s: %s", task->input, task->source.loss);
     task->result = task->source;
     task->result.orientation = 1;
     STATUS_TRY_AT(picture_layout_in(task->format, &task->source, &task->result.layout), "%s",
@@ -107,9 +109,11 @@ static brazen_status *allocate_result(const raster *raster, picture_task *task) 
     return NULL;
 }
 
-static brazen_status *write_result(const picture_task *task) {
+static brazen_status *write_result(brazen_logger logger, const picture_task *task) {
     text file = {.arena = task->arena};
-    STATUS_TRY_AT(task->format->encode(&task->result, &file), "%s", task->output);
+    const char *loss = NULL;
+    STATUS_TRY_AT(task->format->encode(&task->result, &file, &loss), "%s", task->output);
+    if (loss) status_log(logger, BRAZEN_WARNING, "%s: %s", task->output, loss);
     if (!cli_is_pipe(task->output))
         return os_write_file(task->output, file.characters, file.length);
     fwrite(file.characters, 1, file.length, stdout); // `main` checks the stream
@@ -123,14 +127,14 @@ static brazen_status *finish_task(picture_engine *engine, picture_task *task) {
     STATUS_TRY(allocate_result(&engine->tiler.result, task));
     STATUS_TRY(tiler_worker_run(engine->worker, (const void *[]){task->source.pixels}, 0,
                                 task->result.pixels));
-    STATUS_TRY(write_result(task));
+    STATUS_TRY(write_result(logger, task));
     status_log(logger, BRAZEN_DETAIL, "wrote %" PRId64 "x%" PRId64 " pixels to %s",
                task->result.width, task->result.height, task->output);
     return cli_upscale_profile(engine->job, engine->worker);
 }
 
 brazen_status *cli_upscale_picture(cli_upscaling *job) {
-    picture_task task = {job->call->arena, job->output};
+    picture_task task = {job->call->arena, job->stream.name, job->output};
     if (!cli_is_pipe(job->output))
         STATUS_TRY_AT(picture_format_of_path(job->output, &task.format), "%s", job->output);
     STATUS_TRY(os_stream_read_rest(&job->stream, &job->start));
@@ -146,7 +150,8 @@ brazen_status *cli_upscale_picture(cli_upscaling *job) {
 // A picture that cannot be read is passed over with a warning; any other failure would recur.
 static brazen_status *upscale_member(picture_engine *engine, const os_file *file, arena *arena,
                                      size_t *unread) {
-    picture_task task = {arena, arena_print(arena, "%s/%s", engine->job->output, file->name)};
+    picture_task task = {arena, file->path,
+                         arena_print(arena, "%s/%s", engine->job->output, file->name)};
     STATUS_TRY_MEMORY(task.output);
     STATUS_TRY(picture_format_of_path(file->name, &task.format));
     os_mapping mapping;

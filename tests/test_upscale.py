@@ -4,6 +4,7 @@ so the result must be exactly what Pillow reads from the same file."""
 import io
 import re
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -187,11 +188,6 @@ def test_keeps_the_colour_profile(upscale, kind, suffix):
     assert opened(result).info["icc_profile"] == SRGB
 
 
-def test_passes_over_a_profile_that_does_not_fit_the_picture(upscale):
-    result = opened(upscale(saved(picture("L"), "JPEG", icc_profile=SRGB)))
-    assert (result.mode, result.info.get("icc_profile")) == ("L", None)
-
-
 def test_keeps_png_colour_chunks(upscale):
     bodies = {
         b"gAMA": struct.pack(">I", 55556),
@@ -204,12 +200,47 @@ def test_keeps_png_colour_chunks(upscale):
     assert {name: found[name] for name in bodies} == bodies
 
 
-def test_warns_of_a_cmyk_profile(tmp_path):
-    picture("CMYK").save(tmp_path / "in.jpg", icc_profile=SRGB.replace(b"RGB ", b"CMYK", 1))
-    result = call("upscale", tmp_path / "in.jpg", tmp_path / "out.jpg")
+def with_chunks(*items, channels=3):
+    before = b"".join(chunk(*item) for item in items)
+    return png_files.encode(random_samples(channels), 8, before=before)
+
+
+PROFILE = b"iCCP", b"name\0\0" + zlib.compress(SRGB)
+LINEAR, USUAL = ((b"gAMA", struct.pack(">I", gamma)) for gamma in (100000, 45454))
+WIDE = b"cHRM", struct.pack(">8I", 31270, 32900, 68000, 32000, 26500, 69000, 15000, 6000)
+JPEG_WITH_PROFILE = saved(picture(), "JPEG", icc_profile=SRGB)
+LOSSES = {
+    "cmyk profile": (
+        saved(picture("CMYK"), "JPEG", icc_profile=SRGB.replace(b"RGB ", b"CMYK", 1)),
+        ".jpg",
+        "the CMYK profile",
+    ),
+    "rgb profile in a grey jpeg": (
+        saved(picture("L"), "JPEG", icc_profile=SRGB),
+        ".png",
+        "profile",
+    ),
+    "rgb profile in a grey png": (with_chunks(PROFILE, channels=1), ".png", "profile"),
+    "half a profile": (JPEG_WITH_PROFILE.replace(b"FILE\0\1\1", b"FILE\0\1\2"), ".jpg", "profile"),
+    "gamma": (with_chunks(LINEAR), ".jpg", "write a .png"),
+    "primaries": (with_chunks(USUAL, WIDE), ".jpg", "write a .png"),
+    "hdr": (with_chunks((b"cICP", bytes([9, 16, 0, 1]))), ".jpg", "write a .png"),
+    "animation": (FILES["animated"][0], ".png", "animated"),
+    "the usual gamma": (with_chunks(USUAL), ".jpg", None),
+    "gamma that srgb beats": (with_chunks(LINEAR, (b"sRGB", b"\0")), ".jpg", None),
+    "gamma that a profile beats": (with_chunks(LINEAR, PROFILE), ".jpg", None),
+    "a profile that fits": (JPEG_WITH_PROFILE, ".png", None),
+}
+
+
+@pytest.mark.parametrize("kind", LOSSES)
+def test_warns_of_what_is_lost_and_of_nothing_else(tmp_path, kind):
+    file, suffix, loss = LOSSES[kind]
+    result = call("upscale", "-", output := tmp_path / f"out{suffix}", input=file)
     assert result.returncode == 0
-    assert b"warning: the CMYK profile" in result.stderr
-    assert "icc_profile" not in opened((tmp_path / "out.jpg").read_bytes()).info
+    warnings = result.stderr.decode().splitlines()
+    assert [loss in line and "warning: " in line for line in warnings] == [True] * bool(loss)
+    assert not (loss and opened(output.read_bytes()).info.get("icc_profile"))
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])

@@ -45,20 +45,30 @@ static struct jpeg_error_mgr *install(fault_handler *handler) {
 
 // --- Reading ----------------------------------------------------------------------------------
 
-static int read_orientation(j_decompress_ptr codec) {
-    static const char label[] = "Exif\0";
+static jpeg_saved_marker_ptr find_marker(j_decompress_ptr codec, int code, const char *label) {
+    const size_t size = strlen(label) + 1;
     for (jpeg_saved_marker_ptr marker = codec->marker_list; marker; marker = marker->next)
-        if (marker->marker == EXIF_MARKER && marker->data_length > sizeof label &&
-            memcmp(marker->data, label, sizeof label) == 0)
-            return picture_orientation(marker->data + sizeof label,
-                                       marker->data_length - sizeof label);
-    return 1;
+        if (marker->marker == code && marker->data_length > size &&
+            memcmp(marker->data, label, size) == 0)
+            return marker;
+    return NULL;
+}
+
+static int read_orientation(j_decompress_ptr codec) {
+    enum { LABEL_BYTES = 6 };
+    jpeg_saved_marker_ptr exif = find_marker(codec, EXIF_MARKER, "Exif");
+    return exif ? picture_orientation(exif->data + LABEL_BYTES, exif->data_length - LABEL_BYTES)
+                : 1;
 }
 
 static brazen_status *read_profile(j_decompress_ptr codec, arena *arena, picture *picture) {
     JOCTET *profile;
     unsigned size;
-    if (!jpeg_read_icc_profile(codec, &profile, &size)) return NULL;
+    if (!jpeg_read_icc_profile(codec, &profile, &size)) {
+        if (find_marker(codec, PROFILE_MARKER, "ICC_PROFILE"))
+            picture->loss = picture_unfit_profile;
+        return NULL;
+    }
     picture->profile = arena_copy(arena, profile, size, 1);
     picture->profile_size = size;
     free(profile);
@@ -167,7 +177,10 @@ static brazen_status *try_writing(j_compress_ptr codec, const picture *picture,
     return target->file->failed ? status_no_memory() : NULL;
 }
 
-static brazen_status *encode(const picture *picture, text *file) {
+static brazen_status *encode(const picture *picture, text *file, const char **loss) {
+    if (picture_needs_chunks(picture))
+        *loss = "JPEG cannot hold the picture's gamma or colour space, so the colours will look "
+                "different; write a .png";
     fault_handler handler;
     struct jpeg_compress_struct codec = {.err = install(&handler)};
     destination target = {{NULL, 0, start_block, write_full_block, write_last_block}, file};

@@ -1,11 +1,16 @@
 #include "media/picture.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const picture_format *const formats[] = {&picture_png, &picture_jpeg};
 
 // Above any camera's, so that a damaged header cannot claim all of the memory.
 enum { MOST_MEGAPIXELS = 500 };
+
+const char picture_unfit_profile[] =
+    "the colour profile is damaged or made for another kind of picture, so it is left out; "
+    "if the colours look wrong, assign one in an editor";
 
 int picture_colour_count(picture_layout layout) {
     static const int counts[] = {[PICTURE_GREY] = 1, [PICTURE_RGB] = 3, [PICTURE_CMYK] = 4};
@@ -31,6 +36,37 @@ brazen_status *picture_allocate(picture *picture, arena *arena) {
     return status_create(BRAZEN_OUT_OF_MEMORY,
                          "%" PRId64 "x%" PRId64 " pixels do not fit in memory; crop the picture",
                          picture->width, picture->height);
+}
+
+static const picture_chunk *find_chunk(const picture *picture, const char *name) {
+    for (size_t index = 0; index < picture->chunk_count; index++)
+        if (strcmp(picture->chunks[index].name, name) == 0) return &picture->chunks[index];
+    return NULL;
+}
+
+// Its numbers are in hundred-thousandths, which programs round in various ways.
+static bool chunk_differs(const picture_chunk *chunk, const int64_t *numbers, size_t count) {
+    enum { SLACK = 100 };
+    const uint8_t *bytes = chunk ? chunk->bytes : NULL;
+    for (size_t index = 0; bytes && index < MIN(count, chunk->size / 4); index++) {
+        int64_t number = 0;
+        for (int byte = 0; byte < 4; byte++) number = number << 8 | *bytes++;
+        if (llabs(number - numbers[index]) > SLACK) return true;
+    }
+    return false;
+}
+
+// By PNG's rules cICP beats a profile, and a profile or sRGB beats gAMA and cHRM.
+bool picture_needs_chunks(const picture *picture) {
+    static const uint8_t srgb_codes[] = {1, 13, 0, 1};
+    static const int64_t srgb_gamma = 45455;
+    static const int64_t srgb_primaries[] = {31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000};
+    const picture_chunk *codes = find_chunk(picture, "cICP");
+    if (codes && codes->size == sizeof srgb_codes)
+        return memcmp(codes->bytes, srgb_codes, sizeof srgb_codes) != 0;
+    if (picture->profile || find_chunk(picture, "sRGB")) return false;
+    return chunk_differs(find_chunk(picture, "gAMA"), &srgb_gamma, 1) ||
+           chunk_differs(find_chunk(picture, "cHRM"), srgb_primaries, ARRAY_COUNT(srgb_primaries));
 }
 
 typedef struct tiff {

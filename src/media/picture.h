@@ -34,6 +34,7 @@ typedef struct picture {
     size_t profile_size;
     picture_chunk *chunks;
     size_t chunk_count;
+    const char *loss; // a warning about what its file had and it lacks, or null
 } picture;
 
 int picture_colour_count(picture_layout layout);
@@ -42,6 +43,11 @@ size_t picture_row_bytes(const picture *picture);
 
 // Gives a picture with a layout and a size the memory for its pixels.
 brazen_status *picture_allocate(picture *picture, arena *arena);
+
+// Whether it has chunks that give its colours another meaning than its profile, or sRGB, would.
+bool picture_needs_chunks(const picture *picture);
+
+extern const char picture_unfit_profile[]; // a `loss`
 
 // The orientation in EXIF data, which start with their TIFF header; 1 if they have none.
 int picture_orientation(const void *exif, size_t size);
@@ -52,7 +58,8 @@ typedef struct picture_format {
     bool holds_alpha, holds_16_bits;
     // The picture lives in the arena, and owes nothing to the bytes.
     brazen_status *(*decode)(const void *bytes, size_t size, arena *arena, picture *picture);
-    brazen_status *(*encode)(const picture *picture, text *file);
+    // Sets `loss` if the file cannot say all that the picture does of its colours.
+    brazen_status *(*encode)(const picture *picture, text *file, const char **loss);
 } picture_format;
 
 extern const picture_format picture_png, picture_jpeg;

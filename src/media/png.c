@@ -13,12 +13,14 @@ typedef struct codec {
     const uint8_t *unread;
     size_t unread_size;
     char fault[160];
+    bool doubts_profile;
 } codec;
 
 // These pass through as bytes. Left to libpng, they would be checked against each other, and some
 // dropped or made up; and its older releases lack the last three.
 static const png_byte colour_chunks[] = "gAMA\0cHRM\0sRGB\0cICP\0mDCV\0cLLI";
 enum { COLOUR_CHUNK_COUNT = sizeof colour_chunks / 5 };
+static const png_byte animation_chunk[] = "acTL";
 
 static void fail(png_structp png, png_const_charp message) {
     codec *codec = png_get_error_ptr(png);
@@ -26,8 +28,11 @@ static void fail(png_structp png, png_const_charp message) {
     png_longjmp(png, 1);
 }
 
-// Warnings are about optional chunks, which viewers pass over in silence too.
-static void ignore(png_structp png, png_const_charp message) { (void)png, (void)message; }
+// Warnings are about optional chunks, of which only the profile matters.
+static void warn(png_structp png, png_const_charp message) {
+    codec *codec = png_get_error_ptr(png);
+    codec->doubts_profile |= strncmp(message, "iCCP", 4) == 0;
+}
 
 static void configure(png_structp png) {
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS, colour_chunks, COLOUR_CHUNK_COUNT);
@@ -55,10 +60,17 @@ static brazen_status *read_metadata(const codec *codec, arena *arena, picture *p
     if (png_get_iCCP(codec->png, codec->info, &name, &compression, &bytes, &size)) {
         STATUS_TRY_MEMORY(picture->profile = arena_copy(arena, bytes, size, 1));
         picture->profile_size = size;
+    } else if (codec->doubts_profile) {
+        picture->loss = picture_unfit_profile;
     }
     png_unknown_chunkp found;
     const int count = png_get_unknown_chunks(codec->png, codec->info, &found);
     for (int index = 0; index < count; index++) {
+        if (memcmp(found[index].name, animation_chunk, sizeof animation_chunk) == 0) {
+            picture->loss = "it is animated, and only its still picture is read; "
+                            "for all the frames, convert it to a video";
+            continue;
+        }
         picture_chunk *chunk = ARENA_APPEND(arena, picture->chunks, picture->chunk_count);
         STATUS_TRY_MEMORY(chunk);
         memcpy(chunk->name, found[index].name, sizeof chunk->name);
@@ -72,6 +84,7 @@ static brazen_status *read_picture(codec *codec, arena *arena, picture *picture)
     png_structp png = codec->png;
     png_set_read_fn(png, codec, read_bytes);
     configure(png);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS, animation_chunk, 1);
     png_read_info(png, codec->info);
     png_set_expand(png); // palettes, depths under 8 bits and tRNS
     png_set_swap(png);
@@ -102,7 +115,7 @@ static brazen_status *try_reading(codec *codec, arena *arena, picture *picture) 
 
 static brazen_status *decode(const void *bytes, size_t size, arena *arena, picture *picture) {
     codec codec = {.unread = bytes, .unread_size = size};
-    codec.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &codec, fail, ignore);
+    codec.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &codec, fail, warn);
     codec.info = png_create_info_struct(codec.png);
     *picture = (struct picture){0};
     brazen_status *status = codec.info ? try_reading(&codec, arena, picture) : status_no_memory();
@@ -152,11 +165,13 @@ static brazen_status *try_writing(const codec *codec, const picture *picture, te
     return file->failed ? status_no_memory() : NULL;
 }
 
-static brazen_status *encode(const picture *picture, text *file) {
+static brazen_status *encode(const picture *picture, text *file, const char **loss) {
     codec codec = {0};
-    codec.png = png_create_write_struct(PNG_LIBPNG_VER_STRING, &codec, fail, ignore);
+    codec.png = png_create_write_struct(PNG_LIBPNG_VER_STRING, &codec, fail, warn);
     codec.info = png_create_info_struct(codec.png);
     brazen_status *status = codec.info ? try_writing(&codec, picture, file) : status_no_memory();
+    if (picture->profile && !png_get_valid(codec.png, codec.info, PNG_INFO_iCCP))
+        *loss = picture_unfit_profile;
     png_destroy_write_struct(&codec.png, &codec.info);
     return status;
 }
