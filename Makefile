@@ -1,5 +1,6 @@
 # make                     build build/brazen, and the libraries beside it
 # make demo                upscale a picture
+# make vapoursynth         build the VapourSynth plugin too
 # make test                run the tests: on the CPU, and on a GPU or its stand-in
 # make test-sanitizer      the same under AddressSanitizer and UndefinedBehaviorSanitizer
 # make test-gpu            the same on a real GPU, failing without one
@@ -33,7 +34,7 @@ WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
 SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \
                   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.[ch]pp' -o -name '*.cc')
 
-.PHONY: all demo test test-sanitizer test-gpu test-gpu-sanitizer test-exports test-build lint format clean
+.PHONY: all demo vapoursynth test test-sanitizer test-gpu test-gpu-sanitizer test-exports test-build lint format clean
 .NOTPARALLEL:
 
 all:
@@ -47,10 +48,17 @@ demo:
 	$(BUILD)/brazen upscale examples/demo.png $(BUILD)/demo_upscaled.png
 	@echo "The upscaled picture is $(abspath $(BUILD))/demo_upscaled.png"
 
+vapoursynth:
+	@$(INSTALL) build
+	@$(INSTALL) vapoursynth
+	@$(MAKE) all
+	@$(INSTALL) nvrtc-for-gpu $(BUILD)
+
 test-build:
 	@$(INSTALL_PYTHON)
 ifndef PREBUILT
 	@$(INSTALL) build test
+	@$(INSTALL) vapoursynth
 	@$(MAKE) all CMAKE_FLAGS="-DBRAZEN_TESTS=ON $(CMAKE_FLAGS)"
 endif
 	@$(INSTALL) nvrtc $(BUILD)
@@ -89,6 +97,7 @@ test-gpu-sanitizer: test-build
 
 lint:
 	@$(INSTALL) build test lint
+	@$(INSTALL) vapoursynth
 	@$(INSTALL_PYTHON)
 	@cmake -S . -B $(BUILD) --log-level=WARNING -DBRAZEN_TESTS=ON $(CMAKE_FLAGS)
 	@echo clang-format && clang-format --dry-run --Werror $(SOURCES)

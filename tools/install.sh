@@ -5,6 +5,7 @@
 #   install.sh python                  .venv, with tests/requirements.txt
 #   install.sh nvrtc DIR               NVIDIA's NVRTC wheel, linked into DIR
 #   install.sh nvrtc-for-gpu DIR       the same, but only where there is a driver
+#   install.sh vapoursynth             VapourSynth's wheel, in an environment of its own
 #   install.sh exports                 tests/requirements-exports.txt, into that .venv
 #   install.sh choose-python           prints python3 if that can run the tests, else .venv's
 #
@@ -122,6 +123,33 @@ choose_python() {
     fi
 }
 
+# Prints a Python that is new enough for VapourSynth's wheel: one that is here, or conda-forge's.
+new_python() {
+    for python in python3 python3.14 python3.13 python3.12 "$PWD/.deps/python/bin/python3" \
+        "${PYENV_ROOT:-${HOME:-}/.pyenv}"/versions/3.1[2-9]*/bin/python3; do
+        "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null &&
+            echo "$python" && return
+    done
+    has_program micromamba && micromamba create --yes --quiet --prefix "$PWD/.deps/python" \
+        --override-channels --channel conda-forge python=3.12 >/dev/null &&
+        echo "$PWD/.deps/python/bin/python3"
+}
+
+# Without such a Python, the wheel still gives its headers. The build goes on without either.
+install_vapoursynth() {
+    folder=.deps/vapoursynth wheel='vapoursynth>=74'
+    [ ! -e $folder/installed ] || return 0
+    echo "Installing VapourSynth into $folder"
+    rm -rf $folder
+    if python=$(new_python); then
+        "$python" -m venv $folder && $folder/bin/python -m pip install --quiet \
+            --disable-pip-version-check --only-binary :all: "$wheel" numpy ml_dtypes
+    else
+        pip_install --python-version 3.12 --only-binary :all: --no-deps \
+            --target $folder/lib/python3.12/site-packages "$wheel"
+    fi && touch $folder/installed || echo "There is no VapourSynth, so its plugin is left out" >&2
+}
+
 # Whether the loader, or a look in the folders that follow $1, finds that library.
 has_library() {
     name=$1
@@ -161,6 +189,7 @@ install_nvrtc() {
 
 case ${1:?name a task} in
 python) install_python ;;
+vapoursynth) install_vapoursynth ;;
 exports) pip_install -r tests/requirements.txt -r tests/requirements-exports.txt ;;
 choose-python) choose_python ;;
 nvrtc) install_nvrtc "$2" ;;

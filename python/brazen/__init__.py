@@ -17,7 +17,7 @@ from brazen._library import (
     library,
 )
 from brazen._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
-from brazen._plugins import onnxruntime_plugin_path
+from brazen._plugins import onnxruntime_plugin_path, vapoursynth_plugin_path
 from brazen._providers import get_available_providers, get_device
 from brazen._session import InferenceSession, ModelMetadata, NodeArg
 from brazen._value import OrtValue
@@ -46,4 +46,5 @@ __all__ = [
     "get_device",
     "onnxruntime_plugin_path",
     "set_default_logger_severity",
+    "vapoursynth_plugin_path",
 ]

@@ -17,3 +17,11 @@ def onnxruntime_plugin_path() -> str:
         "build or install brazen again with micromamba or conda on the PATH, or with the variable "
         "ONNXRUNTIME_INCLUDE_DIR naming the include folder of ONNX Runtime 1.24 or later",
     )
+
+
+def vapoursynth_plugin_path() -> str:
+    """The plugin's library, for VapourSynth's `core.std.LoadPlugin`."""
+    return _plugin_path(
+        "libbrazen_vapoursynth.so",
+        "run `make vapoursynth` in brazen's source, which gets them, and install brazen again",
+    )
