@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -17,6 +18,7 @@ from onnx.external_data_helper import set_external_data
 import brazen
 import brazen.backend
 import environment
+from brazen._library import library
 from support import assert_same, ints, make_model, node, noise, open_reference, open_session, run
 
 X = noise(2, 3)
@@ -190,6 +192,33 @@ def test_many_threads_share_a_session(device):
 
     with ThreadPoolExecutor(6) as pool:
         assert len(list(pool.map(work, range(120)))) == 120
+
+
+def test_other_threads_go_on_during_a_run(monkeypatch):
+    x, run_context, states = noise(256, 256), library.brazen_context_run, ["idle"]
+    session = open_session(make_model([node("MatMul", "x x", "y")], {"x": x}), "cpu")
+
+    def watched_run(context):
+        states.append("running")
+        run_context(context)
+        states.append("idle")
+
+    def work():
+        while "seen" not in states and len(states) < 10_000:
+            session.run(None, {"x": x})
+
+    monkeypatch.setattr(library, "brazen_context_run", watched_run)
+    interval, worker = sys.getswitchinterval(), threading.Thread(target=work)
+    sys.setswitchinterval(1000)  # so the GIL changes hands only where it is released
+    try:
+        worker.start()
+        while worker.is_alive():
+            if states[-1] == "running":
+                states.append("seen")
+            worker.join(1e-4)
+    finally:
+        sys.setswitchinterval(interval)
+    assert "seen" in states
 
 
 def model_with_external_weight():

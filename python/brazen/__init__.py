@@ -18,7 +18,7 @@ from brazen._library import (
 )
 from brazen._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
 from brazen._plugins import onnxruntime_plugin_path, vapoursynth_plugin_path
-from brazen._providers import get_available_providers, get_device
+from brazen._providers import get_available_providers, get_device, preload_dlls
 from brazen._session import InferenceSession, ModelMetadata, NodeArg
 from brazen._value import OrtValue
 
@@ -45,6 +45,7 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "onnxruntime_plugin_path",
+    "preload_dlls",
     "set_default_logger_severity",
     "vapoursynth_plugin_path",
 ]

@@ -62,6 +62,10 @@ def get_available_providers() -> list[str]:
     return [BRAZEN, *(GPU_PROVIDERS if _has_gpu() else ()), CPU]
 
 
+def preload_dlls(*_: Any, **__: Any) -> None:
+    """Has no effect: brazen needs neither cuBLAS nor cuDNN, and finds NVRTC itself."""
+
+
 @dataclasses.dataclass
 class Choice:
     provider: str
