@@ -19,7 +19,8 @@ import numpy as np
 
 import host
 
-LENGTHS, LONGEST, SETTLED = 500, 512, 200
+LENGTHS, LONGEST = 500, 512
+EARLY, SETTLED = 50, 200  # while the cache of plans fills, which takes fresh memory, and well after
 
 
 def export_bert(path: Path) -> None:
@@ -86,10 +87,11 @@ def measure(model: Path, precision: str, cache: Path) -> None:
     sweep.visit(shapes[SETTLED:])
     host_growth, device_growth = np.subtract(sweep.memory(), before)
     median, high = np.percentile(sweep.costs_ms[:LENGTHS], [50, 90])
+    early = np.median(sweep.costs_ms[:EARLY])
     compiling = ", ".join(f"{n} ({shapes[n - 1][1]})" for n in sweep.compiling if n <= LENGTHS)
     print(
-        f"| {precision} | {median:.2f} | {high:.2f} | {host_growth:+.0f} | {device_growth:+.0f} "
-        f"| {compiling} |",
+        f"| {precision} | {median:.2f} | {high:.2f} | {early:.2f} | {host_growth:+.0f} "
+        f"| {device_growth:+.0f} | {compiling} |",
         flush=True,
     )
 
@@ -105,8 +107,8 @@ def main() -> None:
             export_bert(model)
         print(
             "| Precision | A new length, median ms | 90th percentile "
-            f"| Host MB from shape {SETTLED} to {2 * LENGTHS} | GPU MB "
-            f"| Which of the {LENGTHS} compiled or timed kernels (length) |\n{'|---' * 6}|"
+            f"| Median of the first {EARLY} | Host MB from shape {SETTLED} to {2 * LENGTHS} "
+            f"| GPU MB | Which of the {LENGTHS} compiled or timed (length) |\n{'|---' * 7}|"
         )
         for precision in options.precisions:
             measure(model, precision, Path(folder) / precision)
