@@ -65,6 +65,7 @@ set_target_properties(brazen_static brazen_shared PROPERTIES OUTPUT_NAME brazen)
 add_subdirectory(cli)
 add_custom_target(brazen_plugins) # those whose headers are found
 add_subdirectory(plugins/vapoursynth)
+add_subdirectory(plugins/onnxruntime)
 if(BRAZEN_TESTS)
   add_subdirectory(tests)
 endif()

@@ -7,6 +7,7 @@
 #   install.sh nvrtc-for-gpu DIR       the same, but only where there is a driver
 #   install.sh vapoursynth             VapourSynth's wheel, in an environment of its own
 #   install.sh exports                 tests/requirements-exports.txt, into that .venv
+#   install.sh onnxruntime-headers     from conda-forge, if there is micromamba, mamba or conda
 #   install.sh choose-python           prints python3 if that can run the tests, else .venv's
 #
 # What needs no root goes into .venv and .deps, at the top of the checkout.
@@ -187,7 +188,23 @@ install_nvrtc() {
         -exec ln -sf {} "$1" \;
 }
 
+# No other packaging has them. The build goes on without them, so this never fails.
+install_onnxruntime_headers() {
+    installer=$(command -v micromamba || command -v mamba || command -v conda) || return 0
+    echo "Getting ONNX Runtime's headers with ${installer##*/}"
+    folder=$PWD/.deps/onnxruntime
+    mkdir -p .deps
+    rm -rf "$folder.partial"
+    if "$installer" create --yes --quiet --no-deps --prefix "$folder.partial" --override-channels \
+        --channel conda-forge 'onnxruntime-cpp=1.24.*=*cpu' >/dev/null; then
+        rm -rf "$folder"
+        cp -RL "$folder.partial/include/onnxruntime/core/session" "$folder" || true
+    fi
+    rm -rf "$folder.partial"
+}
+
 case ${1:?name a task} in
+onnxruntime-headers) install_onnxruntime_headers ;;
 python) install_python ;;
 vapoursynth) install_vapoursynth ;;
 exports) pip_install -r tests/requirements.txt -r tests/requirements-exports.txt ;;

@@ -78,8 +78,8 @@ static brazen_status *map_once(external_data *external, const char *path, os_map
     return remember(external, path, *file);
 }
 
-static brazen_status *open_location(external_data *external, const char *location,
-                                    os_mapping *contents) {
+brazen_status *external_data_open(external_data *external, const char *location,
+                                  os_mapping *contents) {
     const model_lent_file *lent = find_lent_file(external->options, location);
     if (lent) {
         *contents = (os_mapping){lent->bytes, lent->size};
@@ -125,7 +125,7 @@ brazen_status *external_data_find(external_data *external, external_reference re
             "export the model again",
             length, size);
     os_mapping file;
-    STATUS_TRY(open_location(external, reference.location, &file));
+    STATUS_TRY(external_data_open(external, reference.location, &file));
     if (offset > file.size || size > file.size - offset)
         return status_create(BRAZEN_INVALID_MODEL,
                              "it needs bytes %zu to %zu of '%s', which has only %zu; that file is "

@@ -16,5 +16,9 @@ typedef struct external_reference {
     const char *location, *offset, *length;
 } external_reference;
 
+// A whole file, which must lie under the model's folder.
+brazen_status *external_data_open(external_data *external, const char *location,
+                                  os_mapping *contents);
+
 brazen_status *external_data_find(external_data *external, external_reference reference,
                                   size_t size, const void **bytes);

@@ -11,6 +11,7 @@ brazen_status *model_create(brazen_allocator allocator, model **created) {
 
 void model_destroy(model *model) {
     if (!model) return;
+    model_destroy(model->container);
     for (size_t index = 0; index < model->mapping_count; index++)
         os_unmap_file(&model->mappings[index]);
     arena_release(&model->arena);

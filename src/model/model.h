@@ -34,6 +34,7 @@ typedef struct model_attribute {
     const char *reference; // in a function, the caller's attribute that gives the value; or null
     model_attribute_kind kind;
     size_t count;
+    size_t string_size; // of a MODEL_STRING from a file, which may hold zeros
     union {
         const float *floats;
         const int64_t *integers;
@@ -88,7 +89,8 @@ typedef struct model {
     size_t opset_count, function_count, metadata_count, mapping_count;
     const char *producer, *domain, *description;
     int64_t version;
-    os_mapping engine_file; // that it was read from; else empty
+    os_mapping engine_file;  // that it was read from; else empty
+    struct model *container; // the model whose bytes hold this one, and which goes with it; or null
 } model;
 
 // A buffer that stands in for an external-data file.

@@ -43,6 +43,7 @@ static brazen_status *read_single(reader *reader, int kind, wire_field field,
     if (kind == MODEL_STRING) {
         const char **string = ARENA_NEW(reader->arena, const char *, 1);
         STATUS_TRY_MEMORY(attribute->strings = string);
+        attribute->string_size = field.span.size;
         return reader_string(reader, field.span, string);
     }
     if (kind == MODEL_GRAPH) {

@@ -171,6 +171,7 @@ static driver_result stream_copy(driver_stream *stream, void *target, bool to_de
         return standin_refuse("a copy of %zu bytes from %p to %p has an end in the wrong memory, "
                               "or leaves its allocation",
                               size, source, target);
+    standin_log("copy", to_device ? "to the device" : "to the host");
     if (to_device && !from_device && size <= STREAM_MAX_STAGED)
         return stream_enqueue(
             stream, (operation){.target = target, .payload = (void *)source, .size = size});

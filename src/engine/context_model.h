@@ -1,0 +1,27 @@
+// Context models: ONNX models in which our provider has replaced what it compiled by EPContext
+// nodes. Each holds an engine, or names one in a bundle beside the model.
+#pragma once
+
+#include "model/model.h"
+
+// The provider's name, and the `source` of its nodes.
+#define CONTEXT_MODEL_SOURCE "BrazenExecutionProvider"
+#define CONTEXT_MODEL_DOMAIN "com.microsoft"
+#define CONTEXT_MODEL_OPERATOR "EPContext"
+
+bool context_model_is_node(const char *domain, const char *type);
+
+// The attributes of one of our nodes.
+typedef struct context_model_node {
+    bool is_embedded;
+    os_mapping context; // an engine, or the bundle's relative path; a zero follows it
+    const char *notes;  // the engine's key in the bundle
+} context_model_node;
+
+// Replaces `*model`, which holds the node's attributes, by the engine's model, which then keeps it.
+// After a failure, `*model` is as it was.
+brazen_status *context_model_open(const context_model_node *node, const model_options *options,
+                                  model **model);
+
+// Reads as `file_read_model` does, and opens a model that is one such node and nothing else.
+model_reader context_model_read;
