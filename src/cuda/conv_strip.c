@@ -40,7 +40,6 @@ static bool plan_strips(const cuda_tactic *tactic, const kernel *kernel, const c
                                SOURCE_ALIGNMENT);
     const int64_t fixed_bytes = problem->steps * 9 * plan->slice * CONV_STEP_BYTES + BARRIER_BYTES;
     plan->ring = (int)MIN((plan->shared_bytes - fixed_bytes) / (TEAMS * slot_bytes), MOST_RING);
-
     return plan->ring >= LEAST_RING && plan->shares > 0;
 }
 

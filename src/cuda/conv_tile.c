@@ -3,7 +3,6 @@
 #include "cuda/conv.h"
 
 enum { WARP_PIXELS = 16, LEAST_STAGES = 2, MOST_STAGES = 4 };
-
 enum { LOAD_LATENCY = 700, START_CYCLES = 2500 };
 
 typedef struct tile_settings {
@@ -38,7 +37,6 @@ static bool fit_shared_memory(tile_plan *plan, int64_t budget) {
         const int64_t chunks = plan->problem.steps / plan->chunk;
         if (chunks <= plan->stages)
             plan->stages = chunks == 1 ? LEAST_STAGES : plan->stages / chunks * chunks;
-
         return true;
     }
     return false;

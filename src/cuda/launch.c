@@ -53,7 +53,6 @@ void *cuda_launch_allocate(cuda_launch *launch, size_t count, size_t size) {
 void cuda_launch_init(cuda_launch *launch, arena *arena, const cuda_limits *limits) {
     *launch = (cuda_launch){.arena = arena,
                             .limits = limits,
-
                             .defines = {.arena = arena},
                             .fields = {.arena = arena},
                             .generated = {.arena = arena},

@@ -88,7 +88,7 @@ static void place(scheduler *scheduler, const graph_value *value) {
     }
     if (placement->frame) {
         placement->anchor = placement->latest;
-        scheduler->placements[placement->anchor].kernel_size++;
+        scheduler->placements[placement->anchor].kernel_size += placement_weight(value);
     }
     placement->escapes = placement->output_slot != PLACEMENT_NONE;
     for (int index = 0; index < value->input_count; index++) {

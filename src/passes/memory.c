@@ -15,6 +15,7 @@ typedef struct planner {
     size_t *last_uses; // by buffer
     bool *is_placed;
     size_t kernel;
+    bool overflows;
 } planner;
 
 static size_t aligned_size(const buffer *buffer) {
@@ -41,7 +42,8 @@ static size_t take(planner *planner, size_t size) {
         planner->end = last.offset;
         planner->gap_count--;
     }
-    planner->end += size;
+    planner->overflows |=
+        __builtin_add_overflow(planner->end, size, &planner->end) || planner->end > INT64_MAX / 2;
     return planner->end - size;
 }
 
@@ -96,4 +98,7 @@ void memory_pass(scheduler *scheduler) {
         kernel_visit_buffers(&schedule->kernels[planner.kernel], free_if_done, &planner);
     }
     schedule->scratch_bytes = planner.end;
+    if (planner.overflows)
+        graph_fail(scheduler->builder, BRAZEN_OUT_OF_MEMORY,
+                   "its tensors are too large for any memory; check the sizes that they come from");
 }

@@ -27,7 +27,7 @@ typedef struct readers {
     demand demand;
     int kernel;        // the value whose kernel reads it; PLACEMENT_NONE for several
     uint64_t path;     // stands for the views between that kernel and the value
-    int depth;         // how many inlined values lie between them
+    int depth;         // the weight of the inlined values that lie between them
     int position;      // where in the order of kernels it is first read
     bool narrow, wide; // a matmul reads it in 16 bits; anything else reads it
 } readers;
@@ -44,7 +44,7 @@ typedef struct placement {
     int next_member; // of that kernel
     uint64_t frame;  // equal for members whose elements at one point belong together
     bool escapes;    // something outside its kernel reads it
-    int kernel_size; // the number of values in the kernel that it roots
+    int kernel_size; // the weight of the values in the kernel that it roots
     int cost, bytes; // of inlining it all the way: arithmetic, and memory read, for each element
 
     readers readers;
@@ -85,6 +85,16 @@ static inline bool placement_is_view(const graph_value *value) {
 
 static inline bool placement_is_product(const graph_value *value) {
     return value->primitive >= GRAPH_MATMUL;
+}
+
+// Whether it reshapes a view, which may take a division for each axis.
+static inline bool placement_divides(const graph_value *value) {
+    return value->primitive == GRAPH_RESHAPE && value->inputs[0]->primitive == GRAPH_VIEW;
+}
+
+// What a value adds to a kernel's size, which bounds its source and its arguments.
+static inline int placement_weight(const graph_value *value) {
+    return placement_divides(value) ? MAX(value->inputs[0]->shape.rank, value->shape.rank) : 1;
 }
 
 // Finds the live values, and those that are known before the run.

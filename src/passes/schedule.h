@@ -27,8 +27,7 @@ typedef enum kernel_kind {
     // its outputs are padded to a multiple of KERNEL_PLANE_STEP, where any product will do.
     KERNEL_CONV,
     // `operands` over [batch, m, d], [batch, d, n] and [batch, n, e]; `scores` makes a result of
-    // the
-    // first two's product, over [batch, m, n]; `body` over [batch, m, e].
+    // the first two's product, over [batch, m, n]; `body` over [batch, m, e].
     KERNEL_ATTENTION,
 } kernel_kind;
 

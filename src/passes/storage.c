@@ -78,7 +78,7 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
 
 static void read_inputs(scheduler *scheduler, const graph_value *value, readers reader) {
     const int anchor = placement_of(scheduler, value)->anchor;
-    reader.depth++;
+    reader.depth += placement_weight(value);
     for (int index = 0; index < value->input_count; index++) {
         placement *input = placement_of(scheduler, value->inputs[index]);
         if (anchor != PLACEMENT_NONE && input->anchor == anchor)
@@ -96,7 +96,7 @@ static void read_inputs(scheduler *scheduler, const graph_value *value, readers 
 // costs nothing, and reading through it would take divisions.
 static bool regroups_rows(const graph_value *value) {
     const graph_value *view = value->inputs[0];
-    return value->primitive == GRAPH_RESHAPE && view->primitive == GRAPH_VIEW &&
+    return placement_divides(value) &&
            view->view.sources[view->shape.rank - 1] == view->inputs[0]->shape.rank - 1 &&
            graph_is_rearrangement(view);
 }
@@ -120,11 +120,13 @@ static bool can_inline(const scheduler *scheduler, const graph_value *value) {
     const readers *readers = &placement->readers;
     if (placement->needs_plain || placement->needs_planes || readers->depth > MAX_DEPTH)
         return false;
+    const bool has_room = readers->kernel == PLACEMENT_NONE ||
+                          scheduler->placements[readers->kernel].kernel_size < MAX_KERNEL_SIZE;
+    if (placement_divides(value)) return has_room;
     if (placement_is_view(value) || value->primitive == GRAPH_IOTA) return true;
     if (scheduler->options->unfused || readers->demand >= DEMAND_LOAD) return false;
     if (layout_is_stored_by_pieces(value)) return false;
-    if (readers->demand == DEMAND_ONCE)
-        return scheduler->placements[readers->kernel].kernel_size < MAX_KERNEL_SIZE;
+    if (readers->demand == DEMAND_ONCE) return has_room;
     const int own_bytes = (int)number_bytes(number_compute_type(value->type));
     return placement->cost <= CHEAP_COST && placement->bytes <= own_bytes;
 }
@@ -184,7 +186,7 @@ static void place_other(scheduler *scheduler, graph_value *value) {
     if (can_inline(scheduler, value)) {
         if (placement->readers.kernel != PLACEMENT_NONE)
             scheduler->placements[placement->readers.kernel].kernel_size +=
-                MAX(value->input_count - 1, 1);
+                MAX(value->input_count - 1, placement_weight(value));
         read_inputs(scheduler, value, placement->readers);
         return;
     }

@@ -1,8 +1,7 @@
 // Body(convolution of the input), of any size, stride, dilation and channel count.
 // Tile:  a warp has ROWS rows of 16 pixels by SLICE channels; a block goes from tile to tile.
 // Holds: shared memory, a RING of stages, each CHUNK steps of a tile's pixels with their halo and
-// of
-//        the weights; registers, the sums. The ring runs on across tiles.
+//        of the weights; registers, the sums. The ring runs on across tiles.
 // Why:   all taps are shifted views of one tile, and a row of pixels, once in registers, serves
 //        every vertical tap.
 // The products are a warp's `mma.sync`, or with WGMMA a warpgroup's.
