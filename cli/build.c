@@ -16,7 +16,11 @@ static int show_progress(void *self, const char *stage, double done) {
     return 0;
 }
 
-static brazen_status *save(const cli_call *call, brazen_engine *engine, const char *path) {
+static brazen_status *save(const cli_call *call, brazen_engine *engine) {
+    const char *path = cli_value(call, "-o");
+    if (!path)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "the engine has no name; give it one, as in '-o model.engine'");
     STATUS_TRY(cli_check_engine_path(call->arena, engine, call->operands[0], path));
     const double start = os_seconds();
     build_watch watch = {call->logger, start + quiet_seconds};
@@ -26,13 +30,9 @@ static brazen_status *save(const cli_call *call, brazen_engine *engine, const ch
 }
 
 static brazen_status *build(const cli_call *call) {
-    const char *path = cli_value(call, "-o");
-    if (!path)
-        return status_create(BRAZEN_INVALID_ARGUMENT,
-                             "the engine has no name; give it one, as in '-o model.engine'");
     brazen_engine *engine;
     STATUS_TRY(brazen_engine_open(call->operands[0], call->options, &engine));
-    brazen_status *status = save(call, engine, path);
+    brazen_status *status = save(call, engine);
     brazen_engine_destroy(engine);
     return status;
 }

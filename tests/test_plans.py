@@ -1,5 +1,6 @@
 """Plans, cuts and weights, watched through the allocator."""
 
+import contextlib
 import ctypes
 import gc
 import itertools
@@ -9,6 +10,7 @@ import pytest
 from onnx import TensorProto
 
 import brazen
+import engine_files
 from brazen._library import library
 from support import assert_same, ints, make_graph, make_model, node, noise, open_session, run
 
@@ -232,5 +234,22 @@ def test_any_allocation_may_fail(allocator, model, device):
             if session:
                 assert_same(session.run(None, feeds), expected)
         if allocator.calls < failing_call:
+            break
+    assert failing_call > 10
+
+
+def test_any_allocation_of_a_build_may_fail(allocator, device):
+    options = {"threads": 1, "precision": "fp16", "fp32_nodes": "none", **engine_files.RANGE}
+    feeds = {"x": engine_files.ramp(1, 4, 6, 8)}
+    expected = run(engine_files.MODEL, feeds, "cpu")
+    source = engine_files.build(device=device, **options)
+    for failing_call in itertools.count(1):
+        allocator.calls, allocator.failing_call, engine = 0, failing_call, None
+        with contextlib.suppress(brazen.OutOfMemoryError):
+            engine = engine_files.build(source, device=device, threads=1)
+        allocator.failing_call, has_failed = None, allocator.calls >= failing_call
+        if engine:
+            assert_same(engine_files.load(engine, threads=1).run(None, feeds), expected)
+        if not has_failed:
             break
     assert failing_call > 10

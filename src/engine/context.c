@@ -209,7 +209,7 @@ brazen_status *context_rehearse(brazen_context *context, const rehearsal *rehear
                                 bool *read_values) {
     context->tree.style.rehearsal = rehearsal;
     brazen_status *status = context_plan(context, &(plan_step *){NULL});
-    *read_values = context->tree.style.has_read_values;
+    *read_values = context->tree.style.cut_count > 0;
     return engine_label(context->engine, status);
 }
 

@@ -111,6 +111,11 @@ brazen_status *plan_run_cut(run *run, plan_step *step, plan_key *key) {
 }
 
 static brazen_status *plan_cut(plan_maker *maker, graph_value *read) {
+    if (++maker->style->cut_count > REHEARSAL_MOST_CUTS && maker->style->rehearsal)
+        return status_create(BRAZEN_UNSUPPORTED,
+                             "it reads over %d values; to store its kernels, run the engine before "
+                             "saving it",
+                             REHEARSAL_MOST_CUTS);
     graph_builder *builder = &maker->plan->builder;
     graph_value **values = NULL;
     size_t count = 0;
@@ -125,7 +130,6 @@ static brazen_status *plan_cut(plan_maker *maker, graph_value *read) {
     for (size_t index = 0; index < count; index++)
         graph_replace_by_input(builder, values[index], (int)(step->first_slot + index));
     step->read_slot = (size_t)read->slot;
-    maker->style->has_read_values = true;
     plan_key key;
     STATUS_TRY(plan_run_cut(maker->run, step, &key));
     return plan_set_key(maker, key);

@@ -59,7 +59,7 @@ typedef struct plan {
 typedef struct plan_style {
     bool is_wide;               // in float32, as float16 has overflowed
     const rehearsal *rehearsal; // null for plans that will run
-    bool has_read_values;       // set by a plan that makes a cut
+    size_t cut_count;           // of all plans so far
 } plan_style;
 
 // Where a walk down the tree found no child.

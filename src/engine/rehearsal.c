@@ -3,7 +3,7 @@
 #include "engine/state.h"
 
 typedef struct rehearsal_input {
-    const brazen_port *port; // null if it is left out
+    const brazen_port *port; // null if it keeps its default
     graph_shape shape;
 } rehearsal_input;
 
@@ -40,7 +40,7 @@ static void rehearsal_choose(const rehearsal *rehearsal, size_t index, rehearsal
         const graph_shape best = profiles_shape(range, PROFILES_OPT);
         input->shape = rehearsal_shape(range, rehearsal->bound);
         inputs->repeats_opt &= graph_shape_equal(&input->shape, &best);
-    } else if (port->flags & (BRAZEN_PORT_OPTIONAL | BRAZEN_PORT_HAS_DEFAULT)) {
+    } else if (port->flags & BRAZEN_PORT_HAS_DEFAULT) {
         return;
     } else if (!rehearsal_declared_shape(port, &input->shape)) {
         inputs->unknown = port->name;

@@ -5,6 +5,8 @@
 #include "backend/backend.h"
 #include "engine/profiles.h"
 
+enum { REHEARSAL_MOST_CUTS = 256 }; // on such inputs, a loop may never end
+
 typedef struct rehearsal {
     brazen_engine *engine;
     size_t profile; // without profiles, the inputs have the shapes that the model declares
