@@ -107,7 +107,7 @@ def test_the_command_that_video_users_type(device):
     )
     result = trtexec(*flags.split(), device=device)
     first, banner, *middle, last = result.stdout.splitlines()
-    tail = f"TensorRT.trtexec [TensorRT v101600] [b0] # {BUILD / 'trtexec'} {flags}"
+    tail = f"TensorRT.trtexec [TensorRT v101699] [b0] # {BUILD / 'trtexec'} {flags}"
     assert (first, last) == (f"&&&& RUNNING {tail}", f"&&&& PASSED {tail}")
     assert f"This is brazen {brazen.__version__}" in banner
     assert all(re.match(STAMP + r"\[[IV]\] ", line) for line in middle)
@@ -293,7 +293,7 @@ def test_the_log_file_gets_both_streams_appended(folder):
 
 
 def test_help_shows_the_version_that_scripts_look_for():
-    assert re.search(r"\[TensorRT v101600\].*--saveEngine", trtexec("--help").stdout, re.S)
+    assert re.search(r"\[TensorRT v101699\].*--saveEngine", trtexec("--help").stdout, re.S)
 
 
 @pytest.mark.parametrize("start", [(), ("trtexec",), ("--fp16",)])

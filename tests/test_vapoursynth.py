@@ -219,6 +219,23 @@ def test_yuv_goes_through_an_engine_and_tiles_of_it_equal_the_whole():
     assert np.abs(np.load("whole.npy") - np.load("tiled.npy")).max() <= 1
 
 
+def test_a_model_over_several_frames_takes_a_clip_of_integers_for_each():
+    ports = [port("input", [1, 9, "height", "width"])], [port("output", None)]
+    mix = np.kron([0.5, 0.375, 0.125], np.eye(3)).astype(np.float32).reshape(3, 9, 1, 1)
+    save_model("model.onnx", [node("Conv", "input mix", "output")], *ports, weights={"mix": mix})
+    script(
+        """
+        source = clip_of((x * 255).round(), vs.RGB24)
+        clips = [source[n : n + 3] for n in range(3)]
+        np.save("y.npy", planes_of(core.brazen.Model(clips, "model.onnx")))
+        """
+    )
+    codes, result = (X * 255).round(), np.load("y.npy")
+    assert result.dtype == np.uint8
+    wanted = 0.5 * codes[:, :3] + 0.375 * codes[:, 1:4] + 0.125 * codes[:, 2:]
+    np.testing.assert_allclose(result, wanted, atol=0.7)
+
+
 def test_bad_calls_give_a_cause_and_a_remedy(folder):
     build("--shapes=input:1x3x8x8")
     (folder / "cut.engine").write_bytes((folder / "model.engine").read_bytes()[:-1])
@@ -300,7 +317,7 @@ def test_the_setup_gives_what_vs_mlrt_asks_for_and_can_be_undone(folder):
         loads=False,
     )
     assert Path(report[0]).parent == folder / "plugins"
-    assert report[1] == "101600" and report[2] and report[3]
+    assert report[1] == "101699" and report[2] and report[3]
     for name in "trtexec", "tensorrt_rtx":
         np.testing.assert_allclose(np.load(f"{name}.npy"), expected(X), atol=5e-3)
     set_up("uninstall")
