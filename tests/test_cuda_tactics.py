@@ -38,7 +38,7 @@ def compile_tactics(*words):
 def sampler(tmp_path_factory):
     """A model with a kernel for every tactic, and its input's shape. Extend it for a new one."""
     widths = [3, 64, 64, 48, 48, 32, 32, 16]
-    nodes, weights = [], {"axis": np.array(3), "k": ints(5), "matrix": noise(512, 300)}
+    nodes, weights = [], {"axis": np.array(3), "k": ints(5), "matrix": noise(512, 304)}
     weights["heads"] = noise(512, 64)
     for layer, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
         weights |= {f"w{layer}": noise(outputs, inputs, 3, 3), f"b{layer}": noise(outputs)}

@@ -18,7 +18,7 @@ MMA = ["16_1x4x1", "16_4x4x1", "32_4x4x1", "48_4x4x2", "64_2x4x1", "64_4x4x2"]
 WGMMA = ["16_4x4x1", "32_1x4x1", "32_4x4x1", "48_2x2x2", "64_2x2x2", "128_2x4x2"]
 STRIP = ["16x1", "16x2", "32x1", "32x2", "48x1", "64x1"]
 GEMM = ["mma_32x64", "mma_128x64", "mma_128x128", "wgmma_64x32", "wgmma_64x64", "wgmma_128x64"]
-GEMM += ["wgmma_128x128", "wgmma_128x192"]
+GEMM += ["wgmma_128x128"]
 TACTICS = [
     *(f"conv_gemm_{shape}" for shape in GEMM),
     *(f"conv_mma_{shape}" for shape in MMA),

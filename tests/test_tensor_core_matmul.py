@@ -3,14 +3,17 @@
 Operands are exact in 16 bits and results stay float32, so only the order of the sums differs.
 """
 
+import math
+
 import numpy as np
 import pytest
 
 import environment
 from support import exact, make_model, node, relative_error, run
 
-SHAPES = ["mma_32x64", "mma_128x64", "mma_128x128"]
-SHAPES += [f"wgmma_{tile}" for tile in ("64x32", "64x64", "128x64", "128x128", "128x192")]
+TACTICS = [f"matmul_mma_{tile}" for tile in ("32x64", "128x64", "128x128")]
+TACTICS += [f"matmul_wgmma_{tile}" for tile in ("64x32", "64x64", "128x64", "128x128")]
+TACTICS += [f"linear_{tile}" for tile in ("96", "192", "256", "64_turns", "96_turns", "128_turns")]
 
 
 def stored(name):
@@ -60,17 +63,17 @@ CASES = {
     "transposed": lambda: batched(12, 40, 18, SWAPPED, SWAPPED),
     "inputs": from_inputs,
 }
-LARGE_CASES = {"large": lambda: linear(1100, 1536, 904), "split": lambda: linear(100, 3072, 520)}
+LARGE_CASES = {"large": lambda: linear(4100, 520, 2904), "split": lambda: linear(100, 3072, 520)}
 
 
 @pytest.mark.parametrize("case", [*CASES, *LARGE_CASES])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_tactic(gpu, monkeypatch, shape, case):
-    is_mma = shape.startswith("mma")
-    sample = CASES if shape == SHAPES[0] else ["linear"]
+@pytest.mark.parametrize("tactic", TACTICS)
+def test_tactic(gpu, monkeypatch, tactic, case):
+    is_mma = "_mma_" in tactic
+    sample = CASES if tactic == TACTICS[0] else ["linear"]
     if environment.GPU == "stand-in" and not (is_mma and case in sample):
         pytest.skip("the stand-in runs a sample, and has no wgmma")
-    monkeypatch.setenv("BRAZEN_TACTIC", f"matmul_{shape}")
+    monkeypatch.setenv("BRAZEN_TACTIC", tactic)
     nodes, feeds, weights, expected = (CASES | LARGE_CASES)[case]()
     model = make_model(nodes, feeds, weights=weights)
     (actual,) = run(model, feeds, gpu, precision="fp16", kernels="rtx" if is_mma else "best")
@@ -90,3 +93,12 @@ def test_other_instructions(gpu, options, least, most):
     nodes, feeds, weights, expected = linear(131, 200, 72)
     (actual,) = run(make_model(nodes, feeds, weights=weights), feeds, gpu, **options)
     assert least <= relative_error(actual, expected) < most
+
+
+def test_gelu_after_a_matmul(gpu):
+    x, w = exact(40, 16, scale=3), np.eye(16, dtype=np.float32)
+    nodes = [node("MatMul", "x w", "product"), node("Gelu", "product", "y")]
+    model = make_model(nodes, {"x": x}, weights={"w": w})
+    (actual,) = run(model, {"x": x}, gpu, precision="fp16")
+    expected = x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=2e-6)

@@ -113,6 +113,15 @@ static void print_fault(generator *generator, const program_instruction *instruc
     text_print(&generator->code, ", arguments.%s", field.characters);
 }
 
+static bool has_quick_form(const generator *generator, const program_instruction *apply) {
+    if (!generator->form.is_quick || !(apply->depends & PROGRAM_ON_PRODUCT) ||
+        number_compute_type(apply->type) != BRAZEN_FLOAT32)
+        return false;
+    if (apply->function == GRAPH_DIVIDE)
+        return generator->program->instructions[apply->operands[1]].opcode == PROGRAM_LITERAL;
+    return apply->function == GRAPH_ERF;
+}
+
 static void print_function(generator *generator, const program_instruction *apply) {
     text *code = &generator->code;
     const name a = operand(generator, 0), b = operand(generator, 1), c = operand(generator, 2);
@@ -135,8 +144,9 @@ static void print_function(generator *generator, const program_instruction *appl
         text_append(code, ")");
         break;
     default:
-        text_print(code, "apply_%s<%s>(%s, %s)", graph_functions[apply->function].name,
-                   cuda_compute_type_name(from), a.characters, b.characters);
+        text_print(code, "%s_%s<%s>(%s, %s)", has_quick_form(generator, apply) ? "quick" : "apply",
+                   graph_functions[apply->function].name, cuda_compute_type_name(from),
+                   a.characters, b.characters);
     }
 }
 

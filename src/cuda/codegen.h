@@ -12,6 +12,8 @@ typedef struct cuda_program_form {
     // is 0 or a power of two that divides the axis' extent.
     int lane_axis, lanes;
     uint32_t fixed_axes; // those whose extents the weights fix, so that they may be literals
+    bool
+        is_quick; // its product is of 16-bit operands, so what follows need not be exact to 24 bits
 } cuda_program_form;
 
 void cuda_generate(cuda_launch *launch, const program *program, cuda_program_form form);

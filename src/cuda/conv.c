@@ -121,6 +121,7 @@ void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_pro
     cuda_add_int(launch, "pad_y", problem->y.pad);
     cuda_add_int(launch, "pad_x", problem->x.pad);
     cuda_add_weights(launch, "weights", kernel->operand_type, (cuda_packing){pack_weights, slice});
-    cuda_generate(launch, &kernel->body,
-                  (cuda_program_form){"Body", KERNEL_CHANNEL, lanes, 1U << KERNEL_CHANNEL});
+    cuda_generate(
+        launch, &kernel->body,
+        (cuda_program_form){"Body", KERNEL_CHANNEL, lanes, 1U << KERNEL_CHANNEL, .is_quick = true});
 }

@@ -4,7 +4,7 @@
 #include "cuda/conv.h"
 
 enum { STEP = 64, LINE_BYTES = 2 * STEP, UNIT = 8, LEAST_STAGES = 2, MOST_STAGES = 6 };
-enum { LEAST_STEPS_OF_SPLIT = 4, MOST_SPLITS = 16 };
+enum { LEAST_STEPS_OF_SPLIT = 8, MOST_SPLITS = 16 };
 
 // Rough cycles: of a load from L2, and of a block's start and end.
 enum { LOAD_LATENCY = 700, BLOCK_OVERHEAD = 2000, BYTES_PER_CYCLE = 48 };
@@ -235,7 +235,8 @@ static void gemm_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     add_operands(launch, kernel, &plan);
     const int axis = kernel->kind == KERNEL_CONV ? KERNEL_CHANNEL : 2;
     cuda_generate(launch, &kernel->body,
-                  (cuda_program_form){"Body", axis, cuda_lanes_dividing(plan.columns, UNIT)});
+                  (cuda_program_form){"Body", axis, cuda_lanes_dividing(plan.columns, UNIT),
+                                      .is_quick = true});
 }
 
 #define GEMM_TACTIC(prefix, kind, name, ...)                                                       \
@@ -254,6 +255,5 @@ const cuda_tactic cuda_gemm_tactics[] = {
     GEMM_TACTICS("wgmma_64x64", true, 1, 64, 4, 1, 2),
     GEMM_TACTICS("wgmma_128x64", true, 1, 64, 8, 1, 2),
     GEMM_TACTICS("wgmma_128x128", true, 1, 128, 8, 1, 2),
-    GEMM_TACTICS("wgmma_128x192", true, 1, 192, 8, 1, 1),
     {0},
 };

@@ -200,13 +200,23 @@ void cuda_add_fault(cuda_launch *launch, const char *name, uint32_t fault) {
                (cuda_binding){.kind = CUDA_BIND_FAULT_NUMBER, .fault = fault});
 }
 
+static void bind_map(cuda_launch *launch, cuda_binding binding, const cuda_tensor_map *map) {
+    cuda_tensor_map *kept = cuda_launch_allocate(launch, 1, sizeof *kept);
+    if (!kept) return;
+    *kept = *map;
+    binding.map = kept;
+    bind_field(launch, TENSOR_MAP_BYTES, binding);
+}
+
 void cuda_add_tensor_maps(cuda_launch *launch, const char *name, const buffer *const *buffers,
                           const cuda_tensor_map *maps, int count) {
     text_print(&launch->fields, "    TensorMap %s[%d];\n", name, count);
-    cuda_tensor_map *kept = cuda_launch_allocate(launch, (size_t)count, sizeof *kept);
-    for (int index = 0; kept && index < count; index++) {
-        kept[index] = maps[index];
-        bind_field(launch, TENSOR_MAP_BYTES,
-                   (cuda_binding){.buffer = buffers[index], .map = &kept[index]});
-    }
+    for (int index = 0; index < count; index++)
+        bind_map(launch, (cuda_binding){.buffer = buffers[index]}, &maps[index]);
+}
+
+void cuda_add_weights_map(cuda_launch *launch, const char *name, cuda_packing packing,
+                          const cuda_tensor_map *map) {
+    text_print(&launch->fields, "    TensorMap %s[1];\n", name);
+    bind_map(launch, (cuda_binding){.kind = CUDA_BIND_WEIGHTS, .packing = packing}, map);
 }

@@ -107,6 +107,9 @@ void cuda_add_weights(cuda_launch *launch, const char *name, brazen_type type,
 // An array of `TensorMap`.
 void cuda_add_tensor_maps(cuda_launch *launch, const char *name, const buffer *const *buffers,
                           const cuda_tensor_map *maps, int count);
+// An array of one, over packed weights.
+void cuda_add_weights_map(cuda_launch *launch, const char *name, cuda_packing packing,
+                          const cuda_tensor_map *map);
 // A `Fault`, which reports the schedule's fault of that number.
 void cuda_add_fault(cuda_launch *launch, const char *name, uint32_t fault);
 // An `unsigned *` to memory in which a kernel's blocks can meet. It starts with counters, which

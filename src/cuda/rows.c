@@ -5,15 +5,18 @@
 // A row is cut only into this many pieces or more, of this many steps a thread or more.
 enum { ROWS_LEAST_PIECES = 4, ROWS_LEAST_STEPS = 4, ROWS_BLOCKS_PER_MULTIPROCESSOR = 4 };
 
+enum { ROWS_HELD_STEPS = 4, ROWS_MOST_HELD_LOADS = 5 };
+
 typedef struct rows_layout {
     int64_t row_count, length; // in elements
     bool interleaved;
     int row_lanes, step_lanes; // one of them is 1
     int team, threads;
+    bool is_held; // a row's loads fit in its team's registers
 } rows_layout;
 
 // The classes are coarse, so that new sizes soon compile nothing.
-static void rows_choose_team(rows_layout *layout, const cuda_limits *limits) {
+static void rows_choose_team(rows_layout *layout, int loads, const cuda_limits *limits) {
     const int64_t steps = layout->length / layout->step_lanes;
     const int64_t rows = layout->row_count / layout->row_lanes;
     if (layout->interleaved) {
@@ -21,7 +24,13 @@ static void rows_choose_team(rows_layout *layout, const cuda_limits *limits) {
         layout->team = alone ? 1 : rows <= 4 ? 64 : 8;
         layout->threads = 256;
     } else {
-        layout->team = steps <= 4 ? 1 : steps <= 32 ? 8 : steps <= 512 ? 32 : 512;
+        layout->team = steps <= 4      ? 1
+                       : steps <= 32   ? 8
+                       : steps <= 256  ? 64
+                       : steps <= 1024 ? 256
+                                       : 512;
+        layout->is_held =
+            steps <= (int64_t)ROWS_HELD_STEPS * layout->team && loads <= ROWS_MOST_HELD_LOADS;
         layout->threads = MAX(layout->team, 128);
     }
 }
@@ -34,7 +43,10 @@ static rows_layout rows_lay_out(const program *body, const cuda_limits *limits) 
             body->space.extents[axis];
     layout.row_lanes = layout.interleaved ? lanes : 1;
     layout.step_lanes = lanes / layout.row_lanes;
-    rows_choose_team(&layout, limits);
+    int loads = 0;
+    for (int index = 0; index < body->count; index++)
+        loads += body->instructions[index].opcode == PROGRAM_LOAD;
+    rows_choose_team(&layout, loads, limits);
     return layout;
 }
 
@@ -75,6 +87,7 @@ static void rows_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     cuda_define(launch, "INTERLEAVED", layout.interleaved);
     cuda_define(launch, "REDUCED_AXES", body->reduced_axes);
     cuda_define(launch, "SPLIT", pieces > 1);
+    cuda_define(launch, "HELD_STEPS", layout.is_held && pieces == 1 ? ROWS_HELD_STEPS : 0);
     cuda_add_long(launch, "row_count", layout.row_count);
     cuda_add_long(launch, "length", layout.length);
     cuda_add_long(launch, "piece_length", piece_length);

@@ -65,6 +65,9 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
         if (index >= KERNEL_ATTENTION_OPERANDS) return through(reader, value, index);
         reader.narrow = number_is_16_bit_float(layout_operand_type(scheduler, value));
         reader.wide = !reader.narrow;
+        // Attention reads its operands through programs, so a scale or a bias costs no pass.
+        if (value->primitive == GRAPH_ATTENTION)
+            return with_demand(through(reader, value, index), DEMAND_REPEATED);
         return with_demand(reader, DEMAND_PLAIN);
     case GRAPH_SCAN:
     case GRAPH_SORT:
@@ -92,13 +95,26 @@ static void read_inputs(scheduler *scheduler, const graph_value *value, readers 
     }
 }
 
+static bool keeps_last_axis(const graph_value *view) {
+    return view->shape.rank > 0 &&
+           view->view.sources[view->shape.rank - 1] == view->inputs[0]->shape.rank - 1;
+}
+
 // Whether reshaping a permutation that keeps the rows whole, as in attention's heads: storing that
 // costs nothing, and reading through it would take divisions.
 static bool regroups_rows(const graph_value *value) {
     const graph_value *view = value->inputs[0];
-    return placement_divides(value) &&
-           view->view.sources[view->shape.rank - 1] == view->inputs[0]->shape.rank - 1 &&
-           graph_is_rearrangement(view);
+    return placement_divides(value) && keeps_last_axis(view) && graph_is_rearrangement(view);
+}
+
+// As attention's keys are. Storing them so would take their rows apart, and so would reading them.
+static bool is_scaled_transpose(const graph_value *value) {
+    if (value->function != GRAPH_MULTIPLY || value->inputs[1]->primitive != GRAPH_VIEW ||
+        graph_count(value->inputs[1]->inputs[0]) != 1)
+        return false;
+    const graph_value *view = value->inputs[0];
+    while (view->primitive == GRAPH_RESHAPE) view = view->inputs[0];
+    return view->primitive == GRAPH_VIEW && !keeps_last_axis(view);
 }
 
 // Whether a kernel's last member had better be left to its readers, to save a store.
@@ -106,8 +122,10 @@ static bool should_leave_kernel(const scheduler *scheduler, const graph_value *v
     const placement *member = placement_of(scheduler, value);
     if (value->primitive >= GRAPH_REDUCE || member->has_member_reader) return false;
     if (member->needs_plain || member->needs_planes) return false;
-    if (placement_is_view(value))
-        return member->readers.demand < DEMAND_PLAIN || !regroups_rows(value);
+    if (placement_is_view(value)) return !member->readers.narrow || !regroups_rows(value);
+    if (is_scaled_transpose(value) && !member->readers.wide &&
+        member->readers.demand <= DEMAND_REPEATED)
+        return true;
     for (int index = 0; index < value->input_count; index++) {
         const placement *input = placement_of(scheduler, value->inputs[index]);
         if (input->anchor == member->anchor && !input->escapes) return false;
@@ -134,8 +152,9 @@ static bool can_inline(const scheduler *scheduler, const graph_value *value) {
 // Whether a value's kernel can write a 16-bit copy for matmuls; else they narrow it as they load.
 static bool can_store_narrow(const scheduler *scheduler, const graph_value *value) {
     const placement *placement = placement_of(scheduler, value);
-    return !placement->is_known && !placement->needs_planes && value->primitive != GRAPH_INPUT &&
-           value->primitive != GRAPH_SCAN && value->primitive != GRAPH_SCATTER;
+    return !placement->is_known && !placement->is_exact && !placement->needs_planes &&
+           value->primitive != GRAPH_INPUT && value->primitive != GRAPH_SCAN &&
+           value->primitive != GRAPH_SCATTER;
 }
 
 static void add_buffers(scheduler *scheduler, graph_value *value) {

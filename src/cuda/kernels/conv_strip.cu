@@ -64,8 +64,9 @@ struct Run {
         barrier_expect(barrier, ROW_BYTES);
         repeat<SOURCES>([&](auto source) {
             constexpr int SOURCE = decltype(source)::VALUE, OFFSET = source_offset(SOURCE);
-            copy_pixels(ring + slot * SLOT_BYTES + OFFSET, &arguments.sources[SOURCE], image,
-                        centre(row) + 1 - arguments.pad_y, left - arguments.pad_x, barrier);
+            copy_box(ring + slot * SLOT_BYTES + OFFSET, &arguments.sources[SOURCE],
+                     {0, left - arguments.pad_x, centre(row) + 1 - arguments.pad_y, 0, image},
+                     barrier);
         });
     }
 
@@ -132,7 +133,7 @@ extern "C" __global__ void __launch_bounds__(2 * TEAM, RESIDENT_BLOCKS)
     let_later_kernels_start();
     if (threadIdx.x == 0) {
         UNROLLED (source, SOURCES) prefetch_tensor_map(&arguments.sources[source]);
-        UNROLLED (barrier, 2 * RING + 1) barrier_init(filter_barrier + 8 * barrier);
+        UNROLLED (barrier, 2 * RING + 1) barrier_init(filter_barrier + 8 * barrier, 1);
         fence_asynchronous_units();
         barrier_expect(filter_barrier, FILTER_TAPS * TAP_BYTES);
     }

@@ -6,18 +6,23 @@
 // The products are a warp's `mma.sync`, or with WGMMA a warpgroup's.
 constexpr int THREADS = 32 * WARPS_DOWN * WARPS_ACROSS;
 
+#include "gemm_epilogue.cuh"
 #include "gemm_operands.cuh"
-#include "sums.cuh"
 #if WGMMA
 #include "ptx_hopper.cuh"
 #endif
 
 constexpr int TILE_ROWS = 16 * ROWS * WARPS_DOWN, TILE_COLUMNS = SLICE * WARPS_ACROSS;
 constexpr int RIGHT_AT = TILE_ROWS * LINE_BYTES, STAGE_BYTES = RIGHT_AT + TILE_COLUMNS * LINE_BYTES;
-constexpr int SUMS = SLICE / 2 / PER_SUM;
 
 // Given the stages to spare, one step's products run on while the next are issued.
 constexpr int PENDING = WGMMA && RING > 3, AHEAD = RING - 1 - PENDING;
+
+// The registers that the sums leave decide how far ahead the epilogue loads.
+using Epilogue = TileEpilogue<16 * WARPS_DOWN, THREADS == 128 || BLOCKS == 1 ? 4
+                                               : ROWS * SLICE <= 64          ? 2
+                                                                             : 1>;
+constexpr bool LOADS_EARLY = ROWS * SLICE <= 64 && (THREADS == 128 || BLOCKS == 1);
 
 struct Tile {
     int batch, row, column; // its first
@@ -80,7 +85,7 @@ INLINE void multiply_stage(Sum (&sums)[ROWS][SUMS], unsigned stage) {
 #endif
 
 INLINE void multiply(const Arguments &arguments, Tile tile, int first, int end,
-                     Sum (&sums)[ROWS][SUMS]) {
+                     Sum (&sums)[ROWS][SUMS], Epilogue &epilogue) {
     char *ring = dynamic_shared_memory();
     const auto left = left_reader(arguments, tile);
     const auto right = right_reader(arguments, tile);
@@ -97,6 +102,7 @@ INLINE void multiply(const Arguments &arguments, Tile tile, int first, int end,
     wait_for_earlier_kernels();
 #pragma unroll 1
     for (int step = first; step < first + AHEAD; step++) fill(step, RIGHT_IS_FIXED);
+    if (LOADS_EARLY) epilogue.begin();
 #pragma unroll 1
     for (int step = first; step < end; step++) {
         wait_for_copies<AHEAD - 1>();
@@ -153,46 +159,6 @@ INLINE bool join_splits(const Arguments &arguments, int split, float (&sums)[ROW
 }
 #endif
 
-template <class Visit>
-INLINE void at_result(const Arguments &arguments, int batch, int row, int column, Visit visit) {
-    if (row >= arguments.rows || column >= arguments.columns) return;
-#if CONV
-    int pixel[3];
-    arguments.pixels.locate(row, pixel);
-    visit(Point<Body>{pixel[0], column, 0, pixel[1], pixel[2]});
-#else
-    visit(Point<Body>{batch, row, column});
-#endif
-}
-
-// A part is one call of `Body`. The loads of a few are in flight together.
-INLINE void store_tile(const Arguments &arguments, Tile tile, const Sum (&sums)[ROWS][SUMS]) {
-    constexpr int LANES = Body::LANES, CALLS = 8 / LANES, PARTS = SLICE / 32 * CALLS * ROWS * 2;
-    constexpr int AT_ONCE = PARTS < 4 || SLICE * ROWS > 128 || BLOCKS > 1 ? 2 : 4;
-    const int first_row = tile.row + warp_row() + threadIdx.x % 32 / 4;
-    const int first_column = tile.column + warp_column() + threadIdx.x % 4 * 8;
-    const auto at_part = [&](int part, auto visit) {
-        const int call = part / (2 * ROWS);
-        at_result(arguments, tile.batch,
-                  first_row + part / 2 % ROWS * 16 * WARPS_DOWN + part % 2 * 8,
-                  first_column + call / CALLS * 32 + call % CALLS * LANES, visit);
-    };
-    UNROLLED (round, PARTS / AT_ONCE) {
-        Loads<Body> loads[AT_ONCE] = {};
-        UNROLLED (index, AT_ONCE)
-            at_part(round * AT_ONCE + index,
-                    [&](const Point<Body> &point) { loads[index].start(arguments, point); });
-        UNROLLED (index, AT_ONCE) {
-            const int part = round * AT_ONCE + index, call = part / (2 * ROWS);
-            Values<Body> values;
-            EACH_LANE values[lane] = sum_of_group<8>(sums[part / 2 % ROWS], call / CALLS, part % 2,
-                                                     call % CALLS * LANES + lane);
-            at_part(part,
-                    [&](const Point<Body> &point) { loads[index].end(arguments, point, values); });
-        }
-    }
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     gemm(const __grid_constant__ Arguments arguments) {
     let_later_kernels_start();
@@ -202,9 +168,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     const int first = place[3] * arguments.steps_of_block;
     const int end = min(first + arguments.steps_of_block, divide_up(arguments.depth, STEP));
     Sum sums[ROWS][SUMS] = {};
-    multiply(arguments, tile, first, end, sums);
+    Epilogue epilogue(arguments, tile.batch, tile.row + warp_row(), tile.column + warp_column());
+    multiply(arguments, tile, first, end, sums, epilogue);
 #if SPLIT
     if (!join_splits(arguments, place[3], sums)) return;
 #endif
-    store_tile(arguments, tile, sums);
+    if (!LOADS_EARLY) epilogue.begin();
+    epilogue.end(sums);
 }

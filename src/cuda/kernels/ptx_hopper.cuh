@@ -3,8 +3,13 @@
 
 // --- Barriers in shared memory that count the bytes of copies ---
 
-INLINE void barrier_init(unsigned barrier) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
+INLINE void barrier_init(unsigned barrier, unsigned arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals)
+                 : "memory");
+}
+
+INLINE void barrier_arrive(unsigned barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 INLINE void barrier_expect(unsigned barrier, unsigned bytes) {
@@ -48,13 +53,24 @@ INLINE void copy_bulk(unsigned target, const void *source, unsigned bytes, unsig
                  : "memory");
 }
 
-// The box of a map over [image, plane, y, x, channel] that starts at plane and channel 0.
-INLINE void copy_pixels(unsigned target, const TensorMap *map, int image, int y, int x,
-                        unsigned barrier) {
+// The box of a tensor map that starts at `corner`, innermost axis first.
+INLINE void copy_box(unsigned target, const TensorMap *map, const int (&corner)[5],
+                     unsigned barrier) {
     asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {0, %2, %3, 0, %4}], [%5];" ::"r"(target),
-                 "l"(map), "r"(x), "r"(y), "r"(image), "r"(barrier)
+                 " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(target),
+                 "l"(map), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]),
+                 "r"(corner[4]), "r"(barrier)
                  : "memory");
+}
+
+// --- A warpgroup's share of the registers, for each of its threads ---
+
+template <int COUNT> INLINE void lower_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT> INLINE void raise_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
 // --- A warpgroup's products ---
@@ -106,6 +122,10 @@ INLINE float distinct_copy(float value) {
 #define PTX_NAMES_160 PTX_NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
 #define PTX_NAMES_176 PTX_NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
 #define PTX_NAMES_192 PTX_NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define PTX_NAMES_208 PTX_NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define PTX_NAMES_224 PTX_NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
+#define PTX_NAMES_240 PTX_NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define PTX_NAMES_256 PTX_NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
 #define PTX_SUMS_16 PTX_EIGHT_SUMS(0)
 #define PTX_SUMS_32 PTX_SUMS_16, PTX_EIGHT_SUMS(8)
 #define PTX_SUMS_48 PTX_SUMS_32, PTX_EIGHT_SUMS(16)
@@ -118,6 +138,10 @@ INLINE float distinct_copy(float value) {
 #define PTX_SUMS_160 PTX_SUMS_144, PTX_EIGHT_SUMS(72)
 #define PTX_SUMS_176 PTX_SUMS_160, PTX_EIGHT_SUMS(80)
 #define PTX_SUMS_192 PTX_SUMS_176, PTX_EIGHT_SUMS(88)
+#define PTX_SUMS_208 PTX_SUMS_192, PTX_EIGHT_SUMS(96)
+#define PTX_SUMS_224 PTX_SUMS_208, PTX_EIGHT_SUMS(104)
+#define PTX_SUMS_240 PTX_SUMS_224, PTX_EIGHT_SUMS(112)
+#define PTX_SUMS_256 PTX_SUMS_240, PTX_EIGHT_SUMS(120)
 #define PTX_FRAGMENT "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
 
 #define PTX_WGMMA_OF(type, n, operands, ...)                                                       \
@@ -139,6 +163,7 @@ INLINE void add_product(float (&sums)[COUNT], uint64_t a, uint64_t b) {
     PTX_WGMMA(128, "%64, %65, 1, 1, 1, 0, 0", "l"(a), "l"(b));
     PTX_WGMMA(144, "%72, %73, 1, 1, 1, 0, 0", "l"(a), "l"(b));
     PTX_WGMMA(192, "%96, %97, 1, 1, 1, 0, 0", "l"(a), "l"(b));
+    PTX_WGMMA(256, "%128, %129, 1, 1, 1, 0, 0", "l"(a), "l"(b));
 }
 
 // The same, with each warp's 16 rows of a in its registers.

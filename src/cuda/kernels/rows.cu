@@ -3,6 +3,7 @@
 //        reductions, and once more to store; the later passes find the row in the cache.
 // Why:   neighbouring threads always read neighbouring elements. Where the last axis is kept, the
 //        teams are INTERLEAVED and a "row" is LANES rows.
+// HELD_STEPS: a row of so few steps a thread is loaded once, all at once, and stays in registers.
 // SPLIT: with too few rows to fill the GPU, each is cut into pieces. A block then makes one pass
 //        over one piece, and leaves its totals in the workspace for the blocks of later passes.
 #include "team.cuh"
@@ -16,6 +17,17 @@ struct Piece {
     Point<Body> point;
     Index begin, end;
     Body::Totals totals;
+#if HELD_STEPS
+    Loads<Body> held[HELD_STEPS];
+
+    template <class Visit> INLINE void each_held(const Arguments &arguments, Visit visit) {
+        UNROLLED (index, HELD_STEPS) {
+            const Index step = (index * TEAM + Team::member()) * STEP_LANES;
+            arguments.steps.locate(step < end ? step : 0, point);
+            visit(held[index], step < end);
+        }
+    }
+#endif
 
     // Past the last row it is empty.
     INLINE Piece(const Arguments &arguments, int group, int piece) : point{}, totals{} {
@@ -26,15 +38,27 @@ struct Piece {
             arguments.rows.locate(row, point);
         else
             end = begin;
+#if HELD_STEPS
+        each_held(arguments, [&](Loads<Body> &loads, bool) { loads.start(arguments, point); });
+#endif
     }
 
     template <int STAGE> INLINE void pass(const Arguments &arguments) {
+#if HELD_STEPS
+        each_held(arguments, [&](Loads<Body> &loads, bool inside) {
+            Values<Body> unused = {};
+            if (inside)
+                Body::run<FINISH, STAGE>(arguments, point, loads.steady, loads.fetched, totals,
+                                         unused);
+        });
+#else
 #pragma unroll 4
         for (Index step = begin + Team::member() * STEP_LANES; step < end;
              step += TEAM * STEP_LANES) {
             arguments.steps.locate(step, point);
             run_stage<Body, STAGE>(arguments, point, totals);
         }
+#endif
     }
 
     template <int STAGE> INLINE void reduce(const Arguments &arguments) {
