@@ -54,11 +54,11 @@ class Bench:
         self.call("build", model, "-o", engine, *words, **settings)
         return time.perf_counter() - start
 
-    def bench(self, *words: object, seconds: float = 0.01, **settings: str) -> Any:
+    def bench(self, *words: object, seconds: float, **settings: str) -> Any:
         return json.loads(self.call("bench", *words, "--json", f"--seconds={seconds}", **settings))
 
-    def first_result(self, *words: object, **settings: str) -> float:
-        report = self.bench(*words, **settings)
+    def first_result(self, engine: str, **settings: str) -> float:
+        report = self.bench(engine, seconds=0.01, **settings)
         return float(report["first_result_seconds"] - report["context_seconds"])
 
     def compare(self, label: str, *sides: list[object]) -> None:

@@ -1,7 +1,7 @@
 // `brazen build`: an engine file.
 #include "session.h"
 
-static const double quiet_seconds = 1; // a shorter build shows no progress
+static const double quiet_seconds = 1; // between reports
 
 typedef struct build_watch {
     brazen_logger logger;
@@ -10,7 +10,8 @@ typedef struct build_watch {
 
 static int show_progress(void *self, const char *stage, double done) {
     build_watch *watch = self;
-    if (os_seconds() < watch->next) return 0;
+    const bool starts_long = done == 0 && (!strcmp(stage, "tuning") || !strcmp(stage, "compiling"));
+    if (os_seconds() < watch->next && !starts_long) return 0;
     status_log(watch->logger, BRAZEN_NOTICE, "%3.0f%% %s", 100 * done, stage);
     watch->next = os_seconds() + quiet_seconds;
     return 0;

@@ -18,6 +18,7 @@ const cli_option cli_shared_options[] = {
     {"--threads", "N", "CPU threads (default: one for each core)", .key = "threads"},
     {"--kernels", "FAMILY", "the best GPU kernels to use: best, rtx, rtx20 or general",
      .key = "kernels"},
+    {"--no-stored-kernels", NULL, "ignore an engine's kernels", "stored_kernels", "ignore"},
     {"--no-fusion", NULL, "give each step a kernel, to find a fault", "fusion", "off"},
     {"--verbose", NULL, "say what the engine does"},
     {"--version", NULL, "show the version"},

@@ -88,6 +88,12 @@ def test_any_other_kernel_needs_nvrtc_and_the_error_says_so(engine, run_cold):
     assert "the engine lacks a kernel for these shapes and this GPU: no NVRTC" in log
 
 
+def test_kernels_compiled_without_the_gpu_serve_it(engine, run_cold):
+    (part,) = parts_of(engine, KERNELS_PART)
+    blind = build(precision="fp16", architectures=part.architecture, **RANGE)
+    assert "compiled" not in run_cold(blind, SIZES[-1])
+
+
 @needs_stand_in
 def test_named_architectures_need_no_gpu(run_cold):
     engine = build(precision="fp16", architectures="sm_86, 8.9,86", **RANGE)
