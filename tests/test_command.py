@@ -221,10 +221,15 @@ def test_only_auto_falls_back_to_the_cpu(conv):
     [
         ("ARCHITECTURE", "61", "too old"),
         ("DRIVER", "11040", "driver"),
-        ("MEGABYTES", "2", "memory"),
+        ("MEGABYTES", "1", "memory"),
+        ("DRIVER", "12080", "no NVRTC"),  # this driver cannot use the stand-in's, which is 13
     ],
 )
 def test_refuses_a_gpu_that_will_not_do(tmp_path, name, value, cause):
     words = ["upscale", ROOT / "examples" / "demo.png", tmp_path / "out.png"]
-    assert cause in refuse(*words, device="cuda", variables={f"BRAZEN_STANDIN_{name}": value})
-    assert list(tmp_path.iterdir()) == []
+    variables = {f"BRAZEN_STANDIN_{name}": value, "BRAZEN_CACHE_DIR": str(tmp_path / "cache")}
+    message = refuse(*words, device="cuda", variables=variables)
+    if cause == "no NVRTC" and "cuModuleLoadData" in message:
+        pytest.skip("this machine has NVRTC 12")
+    assert cause in message
+    assert [path for path in tmp_path.iterdir() if path.name != "cache"] == []

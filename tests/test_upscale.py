@@ -166,6 +166,8 @@ TURNED = struct.pack(">HHIHH", ORIENTATION, 3, 1, 6, 0)
 EXIFS = {
     "after another tag": (tiff(MAKER, TURNED), -1),
     "as a long": (tiff(struct.pack(">HHII", ORIENTATION, 4, 1, 6)), -1),
+    "with jpeg's label": (b"Exif\0\0" + tiff(TURNED), -1),
+    "empty": (b"", 0),
     "cut short": (tiff(TURNED)[:-3], 0),
     "too many entries": (tiff(MAKER, count=65535), 0),
     "directory outside": (tiff(TURNED, start=2**32 - 1), 0),
@@ -173,10 +175,17 @@ EXIFS = {
 }
 
 
+def as_imagemagick_saves_it(exif):
+    lines = ["", "exif", f"{len(exif):8}", exif.hex("\n", -12), ""]
+    return chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress("\n".join(lines).encode()))
+
+
+@pytest.mark.parametrize("is_text", [False, True])
 @pytest.mark.parametrize("kind", EXIFS)
-def test_reads_odd_exif(upscale, kind):
+def test_reads_odd_exif(upscale, kind, is_text):
     exif, turns = EXIFS[kind]
-    file = png_files.encode(random_samples(3), 8, before=chunk(b"eXIf", exif))
+    before = as_imagemagick_saves_it(exif) if is_text else chunk(b"eXIf", exif)
+    file = png_files.encode(random_samples(3), 8, before=before)
     result = opened(upscale(file))
     np.testing.assert_array_equal(result, doubled(np.rot90(random_samples(3), turns)))
 

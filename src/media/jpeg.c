@@ -55,10 +55,8 @@ static jpeg_saved_marker_ptr find_marker(j_decompress_ptr codec, int code, const
 }
 
 static int read_orientation(j_decompress_ptr codec) {
-    enum { LABEL_BYTES = 6 };
     jpeg_saved_marker_ptr exif = find_marker(codec, EXIF_MARKER, "Exif");
-    return exif ? picture_orientation(exif->data + LABEL_BYTES, exif->data_length - LABEL_BYTES)
-                : 1;
+    return exif ? picture_orientation(exif->data, exif->data_length) : 1;
 }
 
 static brazen_status *read_profile(j_decompress_ptr codec, arena *arena, picture *picture) {

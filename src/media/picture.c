@@ -87,7 +87,10 @@ static uint32_t tiff_number(tiff tiff, uint64_t offset, int width) {
 // The header points to a count and as many entries, each a tag, a type, a count and a value.
 int picture_orientation(const void *exif, size_t size) {
     enum { MAGIC = 42, ENTRY_BYTES = 12, ORIENTATION_TAG = 0x112, TYPE_LONG = 4 };
-    const tiff tiff = {exif, size};
+    static const char label[] = "Exif\0";
+    const size_t start =
+        size >= sizeof label && !memcmp(exif, label, sizeof label) ? sizeof label : 0;
+    const tiff tiff = {(const uint8_t *)exif + start, size - start};
     if (tiff_number(tiff, 2, 2) != MAGIC) return 1;
     const uint64_t directory = tiff_number(tiff, 4, 4), count = tiff_number(tiff, directory, 2);
     for (uint64_t index = 0; index < count; index++) {

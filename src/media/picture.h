@@ -49,7 +49,7 @@ bool picture_needs_chunks(const picture *picture);
 
 extern const char picture_unfit_profile[]; // a `loss`
 
-// The orientation in EXIF data, which start with their TIFF header; 1 if they have none.
+// The orientation in EXIF data, with or without JPEG's label before them; 1 if they have none.
 int picture_orientation(const void *exif, size_t size);
 
 typedef struct picture_format {

@@ -1,7 +1,9 @@
 // PNG, through libpng. It reports a fault by a long jump, so all that the work changes lives in
 // a `codec` that belongs to the function above the one that calls `setjmp`.
+#include <ctype.h>
 #include <png.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -16,11 +18,10 @@ typedef struct codec {
     bool doubts_profile;
 } codec;
 
-// These pass through as bytes. Left to libpng, they would be checked against each other, and some
-// dropped or made up; and its older releases lack the last three.
-static const png_byte colour_chunks[] = "gAMA\0cHRM\0sRGB\0cICP\0mDCV\0cLLI";
-enum { COLOUR_CHUNK_COUNT = sizeof colour_chunks / 5 };
-static const png_byte animation_chunk[] = "acTL";
+// These are read as bytes. Left to libpng, they would be checked against each other, and some
+// dropped or made up; and its older releases lack the last four.
+static const png_byte raw_chunks[] = "eXIf\0gAMA\0cHRM\0sRGB\0cICP\0mDCV\0cLLI\0acTL";
+enum { RAW_CHUNK_COUNT = sizeof raw_chunks / 5 };
 
 static void fail(png_structp png, png_const_charp message) {
     codec *codec = png_get_error_ptr(png);
@@ -35,7 +36,7 @@ static void warn(png_structp png, png_const_charp message) {
 }
 
 static void configure(png_structp png) {
-    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS, colour_chunks, COLOUR_CHUNK_COUNT);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS, raw_chunks, RAW_CHUNK_COUNT);
     png_set_option(png, PNG_SKIP_sRGB_CHECK_PROFILE, PNG_OPTION_ON);
     png_set_benign_errors(png, 1);
 }
@@ -50,33 +51,61 @@ static void read_bytes(png_structp png, png_bytep target, size_t size) {
     codec->unread_size -= size;
 }
 
+// ImageMagick and GIMP have long saved EXIF data as text: a name, a size, and lines of hex digits.
+static int orientation_in_text(const codec *codec) {
+    png_textp texts;
+    const int count = png_get_text(codec->png, codec->info, &texts, NULL);
+    for (int index = 0; index < count; index++) {
+        if (strcmp(texts[index].key, "Raw profile type exif") != 0 &&
+            strcmp(texts[index].key, "Raw profile type APP1") != 0)
+            continue;
+        uint8_t exif[4096]; // the first directory is near the start
+        size_t size = 0;
+        const char *digits = texts[index].text;
+        for (int line = 0; line < 3 && strchr(digits, '\n'); line++)
+            digits = strchr(digits, '\n') + 1;
+        for (; size < sizeof exif && isxdigit((uint8_t)digits[0]) && digits[1]; size++) {
+            exif[size] = (uint8_t)strtol((char[]){digits[0], digits[1], 0}, NULL, 16);
+            digits += 2 + (digits[2] == '\n');
+        }
+        return picture_orientation(exif, size);
+    }
+    return 1;
+}
+
+static brazen_status *read_chunk(const png_unknown_chunk *found, arena *arena, picture *picture) {
+    const char *name = (const char *)found->name;
+    if (strcmp(name, "eXIf") == 0) {
+        picture->orientation = picture_orientation(found->data, found->size);
+    } else if (strcmp(name, "acTL") == 0) {
+        picture->loss = "it is animated, and only its still picture is read; "
+                        "for all the frames, convert it to a video";
+    } else {
+        picture_chunk *chunk = ARENA_APPEND(arena, picture->chunks, picture->chunk_count);
+        STATUS_TRY_MEMORY(chunk);
+        memcpy(chunk->name, name, sizeof chunk->name);
+        chunk->size = found->size;
+        STATUS_TRY_MEMORY(chunk->bytes = arena_copy(arena, found->data, found->size, 1));
+    }
+    return NULL;
+}
+
 static brazen_status *read_metadata(const codec *codec, arena *arena, picture *picture) {
     png_bytep bytes;
     png_uint_32 size;
     png_charp name;
     int compression;
-    const bool has_exif = png_get_eXIf_1(codec->png, codec->info, &size, &bytes);
-    picture->orientation = has_exif ? picture_orientation(bytes, size) : 1;
     if (png_get_iCCP(codec->png, codec->info, &name, &compression, &bytes, &size)) {
         STATUS_TRY_MEMORY(picture->profile = arena_copy(arena, bytes, size, 1));
         picture->profile_size = size;
     } else if (codec->doubts_profile) {
         picture->loss = picture_unfit_profile;
     }
+    picture->orientation = orientation_in_text(codec);
     png_unknown_chunkp found;
     const int count = png_get_unknown_chunks(codec->png, codec->info, &found);
-    for (int index = 0; index < count; index++) {
-        if (memcmp(found[index].name, animation_chunk, sizeof animation_chunk) == 0) {
-            picture->loss = "it is animated, and only its still picture is read; "
-                            "for all the frames, convert it to a video";
-            continue;
-        }
-        picture_chunk *chunk = ARENA_APPEND(arena, picture->chunks, picture->chunk_count);
-        STATUS_TRY_MEMORY(chunk);
-        memcpy(chunk->name, found[index].name, sizeof chunk->name);
-        chunk->size = found[index].size;
-        STATUS_TRY_MEMORY(chunk->bytes = arena_copy(arena, found[index].data, chunk->size, 1));
-    }
+    for (int index = 0; index < count; index++)
+        STATUS_TRY(read_chunk(&found[index], arena, picture));
     return NULL;
 }
 
@@ -84,7 +113,6 @@ static brazen_status *read_picture(codec *codec, arena *arena, picture *picture)
     png_structp png = codec->png;
     png_set_read_fn(png, codec, read_bytes);
     configure(png);
-    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS, animation_chunk, 1);
     png_read_info(png, codec->info);
     png_set_expand(png); // palettes, depths under 8 bits and tRNS
     png_set_swap(png);
