@@ -146,7 +146,7 @@ install_vapoursynth() {
         "$python" -m venv $folder && $folder/bin/python -m pip install --quiet \
             --disable-pip-version-check --only-binary :all: "$wheel" numpy ml_dtypes
     else
-        pip_install --python-version 3.12 --only-binary :all: --no-deps \
+        pip_install --python-version 3.12 --ignore-requires-python --only-binary :all: --no-deps \
             --target $folder/lib/python3.12/site-packages "$wheel"
     fi && touch $folder/installed || echo "There is no VapourSynth, so its plugin is left out" >&2
 }
