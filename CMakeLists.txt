@@ -22,7 +22,7 @@ add_compile_options(-fwrapv -fno-math-errno -fno-trapping-math -Wall -Wextra -Wp
 # A parameter may be named after its type, as in `arena *arena`.
 add_compile_options($<$<C_COMPILER_ID:GNU>:-Wshadow=local>)
 if(BRAZEN_SANITIZE)
-  add_compile_options(-g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

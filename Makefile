@@ -28,7 +28,7 @@ export CMAKE_PREFIX_PATH := $(CURDIR)/.deps/usr$(CMAKE_PREFIX_PATH:%=:%)
 INSTALL := tools/install.sh
 INSTALL_PYTHON = $(if $(filter $(VENV_PYTHON),$(PYTHON)),$(INSTALL) python)
 PYTEST = BRAZEN_BUILD="$(abspath $(BUILD))" $(RUN_UNDER) $(PYTHON) -m pytest -q -n $(WORKERS) \
-         $(PYTEST_FLAGS)
+         --dist worksteal $(PYTEST_FLAGS)
 WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
 
 SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \

@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("BRAZEN_BUILD") or ROOT / "build").resolve()
 SHARED = Path(os.environ.get("BRAZEN_SHARED") or ROOT.parent / "shared").resolve()
 STAND_IN = BUILD / "standin"
+SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
 
 
 def _load_stand_in():

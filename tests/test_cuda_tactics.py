@@ -19,6 +19,8 @@ pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="compile_tactics is
 
 def compile_tactics(*words):
     """Gives the names of the tactics that it has compiled, or listed."""
+    if environment.SANITIZED and not {"--list", "--dry-run"} & set(words):
+        pytest.skip("the sanitizers see nothing of NVRTC, and the dry runs reach all of ours")
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     path = os.pathsep.join(folder for folder in folders if folder != str(environment.STAND_IN))
     process = subprocess.run(
