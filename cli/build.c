@@ -1,4 +1,6 @@
 // `brazen build`: an engine file.
+#include <string.h>
+
 #include "session.h"
 
 static const double quiet_seconds = 1; // between reports
