@@ -181,8 +181,9 @@ def test_narrowing_rounds_to_even(level, to, dtype):
     bits = np.arange(0, 1 << 32, 1 << 12, dtype=np.uint64).astype(np.uint32)[:-3]
     x = bits.view(np.float32)
     nodes = [node("Cast", "x", "narrow", to=to), node("Cast", "narrow", "y", to=TensorProto.FLOAT)]
+    (rounded,) = run(make_model(nodes, {"x": x}), {"x": x}, "cpu", precision="model")
     with np.errstate(all="ignore"):
-        np.testing.assert_array_equal(compute(nodes, x=x), x.astype(dtype).astype(np.float32))
+        np.testing.assert_array_equal(rounded, x.astype(dtype).astype(np.float32))
 
 
 @pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2), (1, 2), (0, 1, 2)])

@@ -86,7 +86,7 @@ def test_failures_to_open_have_their_own_classes(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"precison": "fp16"}, "no option 'precison'; choose one of device, precision"),
+        ({"precison": "fp16"}, "no option 'precison'; choose one of .*precision"),
         ({"precision": "fp8"}, "choose one of model, fp32, fp16, bf16"),
         ({"device": "cuda:x"}, "no device 'cuda:x'"),
         ({"threads": -1}, "threads cannot be '-1'"),
