@@ -109,7 +109,8 @@ static const char *samples_of(model_editor *editor, const char *values, const fr
 
 // --- Chroma, by the Catmull-Rom filter both ways ----------------------------------------------
 
-enum { TAPS = 8, TAPS_BEFORE = 3, TAPS_AFTER = TAPS - 1 - TAPS_BEFORE }; // of halving
+// For halving. The padding is one more than the taps need, which keeps rows a multiple of vectors.
+enum { TAPS = 8, TAPS_BEFORE = 3, TAPS_AFTER = TAPS - TAPS_BEFORE };
 
 static bool is_subsampled(const frame_format *format, int axis) {
     return (axis == HEIGHT ? format->y_shift : format->x_shift) > 0;
@@ -139,9 +140,8 @@ static const char *halved(model_editor *editor, const char *padded, int axis, bo
     const char *sum = NULL;
     for (int tap = 0; tap < TAPS; tap++) {
         if (weights[cosited][tap] == 0) continue;
-        const int64_t end = tap == TAPS - 1 ? INT64_MAX : tap - (TAPS - 1);
-        const char *term =
-            nodes_cast(editor, nodes_slice(editor, padded, axis, tap, end, 2), BRAZEN_FLOAT32);
+        const char *term = nodes_slice(editor, padded, axis, tap, tap - TAPS, 2);
+        term = nodes_cast(editor, term, BRAZEN_FLOAT32);
         term = nodes_times(editor, term, (double)weights[cosited][tap] / TOTAL);
         sum = sum ? MODEL_NODE(editor, "Add", sum, term) : term;
     }

@@ -158,8 +158,9 @@ static void write_frames(pipeline *pipeline) {
         struct ring_slot *slot = slot_of(&pipeline->results, pipeline->written);
         const double start = begin_stage(pipeline);
         brazen_status *status = pipeline->ends.write(pipeline->ends.self, slot->frame);
-        end_stage(pipeline, start, pipeline->written++, &pipeline->times.writing);
+        end_stage(pipeline, start, pipeline->written, &pipeline->times.writing);
         slot->is_ready = false;
+        pipeline->written++;
         if (status) stop(pipeline, status);
     }
 }
