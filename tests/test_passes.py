@@ -23,6 +23,7 @@ WEIGHTS = {
     "matrix": noise(64, 64),
     "row": noise(64),
     "zero": ints(0),
+    "endless": ints(1, 2**32 + 5, 64),
     "axes": ints(2, 3, 2, 5, 3, 2, 3, 7),
 }
 
@@ -174,3 +175,16 @@ def test_memory_beyond_64_bits_is_refused(plan):
     process = plan(nodes, str(2**56), "--schedule")
     assert process.returncode == 1
     assert "too large for any memory" in process.stderr
+
+
+def test_a_count_beyond_32_bits_is_refused(plan):
+    nodes = [
+        node("Expand", "x endless", "values"),
+        node("Transpose", "values", "keys", perm=[0, 2, 1]),
+        node("MatMul", "x keys", "scores"),
+        node("Softmax", "scores", "shares"),
+        node("MatMul", "shares values", "y"),
+    ]
+    process = plan(nodes, "1x1x64", "--dry-run")
+    assert process.returncode == 1
+    assert "counts its keys in 32 bits" in process.stderr

@@ -120,6 +120,11 @@ void cuda_add_field(cuda_launch *launch, const char *type, const char *name, con
 
 void cuda_add_int(cuda_launch *launch, const char *name, int64_t value) {
     const int32_t narrow = (int32_t)value;
+    if (narrow != value)
+        cuda_launch_fail(launch, status_create(BRAZEN_UNSUPPORTED,
+                                               "a kernel counts its %s in 32 bits, and there are "
+                                               "%" PRId64 "; use smaller inputs",
+                                               name, value));
     cuda_add_field(launch, "int", name, &narrow, sizeof narrow);
 }
 
