@@ -69,7 +69,7 @@ test: test-build
 test-exports: test-build
 	@$(if $(INSTALL_PYTHON),$(INSTALL) exports)
 	@BRAZEN_EXPORTS="$${BRAZEN_EXPORTS:-$(abspath $(BUILD))/exports}" \
-	    $(MAKE) test WORKERS=0 PYTEST_FLAGS="$(wildcard tests/test_*exports.py) $(PYTEST_FLAGS)"
+	    $(MAKE) test WORKERS=0 PYTEST_FLAGS="tests/test_exports.py $(PYTEST_FLAGS)"
 
 # Python is not instrumented, so the runtime is preloaded, and it never frees all of its memory,
 # so leaks are sought only in programs that have an options file.

@@ -18,7 +18,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore"),
     pytest.mark.skipif(
         environment.GPU != "real" and not os.environ.get("BRAZEN_EXPORTS"),
-        reason="exporting is slow; run `make test-exports` or `make test-gpu`",
+        reason="exporting is slow; run `make test-gpu`, or set BRAZEN_EXPORTS",
     ),
 ]
 
@@ -121,7 +121,8 @@ def detr(transformers):
 
 @functools.cache
 def export(architecture):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    torch = pytest.importorskip("torch")
+    transformers = pytest.importorskip("transformers", minversion="5")  # 4's masks do not trace
     torch.manual_seed(0)
     model, call, free_axes, cases = architecture(transformers)
 
