@@ -132,10 +132,9 @@ def from_value(value):
 
 def run_python(code, *arguments, **variables):
     """Runs code in a new process that can import the tests' modules, and gives what it prints."""
-    folders = os.pathsep.join(str(environment.ROOT / name) for name in ("python", "tests"))
     process = subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": folders} | variables,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables,
         capture_output=True,
         text=True,
         check=False,

@@ -320,6 +320,14 @@ def test_precision_switch(gpu):
     assert 1e-5 < np.abs(half - exact).max() < 5e-2
 
 
+def test_overflow_in_fp16_is_mended(gpu):
+    nodes = [node("MatMul", "x w", "large"), node("MatMul", "large small", "y")]
+    weights = {"w": 100 * noise(24, 24), "small": 0.01 * noise(24, 24)}
+    model, feeds = make_model(nodes, X, weights=weights), {"x": 1000 * X["x"]}
+    outputs = open_provider(model, gpu, precision="fp16").run(None, feeds)
+    assert_same(outputs, run_reference(model, feeds), rtol=1e-2, atol=10)
+
+
 @pytest.mark.parametrize("prefix", ["nv", "trt"])
 @pytest.mark.parametrize("model", [LAYER, SPLIT], ids=["whole", "split"])
 def test_profiles(prefix, model):

@@ -164,6 +164,14 @@ def test_brazen_opens_a_context_by_itself(embed, command, tmp_path):
     assert_same([np.load(tmp_path / f"output_{index}.npy") for index in range(2)], expected)
 
 
+@pytest.mark.parametrize("opener", [open_provider, open_session])
+@pytest.mark.parametrize("name", ["embedded", "first", "second"])
+def test_contexts_of_version_1_still_open(name, opener, device):
+    """Each adds 0, 1, 2... to its input. The last two share a side file. Never write them anew."""
+    session = opener(environment.ROOT / "tests/contexts/1" / f"{name}.onnx", device)
+    assert_same(session.run(None, {"x": noise(256)}), [noise(256) + np.arange(256, dtype="f4")])
+
+
 # --- Side files ---
 
 

@@ -88,7 +88,7 @@ def test_allocator_reuses_its_blocks(gpu):
     assert_same([again.numpy(), other.numpy()], [noise(990), noise(1000, seed=1)], 0, 0)
 
 
-def test_pinned_memory_and_copies_in_a_stream(gpu):
+def test_offers_pinned_memory_and_copies_in_a_stream(gpu):
     offer = ep_device(gpu)
     pinned = offer.memory_info(ort.OrtDeviceMemoryType.HOST_ACCESSIBLE)
     assert pinned.name == "BrazenPinned"
