@@ -98,8 +98,7 @@ static graph_value *attention_apply_mask(graph_builder *builder, graph_value *sc
     return selects ? op_where(builder, mask, scores, -INFINITY) : graph_add(builder, scores, mask);
 }
 
-// Hidden keys stay hidden.
-static graph_value *attention_cap(graph_builder *builder, graph_value *scores, double cap) {
+graph_value *op_cap_scores(graph_builder *builder, graph_value *scores, double cap) {
     if (!(cap > 0)) return scores;
     graph_value *capped = graph_unary(builder, GRAPH_TANH, op_affine(builder, scores, 1 / cap, 0));
     return graph_select(builder, graph_binary_scalar(builder, GRAPH_EQUAL, scores, -INFINITY),
@@ -137,7 +136,7 @@ static graph_value *attention_lower(graph_builder *builder, op_node *node) {
     if (lengths)
         scores = op_where(builder, op_keys_before(builder, scores, lengths), scores, -INFINITY);
     stages[1] = scores;
-    stages[2] = scores = attention_cap(builder, scores, op_float(node, "softcap", 0));
+    stages[2] = scores = op_cap_scores(builder, scores, op_float(node, "softcap", 0));
     if (op_integer(node, "softmax_precision", 0) == BRAZEN_FLOAT64)
         scores = graph_cast(builder, scores, BRAZEN_FLOAT64);
     stages[3] = op_softmax(builder, scores, 1 << 3);

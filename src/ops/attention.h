@@ -16,6 +16,9 @@ graph_value *op_append_heads(graph_builder *builder, graph_value *past, graph_va
 graph_value *op_attention_scores(graph_builder *builder, graph_value *query, graph_value *key,
                                  double scale);
 
+// cap * tanh(scores / cap), if the cap is above 0. Hidden keys stay hidden.
+graph_value *op_cap_scores(graph_builder *builder, graph_value *scores, double cap);
+
 // The values, averaged by weights of the scores' shape.
 graph_value *op_attention_mix(graph_builder *builder, graph_value *weights, graph_value *value);
 

@@ -24,6 +24,7 @@
     X(conv) \
     X(matmul) \
     X(integer_product) \
+    X(block_weights) \
     X(einsum) \
     X(pool) \
     X(normalization) \
@@ -34,6 +35,7 @@
     X(recurrent) \
     X(attention) \
     X(fused_attention) \
+    X(grouped_attention) \
     X(signal) \
     X(loss) \
     /* The end */
