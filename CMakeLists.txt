@@ -38,6 +38,16 @@ function(brazen_embed target symbol)
   target_sources(${target} PRIVATE ${output})
 endfunction()
 
+# Archives come first, so that binaries also start where a library is missing or has another name.
+function(brazen_link_library target header)
+  list(GET ARGN 0 name)
+  set(CMAKE_FIND_LIBRARY_SUFFIXES ${CMAKE_STATIC_LIBRARY_SUFFIX} ${CMAKE_FIND_LIBRARY_SUFFIXES})
+  find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
+  find_library(${name}_LIBRARY NAMES ${ARGN} REQUIRED)
+  target_include_directories(${target} SYSTEM PRIVATE ${${name}_INCLUDE_DIR})
+  target_link_libraries(${target} PRIVATE ${${name}_LIBRARY})
+endfunction()
+
 find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
@@ -61,6 +71,19 @@ add_library(brazen_shared SHARED)
 target_link_libraries(brazen_static PUBLIC brazen_objects)
 target_link_libraries(brazen_shared PUBLIC brazen_objects)
 set_target_properties(brazen_static brazen_shared PROPERTIES OUTPUT_NAME brazen)
+
+# The builder of language models. It is in both libraries, but of the static one's users only those
+# that call it need json-c.
+file(GLOB llm_sources CONFIGURE_DEPENDS src/quantize/*.c src/llm/*.c)
+add_library(brazen_llm OBJECT ${llm_sources})
+target_include_directories(brazen_llm PRIVATE include src)
+target_compile_options(brazen_llm PRIVATE -ftree-vectorize)
+target_sources(brazen_static PRIVATE $<TARGET_OBJECTS:brazen_llm>)
+target_sources(brazen_shared PRIVATE $<TARGET_OBJECTS:brazen_llm>)
+foreach(target brazen_llm brazen_static brazen_shared)
+  brazen_link_library(${target} json-c/json.h json-c)
+endforeach()
+target_link_options(brazen_shared PRIVATE LINKER:--exclude-libs,ALL)
 
 add_subdirectory(cli)
 add_custom_target(brazen_plugins) # those whose headers are found

@@ -1,15 +1,5 @@
 # The command, and src/media/, whose codecs are linked into nothing else.
 
-# Archives come first, so that the command also starts where a codec is missing or has another name.
-function(brazen_link_codec target header)
-  list(GET ARGN 0 name)
-  set(CMAKE_FIND_LIBRARY_SUFFIXES ${CMAKE_STATIC_LIBRARY_SUFFIX} ${CMAKE_FIND_LIBRARY_SUFFIXES})
-  find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
-  find_library(${name}_LIBRARY NAMES ${ARGN} REQUIRED)
-  target_include_directories(${target} SYSTEM PRIVATE ${${name}_INCLUDE_DIR})
-  target_link_libraries(${target} PRIVATE ${${name}_LIBRARY})
-endfunction()
-
 # All that needs no codec, which plugins link too.
 file(GLOB frame_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/media/*.c)
 set(codec_sources jpeg.c picture.c png.c wrap.c)
@@ -29,7 +19,7 @@ foreach(name trtexec tensorrt_rtx)
                      COMMAND ${CMAKE_COMMAND} -E create_symlink brazen ${PROJECT_BINARY_DIR}/${name})
 endforeach()
 
-brazen_link_codec(brazen_command png.h png png16)
-brazen_link_codec(brazen_command zlib.h z)
-brazen_link_codec(brazen_command jpeglib.h jpeg)
+brazen_link_library(brazen_command png.h png png16)
+brazen_link_library(brazen_command zlib.h z)
+brazen_link_library(brazen_command jpeglib.h jpeg)
 target_link_libraries(brazen_command PRIVATE brazen_frames)

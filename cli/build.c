@@ -3,22 +3,6 @@
 
 #include "session.h"
 
-static const double quiet_seconds = 1; // between reports
-
-typedef struct build_watch {
-    brazen_logger logger;
-    double next; // the time of the next report
-} build_watch;
-
-static int show_progress(void *self, const char *stage, double done) {
-    build_watch *watch = self;
-    const bool starts_long = done == 0 && (!strcmp(stage, "tuning") || !strcmp(stage, "compiling"));
-    if (os_seconds() < watch->next && !starts_long) return 0;
-    status_log(watch->logger, BRAZEN_NOTICE, "%3.0f%% %s", 100 * done, stage);
-    watch->next = os_seconds() + quiet_seconds;
-    return 0;
-}
-
 static brazen_status *save(const cli_call *call, brazen_engine *engine) {
     const char *path = cli_value(call, "-o");
     if (!path)
@@ -26,8 +10,8 @@ static brazen_status *save(const cli_call *call, brazen_engine *engine) {
                              "the engine has no name; give it one, as in '-o model.engine'");
     STATUS_TRY(cli_check_engine_path(call->arena, engine, call->operands[0], path));
     const double start = os_seconds();
-    build_watch watch = {call->logger, start + quiet_seconds};
-    STATUS_TRY(brazen_engine_save(engine, path, &(brazen_progress){show_progress, &watch}));
+    cli_watch watch = cli_start_watch(call);
+    STATUS_TRY(brazen_engine_save(engine, path, &(brazen_progress){cli_show_progress, &watch}));
     status_log(call->logger, BRAZEN_DETAIL, "built %s in %.2f s", path, os_seconds() - start);
     return NULL;
 }

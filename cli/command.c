@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os.h"
+
 #include "engine/options.h"
 
 const cli_option cli_shared_options[] = {
@@ -178,4 +180,18 @@ void cli_print_help(const cli_command *command) {
     printf("\n\n%s\n\nexample:\n  %s\n", command->description, command->example);
     print_options("options", command->options);
     print_options("options of every command", cli_shared_options);
+}
+
+static const double quiet_seconds = 1; // shorter work shows no progress
+
+cli_watch cli_start_watch(const cli_call *call) {
+    return (cli_watch){call->logger, os_seconds() + quiet_seconds};
+}
+
+int cli_show_progress(void *watch, const char *stage, double done) {
+    cli_watch *self = watch;
+    if (os_seconds() < self->next) return 0;
+    status_log(self->logger, BRAZEN_NOTICE, "%3.0f%% %s", 100 * done, stage);
+    self->next = os_seconds() + quiet_seconds;
+    return 0;
 }

@@ -41,7 +41,7 @@ typedef struct cli_command {
     brazen_status *(*run)(const cli_call *call);
 } cli_command;
 
-extern const cli_command cli_upscale, cli_run, cli_bench, cli_build, cli_inspect;
+extern const cli_command cli_upscale, cli_run, cli_bench, cli_build, cli_inspect, cli_convert;
 extern const cli_option cli_shared_options[];
 
 // Reads the words after the command's name, which end in null. `--help` needs no operands.
@@ -58,6 +58,15 @@ brazen_status *cli_number(const cli_call *call, const char *name, double least, 
 brazen_status *cli_create_options(const cli_command *command, cli_call *call);
 
 void cli_print_help(const cli_command *command);
+
+// The state of `cli_show_progress`, which is a `brazen_progress`.
+typedef struct cli_watch {
+    brazen_logger logger;
+    double next; // the time of the next report
+} cli_watch;
+
+cli_watch cli_start_watch(const cli_call *call);
+int cli_show_progress(void *watch, const char *stage, double done);
 
 // Finds the name that a mistyped word is nearest to. Ready for use as `{.word = word}`.
 typedef struct cli_suggestion {

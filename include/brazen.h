@@ -239,6 +239,21 @@ BRAZEN_API brazen_status *brazen_context_output(brazen_context *context, const c
                                                 brazen_memory memory, const brazen_tensor **tensors,
                                                 size_t *count);
 
+// --- Language models --------------------------------------------------------------------------
+
+// Converts the Hugging Face checkpoint in one folder to an ONNX model in another, with its
+// genai_config.json and its tokenizer. A failure leaves that folder as it was.
+//   precision       int4 | int8 | fp16 | bf16 | fp32
+//   provider        cpu | cuda | NvTensorRtRtx
+//   extra_options   "KEY=VALUE" as in docs/language-models.md, and then null
+// `options` give the threads, the allocator and the logger. The last three arguments may be null.
+// A program that links the static library needs json-c for this function.
+BRAZEN_API brazen_status *brazen_convert(const char *checkpoint, const char *folder,
+                                         const char *precision, const char *provider,
+                                         const char *const *extra_options,
+                                         const brazen_options *options,
+                                         const brazen_progress *progress);
+
 #ifdef __cplusplus
 }
 #endif

@@ -24,6 +24,7 @@ build  header:xxhash.h             libxxhash-dev    xxhash-devel         xxhash
 build  header:zlib.h               zlib1g-dev       zlib-devel           zlib
 build  header:png.h                libpng-dev       libpng-devel         libpng
 build  header:jpeglib.h            libjpeg-dev      libjpeg-turbo-devel  libjpeg-turbo
+build  header:json-c/json.h        libjson-c-dev    json-c-devel         json-c
 test   program:c++                 g++              gcc-c++              gcc
 test   program:ffmpeg              ffmpeg           ffmpeg-free          ffmpeg
 lint   program:clang-format        clang-format     clang-tools-extra    clang

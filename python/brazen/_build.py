@@ -3,64 +3,26 @@
 import ctypes
 import io
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, overload
 
 from brazen._engine import Engine, EngineOptions
-from brazen._library import (
-    CProgress,
-    CWriter,
-    ProgressFunction,
-    WriteFunction,
-    decode,
-    encode,
-    library,
-)
+from brazen._job import Job, Progress
+from brazen._library import CWriter, WriteFunction, encode, library
 
 Path = str | os.PathLike[str]
-Progress = Callable[[str, float], object]
 
 
-class _Build:
-    """An exception cancels it at its next callback, and is raised in place of that failure."""
+def _save(job: Job, engine: Engine, path: Path | None) -> bytes | None:
+    if path is not None:
+        library.brazen_engine_save(engine.handle, encode(os.fsencode(path)), job.progress)
+        return None
+    file = io.BytesIO()
 
-    def __init__(self, engine: Engine, progress: Progress | None) -> None:
-        self._engine = engine
-        self._progress = progress
-        self._file = io.BytesIO()
-        self._exception: BaseException | None = None
+    def write(_: object, address: int, size: int) -> int:
+        return job.call(file.write, (ctypes.c_char * size).from_address(address))
 
-    def _call(self, function: Callable[..., object] | None, *arguments: object) -> int:
-        try:
-            if function:
-                function(*arguments)
-        except BaseException as exception:
-            self._exception = exception
-        return self._exception is not None
-
-    def _report(self, _: object, stage: bytes, done: float) -> int:
-        return self._call(self._progress, decode(stage), done)
-
-    def _write(self, _: object, address: int, size: int) -> int:
-        return self._call(self._file.write, (ctypes.c_char * size).from_address(address))
-
-    def _save(self, path: Path | None) -> bytes | None:
-        handle, progress = self._engine.handle, CProgress(ProgressFunction(self._report))
-        if path is not None:
-            library.brazen_engine_save(handle, encode(os.fsencode(path)), progress)
-            return None
-        library.brazen_engine_write(handle, CWriter(WriteFunction(self._write)), progress)
-        return self._file.getvalue()
-
-    def run(self, path: Path | None) -> bytes | None:
-        # On this thread, Ctrl-C would be raised on entering a callback, where ctypes drops it.
-        with ThreadPoolExecutor(1) as worker:
-            try:
-                return worker.submit(self._save, path).result()
-            except BaseException as exception:
-                self._exception = self._exception or exception
-                raise self._exception from None
+    library.brazen_engine_write(engine.handle, CWriter(WriteFunction(write)), job.progress)
+    return file.getvalue()
 
 
 @overload
@@ -86,4 +48,5 @@ def build_engine(
     """
     settings = EngineOptions({key: str(value) for key, value in options.items()})
     engine = Engine(model if isinstance(model, bytes) else os.fspath(model), settings)
-    return _Build(engine, progress).run(path)
+    job = Job(progress)
+    return job.run(lambda: _save(job, engine, path))

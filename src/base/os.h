@@ -53,9 +53,10 @@ typedef struct os_file {
 // The plain files in a folder, as far as it can be read.
 os_file *os_list_files(arena *arena, const char *folder, size_t *count);
 
-// These two do what they can, and report nothing.
+// These do what they can, and report nothing.
 void os_touch_file(const char *path);
 void os_remove_file(const char *path);
+void os_remove_folder(const char *path); // if it is empty
 
 // Creates the missing folders of a path, as `mkdir -p` does.
 brazen_status *os_create_folder(const char *path);

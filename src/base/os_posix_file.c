@@ -257,6 +257,8 @@ void os_touch_file(const char *path) { utimensat(AT_FDCWD, path, NULL, 0); }
 
 void os_remove_file(const char *path) { unlink(path); }
 
+void os_remove_folder(const char *path) { rmdir(path); }
+
 // --- Folders and paths ---
 
 os_file_kind os_file_kind_of(const char *path) {

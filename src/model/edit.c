@@ -68,13 +68,34 @@ static model_node make_node(model_editor *editor, const char *type, const char *
 const char *model_edit_node(model_editor *editor, const char *type, const char *const *inputs) {
     model_graph *body = &editor->function.body;
     const char *output = numbered(editor, type, body->node_count);
-    APPEND(editor, body->nodes, body->node_count, make_node(editor, type, inputs, output));
+    model_node *node = ARENA_APPEND(&editor->model->arena, body->nodes, body->node_count);
+    if (node) *node = make_node(editor, type, inputs, output);
+    editor->failed |= !node;
     return output;
+}
+
+static model_node *latest_node(model_editor *editor) {
+    return &editor->function.body.nodes[editor->function.body.node_count - 1];
+}
+
+void model_set_name(model_editor *editor, const char *name) {
+    if (!editor->failed) latest_node(editor)->name = name;
+}
+
+void model_set_domain(model_editor *editor, const char *name) {
+    if (!editor->failed) latest_node(editor)->domain = name;
+}
+
+void model_set_outputs(model_editor *editor, const char *const *outputs) {
+    if (editor->failed) return;
+    model_node *node = latest_node(editor);
+    for (node->output_count = 0; outputs[node->output_count];) node->output_count++;
+    node->outputs = copied(editor, outputs, node->output_count, sizeof *outputs);
 }
 
 static void set_attribute(model_editor *editor, model_attribute attribute) {
     if (editor->failed) return;
-    model_node *node = &editor->function.body.nodes[editor->function.body.node_count - 1];
+    model_node *node = latest_node(editor);
     APPEND(editor, node->attributes, node->attribute_count, attribute);
 }
 
@@ -98,6 +119,11 @@ void model_set_string(model_editor *editor, const char *name, const char *value)
     const char *copy = copied(editor, value, strlen(value) + 1, 1);
     set_attribute(editor, (model_attribute){name, NULL, MODEL_STRING, 1,
                                             .strings = copied(editor, &copy, 1, sizeof copy)});
+}
+
+void model_set_graph(model_editor *editor, const char *name, const model_graph *value) {
+    set_attribute(editor, (model_attribute){name, NULL, MODEL_GRAPH, 1,
+                                            .graph = copied(editor, value, 1, sizeof *value)});
 }
 
 const char *model_edit_integers(model_editor *editor, const int64_t *values, size_t count) {

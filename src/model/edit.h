@@ -30,6 +30,14 @@ void model_set_integers(model_editor *editor, const char *name, const int64_t *v
                         size_t count);
 void model_set_float(model_editor *editor, const char *name, float value);
 void model_set_string(model_editor *editor, const char *name, const char *value);
+void model_set_graph(model_editor *editor, const char *name, const model_graph *value);
+
+// These change the latest node. The names are not copied.
+void model_set_name(model_editor *editor, const char *name);
+void model_set_domain(model_editor *editor, const char *name);
+#define MODEL_SET_OUTPUTS(editor, ...)                                                             \
+    model_set_outputs(editor, (const char *const[]){__VA_ARGS__, NULL})
+void model_set_outputs(model_editor *editor, const char *const *outputs);
 
 // Constants: a list of int64, a float32 scalar, and a list of those.
 #define MODEL_INTEGERS_OF(editor, ...)                                                             \

@@ -1,0 +1,1 @@
+"""Language models, under the names that `onnxruntime_genai` has."""

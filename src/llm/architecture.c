@@ -1,0 +1,164 @@
+#include "llm/architecture.h"
+
+#include <math.h>
+#include <string.h>
+
+#define QWEN_DEFAULTS                                                                              \
+    "'max_position_embeddings': 32768, 'use_sliding_window': false, 'sliding_window': 4096,"       \
+    "'max_window_layers': 28"
+#define GEMMA_DEFAULTS                                                                             \
+    "'num_attention_heads': 8, 'num_key_value_heads': 4, 'head_dim': 256, 'sliding_window': 4096," \
+    "'query_pre_attn_scalar': 256, 'tie_word_embeddings': true, 'bos_token_id': 2,"                \
+    "'eos_token_id': 1, 'pad_token_id': 0, 'hidden_activation': 'gelu_pytorch_tanh'"
+#define GEMMA_PARTS .norms_results = true, .scales_embeddings = true, .norm_offset = 1
+
+static const llm_architecture architectures[] = {
+    {"llama", "{'max_position_embeddings': 2048, 'use_sliding_window': false}"},
+    {"mistral",
+     "{'max_position_embeddings': 131072, 'num_key_value_heads': 8, 'sliding_window': 4096}"},
+    {"phi3",
+     "{'max_position_embeddings': 4096, 'original_max_position_embeddings': 4096,"
+     "'rms_norm_eps': 1e-5}",
+     .is_fused = true},
+    {"qwen2", "{" QWEN_DEFAULTS "}"},
+    {"qwen3", "{" QWEN_DEFAULTS ", 'head_dim': 128}", .norms_heads = true},
+    {"gemma2",
+     "{" GEMMA_DEFAULTS ", 'max_position_embeddings': 8192, 'sliding_window_pattern': 2,"
+     "'attn_logit_softcapping': 50, 'final_logit_softcapping': 30}",
+     GEMMA_PARTS},
+    {"gemma3_text",
+     "{" GEMMA_DEFAULTS ", 'max_position_embeddings': 131072, 'sliding_window_pattern': 6,"
+     "'vocab_size': 262208, 'rope_theta': 1e6, 'rope_local_base_freq': 1e4}",
+     GEMMA_PARTS, .norms_heads = true, .has_local_rope = true},
+};
+
+static const llm_architecture *find_architecture(llm_json *config) {
+    const char *name = llm_json_string(config, config->root, "model_type", "");
+    if (strcmp(name, "gemma3") == 0) name = "gemma3_text";
+    for (size_t index = 0; index < ARRAY_COUNT(architectures); index++)
+        if (strcmp(name, architectures[index].name) == 0) return &architectures[index];
+    llm_json_fail(config, BRAZEN_UNSUPPORTED,
+                  "the model_type '%s' is not supported; "
+                  "use llama, mistral, phi3, qwen2, qwen3, gemma2 or gemma3",
+                  name);
+    return NULL;
+}
+
+static void complete(llm_json *config, const char *defaults) {
+    json_object *root = config->root;
+    llm_json_inherit(config, root, llm_json_member(config, root, "text_config", json_type_object));
+    llm_json assumed =
+        llm_json_parse("", (os_mapping){(const uint8_t *)defaults, strlen(defaults)});
+    llm_json_inherit(config, root, assumed.root);
+    config->status = status_first(config->status, llm_json_close(&assumed));
+}
+
+static void read_sizes(llm_json *config, llm_decoder *decoder) {
+    json_object *root = config->root;
+    decoder->layers = llm_json_count(config, root, "num_hidden_layers", LLM_REQUIRED);
+    decoder->hidden_size = llm_json_count(config, root, "hidden_size", LLM_REQUIRED);
+    decoder->mlp_size = llm_json_count(config, root, "intermediate_size", LLM_REQUIRED);
+    decoder->heads = llm_json_count(config, root, "num_attention_heads", LLM_REQUIRED);
+    decoder->kv_heads = llm_json_count(config, root, "num_key_value_heads", decoder->heads);
+    decoder->head_size =
+        llm_json_count(config, root, "head_dim", decoder->hidden_size / decoder->heads);
+    decoder->vocabulary = llm_json_count(config, root, "vocab_size", LLM_REQUIRED);
+    decoder->context = llm_json_count(config, root, "max_position_embeddings", LLM_REQUIRED);
+    if (decoder->heads % decoder->kv_heads != 0)
+        llm_json_fail(config, BRAZEN_INVALID_MODEL,
+                      "the heads cannot share the key heads evenly; mend num_key_value_heads");
+}
+
+static void read_arithmetic(llm_json *config, llm_decoder *decoder) {
+    json_object *root = config->root;
+    const char *activation = llm_json_string(config, root, "hidden_activation",
+                                             llm_json_string(config, root, "hidden_act", "silu"));
+    decoder->uses_gelu = strcmp(activation, "gelu_pytorch_tanh") == 0;
+    if (!decoder->uses_gelu && strcmp(activation, "silu") != 0)
+        llm_json_fail(config, BRAZEN_UNSUPPORTED,
+                      "the activation '%s' is not supported; use silu or gelu_pytorch_tanh",
+                      activation);
+    decoder->epsilon = llm_json_number(config, root, "rms_norm_eps", 1e-6);
+    decoder->attention_scale = 1 / sqrt(llm_json_number(config, root, "query_pre_attn_scalar",
+                                                        (double)decoder->head_size));
+    decoder->attention_cap = llm_json_number(config, root, "attn_logit_softcapping", 0);
+    decoder->logit_cap = llm_json_number(config, root, "final_logit_softcapping", 0);
+    decoder->is_tied = llm_json_flag(config, root, "tie_word_embeddings");
+    if (llm_json_member(config, root, "quantization_config", json_type_object))
+        llm_json_fail(config, BRAZEN_UNSUPPORTED,
+                      "the checkpoint is quantized already; convert the one that it was made from");
+    if (llm_json_flag(config, root, "use_bidirectional_attention"))
+        llm_json_fail(config, BRAZEN_UNSUPPORTED, "its attention looks ahead; use a causal model");
+}
+
+static bool has_window(llm_json *config, int64_t layer) {
+    json_object *root = config->root;
+    json_object *types = llm_json_member(config, root, "layer_types", json_type_array);
+    if (types) {
+        const char *type = json_object_get_string(json_object_array_get_idx(types, (size_t)layer));
+        if (type && strcmp(type, "sliding_attention") == 0) return true;
+        if (!type || strcmp(type, "full_attention") != 0)
+            llm_json_fail(config, BRAZEN_UNSUPPORTED,
+                          "layer %" PRId64 " has no known type in 'layer_types'; "
+                          "make it full_attention or sliding_attention",
+                          layer);
+        return false;
+    }
+    const int64_t period = llm_json_count(config, root, "sliding_window_pattern", 0);
+    if (period) return (layer + 1) % period != 0;
+    return layer >=
+           json_object_get_int64(llm_json_member(config, root, "max_window_layers", json_type_int));
+}
+
+static void read_windows(llm_json *config, llm_decoder *decoder) {
+    json_object *root = config->root;
+    json_object *enabled = llm_json_member(config, root, "use_sliding_window", json_type_boolean);
+    if (enabled && !json_object_get_boolean(enabled)) return;
+    const int64_t window = llm_json_count(config, root, "sliding_window", 0);
+    for (int64_t layer = 0; layer < decoder->layers; layer++)
+        decoder->windows[layer] = has_window(config, layer) ? window : 0;
+}
+
+static void share_member(json_object *from, const char *key, json_object *to, const char *name) {
+    json_object *value = json_object_object_get(from, key);
+    if (value) json_object_object_add(to, name, json_object_get(value));
+}
+
+// transformers 5 keeps these in `rope_parameters`, perhaps by type of layer. Before, they lay in
+// `rope_scaling` and at the root.
+static void read_rope(llm_json *config, const llm_decoder *decoder, bool is_local, llm_rope *rope) {
+    json_object *root = config->root, *merged = json_object_new_object();
+    json_object *outer = json_object_new_object();
+    if (!merged || !outer) config->status = status_first(config->status, status_no_memory());
+    json_object *current = llm_json_member(config, root, "rope_parameters", json_type_object);
+    json_object *of_layer = llm_json_member(
+        config, current, is_local ? "sliding_attention" : "full_attention", json_type_object);
+    json_object *old = llm_json_member(config, root, "rope_scaling", json_type_object);
+    if (!config->status) {
+        share_member(root, "original_max_position_embeddings", merged,
+                     "original_max_position_embeddings");
+        share_member(root, is_local ? "rope_local_base_freq" : "rope_theta", outer, "rope_theta");
+        share_member(root, "partial_rotary_factor", outer, "partial_rotary_factor");
+    }
+    llm_json_inherit(config, merged, is_local ? NULL : old);
+    llm_json_inherit(config, merged, of_layer ? of_layer : current);
+    llm_json_inherit(config, merged, outer);
+    llm_rope_read(config, merged, decoder->head_size, decoder->context, rope);
+    json_object_put(merged);
+    json_object_put(outer);
+}
+
+void llm_decoder_read(llm_json *config, arena *arena, llm_decoder *decoder) {
+    decoder->architecture = find_architecture(config);
+    if (!decoder->architecture) return;
+    complete(config, decoder->architecture->defaults);
+    read_sizes(config, decoder);
+    read_arithmetic(config, decoder);
+    decoder->windows = ARENA_NEW(arena, int64_t, (size_t)decoder->layers);
+    if (!decoder->windows) config->status = status_first(config->status, status_no_memory());
+    if (config->status) return;
+    read_windows(config, decoder);
+    read_rope(config, decoder, false, &decoder->rope);
+    if (decoder->architecture->has_local_rope)
+        read_rope(config, decoder, true, &decoder->local_rope);
+}

@@ -1,0 +1,160 @@
+#include "llm/checkpoint.h"
+
+#include <string.h>
+
+#include "base/number.h"
+#include "llm/json.h"
+#include "model/diagnose.h"
+
+static const struct {
+    const char *name;
+    brazen_type type;
+} float_types[] = {{"BF16", BRAZEN_BFLOAT16}, {"F16", BRAZEN_FLOAT16}, {"F32", BRAZEN_FLOAT32}};
+
+// How checkpoints spell the start of a name, and how a plain text model does.
+static const struct {
+    const char *stored, *plain;
+} prefixes[] = {
+    {"base_model.model.", ""},
+    {"language_model.", ""},
+    {"model.language_model.", "model."},
+};
+
+static const char *plain_name(arena *arena, const char *name) {
+    for (size_t index = 0; name && index < ARRAY_COUNT(prefixes); index++) {
+        const size_t length = strlen(prefixes[index].stored);
+        if (strncmp(name, prefixes[index].stored, length) == 0)
+            name = arena_print(arena, "%s%s", prefixes[index].plain, name + length);
+    }
+    return name ? arena_copy_text(arena, name, strlen(name)) : NULL;
+}
+
+static int64_t list_item(json_object *list, size_t index) {
+    return list ? json_object_get_int64(json_object_array_get_idx(list, index)) : 0;
+}
+
+static void describe_tensor(llm_json *header, json_object *entry, os_mapping data,
+                            llm_tensor *tensor) {
+    const char *type = llm_json_string(header, entry, "dtype", "");
+    json_object *shape = llm_json_member(header, entry, "shape", json_type_array);
+    json_object *offsets = llm_json_member(header, entry, "data_offsets", json_type_array);
+    const size_t rank = shape ? json_object_array_length(shape) : 0;
+    if (rank < 1 || rank > 2) return;
+    tensor->rows = rank == 2 ? list_item(shape, 0) : 1;
+    tensor->columns = list_item(shape, rank - 1);
+    if (MIN(tensor->rows, tensor->columns) < 1) return;
+    if (MAX(tensor->rows, tensor->columns) > LLM_LARGEST_COUNT) return;
+    for (size_t index = 0; index < ARRAY_COUNT(float_types); index++)
+        if (strcmp(type, float_types[index].name) == 0) tensor->type = float_types[index].type;
+    if (tensor->type == BRAZEN_UNDEFINED) return;
+
+    const uint64_t start = (uint64_t)list_item(offsets, 0), end = (uint64_t)list_item(offsets, 1);
+    if (start <= end && end <= data.size &&
+        end - start == number_packed_size(tensor->type, tensor->rows * tensor->columns))
+        tensor->data = data.bytes + start;
+    else
+        llm_json_fail(header, BRAZEN_INVALID_MODEL,
+                      "the data of '%s' are cut short or misplaced; download the file again",
+                      tensor->name);
+}
+
+static llm_tensor *add_tensor(llm_checkpoint *checkpoint, const char *stored_name) {
+    arena *arena = &checkpoint->owner->arena;
+    llm_tensor *tensor = ARENA_NEW(arena, llm_tensor, 1);
+    const char *name = plain_name(arena, stored_name);
+    void **place = name ? hash_table_insert(&checkpoint->by_name, name, strlen(name)) : NULL;
+    if (!tensor || !place || !ARENA_APPEND(arena, checkpoint->tensors, checkpoint->count))
+        return NULL;
+    tensor->name = name;
+    checkpoint->tensors[checkpoint->count - 1] = *place = tensor;
+    return tensor;
+}
+
+static brazen_status *add_tensors(llm_checkpoint *checkpoint, llm_json *header, os_mapping data) {
+    if (header->status) return NULL;
+    json_object_iter entry;
+    json_object_object_foreachC(header->root, entry) {
+        if (strcmp(entry.key, "__metadata__") == 0) continue;
+        llm_tensor *tensor = add_tensor(checkpoint, entry.key);
+        STATUS_TRY_MEMORY(tensor);
+        describe_tensor(header, entry.val, data, tensor);
+    }
+    return NULL;
+}
+
+brazen_status *llm_checkpoint_add_file(llm_checkpoint *checkpoint, const char *folder,
+                                       const char *name) {
+    const char *path = arena_print(&checkpoint->owner->arena, "%s/%s", folder, name);
+    STATUS_TRY_MEMORY(path);
+    os_mapping file;
+    STATUS_TRY(model_map_file(checkpoint->owner, path, &file));
+    STATUS_TRY_AT(diagnose_placeholder((wire_span){file.bytes, file.size}), "%s", path);
+    uint64_t size = 0;
+    if (file.size >= sizeof size) memcpy(&size, file.bytes, sizeof size);
+    if (size == 0 || size > file.size - sizeof size)
+        return status_create(BRAZEN_INVALID_MODEL,
+                             "%s: it is not a whole safetensors file; download it again", path);
+    const uint8_t *text = file.bytes + sizeof size;
+    llm_json header = llm_json_parse(path, (os_mapping){text, size});
+    brazen_status *status =
+        add_tensors(checkpoint, &header, (os_mapping){text + size, file.size - sizeof size - size});
+    return status_first(status, llm_json_close(&header));
+}
+
+// A shard is opened for the first of its tensors that the index names.
+static brazen_status *add_shards(llm_checkpoint *checkpoint, const char *folder, llm_json *index) {
+    json_object *shards = llm_json_member(index, index->root, "weight_map", json_type_object);
+    if (!shards) {
+        llm_json_fail(index, BRAZEN_INVALID_MODEL, "'weight_map' is missing; download it again");
+        return NULL;
+    }
+    json_object_iter entry;
+    json_object_object_foreachC(shards, entry) {
+        const char *shard = llm_json_string(index, shards, entry.key, "");
+        const char *name = plain_name(&checkpoint->owner->arena, entry.key);
+        STATUS_TRY_MEMORY(name);
+        if (strchr(shard, '/'))
+            llm_json_fail(index, BRAZEN_INVALID_MODEL,
+                          "the shard '%s' is in another folder; put it beside the index", shard);
+        if (index->status || llm_checkpoint_find(checkpoint, name)) continue;
+        STATUS_TRY(llm_checkpoint_add_file(checkpoint, folder, shard));
+        if (!llm_checkpoint_find(checkpoint, name))
+            llm_json_fail(index, BRAZEN_INVALID_MODEL, "'%s' lacks '%s'; download both again",
+                          shard, entry.key);
+    }
+    return NULL;
+}
+
+bool llm_has_file(arena *arena, const char *folder, const char *name) {
+    // Without memory, the attempt to read the file reports that.
+    const char *path = arena_print(arena, "%s/%s", folder, name);
+    return !path || os_file_kind_of(path) != OS_MISSING;
+}
+
+brazen_status *llm_checkpoint_open(llm_checkpoint *checkpoint, const char *folder) {
+    static const char whole[] = "model.safetensors", sharded[] = "model.safetensors.index.json";
+    if (llm_has_file(&checkpoint->owner->arena, folder, whole))
+        return llm_checkpoint_add_file(checkpoint, folder, whole);
+    if (!llm_has_file(&checkpoint->owner->arena, folder, sharded))
+        return status_create(BRAZEN_FILE_ERROR,
+                             "'%s' holds neither %s nor %s; save the weights as safetensors",
+                             folder, whole, sharded);
+    llm_json index = llm_json_open(checkpoint->owner, folder, sharded);
+    brazen_status *status = add_shards(checkpoint, folder, &index);
+    return status_first(status, llm_json_close(&index));
+}
+
+llm_tensor *llm_checkpoint_find(const llm_checkpoint *checkpoint, const char *name) {
+    return hash_table_find(&checkpoint->by_name, name, strlen(name));
+}
+
+void llm_tensor_read(const llm_tensor *tensor, int64_t row, int64_t first_column, int64_t count,
+                     float *values) {
+    const size_t offset = number_packed_size(tensor->type, row * tensor->columns + first_column);
+    number_convert(BRAZEN_FLOAT32, values, tensor->type, tensor->data + offset, (size_t)count);
+    for (int64_t term = 0; term < tensor->rank; term++) {
+        const float factor = tensor->up[row * tensor->rank + term];
+        const float *down = tensor->down + term * tensor->columns + first_column;
+        for (int64_t column = 0; column < count; column++) values[column] += factor * down[column];
+    }
+}

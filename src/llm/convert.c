@@ -1,0 +1,172 @@
+// From a Hugging Face checkpoint to a folder for onnxruntime-genai.
+#include "engine/options.h"
+#include "llm/draft.h"
+#include "llm/genai_config.h"
+#include "model/write.h"
+
+static const char *const tokenizer_files[] = {
+    "tokenizer.json",    "tokenizer_config.json",
+    "tokenizer.model",   "special_tokens_map.json",
+    "added_tokens.json", "vocab.json",
+    "merges.txt",        "chat_template.jinja",
+};
+
+typedef struct output_file {
+    const char *path;
+    os_mapping content;
+    os_sink sink;
+} output_file;
+
+typedef struct conversion {
+    model *model; // which owns all memory and mappings
+    const char *source, *folder;
+    llm_settings settings;
+    llm_decoder decoder;
+    llm_checkpoint checkpoint;
+    llm_draft draft;
+    // The small files; then, unless only those are wanted, the model and its data.
+    output_file files[ARRAY_COUNT(tokenizer_files) + 3];
+    size_t file_count, opened_count;
+} conversion;
+
+static brazen_status *add_file(conversion *job, const char *name, os_mapping content) {
+    const char *path = arena_print(&job->model->arena, "%s/%s", job->folder, name);
+    STATUS_TRY_MEMORY(path);
+    job->files[job->file_count++] = (output_file){path, content};
+    return NULL;
+}
+
+// --- Reading ---
+
+static brazen_status *fit_settings(const llm_settings *settings, llm_decoder *decoder) {
+    if (settings->layers > decoder->layers)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "the checkpoint has %" PRId64 " layers; lower num_hidden_layers",
+                             decoder->layers);
+    if (settings->layers) decoder->layers = settings->layers;
+    if (settings->provider == LLM_CUDA && settings->enable_cuda_graph && decoder->rope.threshold)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "a CUDA graph cannot hold the If of long rope; "
+                             "leave enable_cuda_graph out");
+    return NULL;
+}
+
+static brazen_status *read_configuration(conversion *job) {
+    static const char generation_name[] = "generation_config.json";
+    arena *arena = &job->model->arena;
+    if (os_file_kind_of(job->source) != OS_FOLDER)
+        return status_create(BRAZEN_FILE_ERROR,
+                             "'%s' is no folder; name one that holds config.json and safetensors",
+                             job->source);
+    llm_json config = llm_json_open(job->model, job->source, "config.json"), generation = {0};
+    if (llm_has_file(arena, job->source, generation_name))
+        generation = llm_json_open(job->model, job->source, generation_name);
+    llm_decoder_read(&config, arena, &job->decoder);
+    if (!config.status) config.status = fit_settings(&job->settings, &job->decoder);
+    text file = {.arena = arena};
+    if (!config.status)
+        llm_write_genai_config(&file, &job->settings, &job->decoder, &config, &generation);
+    STATUS_TRY(status_first(llm_json_close(&config), llm_json_close(&generation)));
+    STATUS_TRY_MEMORY(text_string(&file));
+    return add_file(job, "genai_config.json",
+                    (os_mapping){(const uint8_t *)file.characters, file.length});
+}
+
+static brazen_status *read_tokenizer(conversion *job) {
+    for (size_t index = 0; index < ARRAY_COUNT(tokenizer_files); index++) {
+        const char *name = tokenizer_files[index];
+        const char *path = arena_print(&job->model->arena, "%s/%s", job->source, name);
+        STATUS_TRY_MEMORY(path);
+        if (os_file_kind_of(path) == OS_MISSING) continue;
+        os_mapping content;
+        STATUS_TRY(model_map_file(job->model, path, &content));
+        STATUS_TRY(add_file(job, name, llm_skip_mark(content)));
+    }
+    return NULL;
+}
+
+static brazen_status *read_weights(conversion *job) {
+    job->checkpoint = (llm_checkpoint){job->model, {.arena = &job->model->arena}};
+    STATUS_TRY(llm_checkpoint_open(&job->checkpoint, job->source));
+    if (job->settings.adapter_path)
+        STATUS_TRY(llm_checkpoint_adapt(&job->checkpoint, job->settings.adapter_path));
+    job->draft.data_name = arena_print(&job->model->arena, "%s.data", job->settings.filename);
+    STATUS_TRY_MEMORY(job->draft.data_name);
+    STATUS_TRY(add_file(job, job->settings.filename, (os_mapping){0}));
+    return add_file(job, job->draft.data_name, (os_mapping){0});
+}
+
+// --- Writing ---
+
+static brazen_status *give_place(void *self, const void *handle, size_t size, model_place *place) {
+    (void)self, (void)size;
+    *place = *(const model_place *)handle;
+    return NULL;
+}
+
+static brazen_status *write_model(conversion *job, output_file *model_file, os_sink data) {
+    static const model_opset opsets[] = {{"", 21}, {LLM_MICROSOFT, 1}};
+    model *model = job->model;
+    job->draft.editor = model_edit_begin(model, "main_graph");
+    job->draft.settings = &job->settings;
+    job->draft.decoder = &job->decoder;
+    job->draft.checkpoint = &job->checkpoint;
+    job->draft.data = data;
+    STATUS_TRY(llm_draft_decoder(&job->draft));
+    model->producer = "brazen";
+    model->opset_count = ARRAY_COUNT(opsets);
+    model->opsets = arena_copy(&model->arena, opsets, model->opset_count, sizeof *opsets);
+    STATUS_TRY_MEMORY(model->opsets);
+    text file = {.arena = &model->arena};
+    STATUS_TRY(model_write(model, (model_placer){give_place}, &file));
+    model_file->content = (os_mapping){(const uint8_t *)file.characters, file.length};
+    return NULL;
+}
+
+// Each file is opened inside the one before, and only then are all written. So none replaces an
+// older one until every byte is there.
+static brazen_status *write_files(void *self, os_sink sink) {
+    conversion *job = self;
+    output_file *file = &job->files[job->opened_count++];
+    file->sink = sink;
+    if (job->opened_count < job->file_count) return os_stream_file(file[1].path, write_files, job);
+    if (!job->settings.config_only) STATUS_TRY(write_model(job, file - 1, sink));
+    for (file = job->files; file < job->files + job->file_count; file++)
+        STATUS_TRY(file->sink.write(file->sink.self, file->content.bytes, file->content.size));
+    return NULL;
+}
+
+static brazen_status *convert(conversion *job, brazen_logger logger) {
+    STATUS_TRY(read_configuration(job));
+    STATUS_TRY(read_tokenizer(job));
+    const bool has_tokenizer = job->file_count > 1;
+    if (!job->settings.config_only) STATUS_TRY(read_weights(job));
+    const bool is_new = os_file_kind_of(job->folder) == OS_MISSING;
+    STATUS_TRY(os_create_folder(job->folder));
+    brazen_status *status = os_stream_file(job->files[0].path, write_files, job);
+    if (status && is_new) os_remove_folder(job->folder);
+    if (!status && !has_tokenizer)
+        status_log(logger, BRAZEN_WARNING, "'%s' has no tokenizer; copy its files into '%s'",
+                   job->source, job->folder);
+    return status;
+}
+
+brazen_status *brazen_convert(const char *checkpoint, const char *folder, const char *precision,
+                              const char *provider, const char *const *extra_options,
+                              const brazen_options *options, const brazen_progress *progress) {
+    if (!checkpoint || !folder || !precision || !provider)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "an argument is null; give both folders, a precision and a provider");
+    options = options_or_defaults(options);
+    conversion job = {.source = checkpoint, .folder = folder, .draft = {.progress = progress}};
+    STATUS_TRY(llm_settings_read(precision, provider,
+                                 extra_options ? extra_options : (const char *[]){NULL},
+                                 &job.settings));
+    STATUS_TRY(model_create(options->arena.allocator, &job.model));
+    brazen_status *status =
+        thread_pool_create(options->arena.allocator, options->threads, &job.draft.pool);
+    if (!status) status = convert(&job, options->logger);
+    thread_pool_destroy(job.draft.pool);
+    model_destroy(job.model);
+    return status;
+}

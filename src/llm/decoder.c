@@ -1,0 +1,408 @@
+// Writes a decoder with the inputs, outputs and operators that onnxruntime-genai expects.
+#include <math.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "llm/parts.h"
+
+static const char embedding_path[] = "model.embed_tokens", head_path[] = "lm_head";
+
+typedef struct angles {
+    const char *cosines, *sines;
+} angles;
+
+// What the attention of every layer reads.
+typedef struct positions {
+    const char *last, *total; // each sequence's last position, and the mask's width
+    angles global, local;
+} positions;
+
+// --- Ports ---
+
+// An axis is a number, or else a name.
+typedef struct axis {
+    int64_t extent;
+    const char *name;
+} axis;
+
+static const axis batch_axis = {-1, "batch_size"}, sequence_axis = {-1, "sequence_length"},
+                  past_axis = {-1, "past_sequence_length"},
+                  total_axis = {-1, "total_sequence_length"};
+
+#define PORT(draft, name, type, ...)                                                               \
+    make_port(draft, name, type, (axis[]){__VA_ARGS__}, ARRAY_COUNT(((axis[]){__VA_ARGS__})))
+
+static brazen_port make_port(llm_draft *draft, const char *name, brazen_type type, const axis *axes,
+                             size_t rank) {
+    int64_t *shape = ARENA_NEW(&draft->editor.model->arena, int64_t, rank);
+    const char **dimensions = ARENA_NEW(&draft->editor.model->arena, const char *, rank);
+    draft->editor.failed |= !shape || !dimensions;
+    for (size_t index = 0; shape && dimensions && index < rank; index++) {
+        shape[index] = axes[index].extent;
+        dimensions[index] = axes[index].name ? axes[index].name : "";
+    }
+    return (brazen_port){name, type, 0, (int32_t)rank, shape, dimensions};
+}
+
+static const char *add_port(llm_draft *draft, brazen_port **ports, size_t *count,
+                            brazen_port port) {
+    brazen_port *added = ARENA_APPEND(&draft->editor.model->arena, *ports, *count);
+    if (added) *added = port;
+    draft->editor.failed |= !added;
+    return port.name;
+}
+
+static const char *add_input(llm_draft *draft, brazen_port port) {
+    model_graph *graph = &draft->editor.function.body;
+    return add_port(draft, &graph->inputs, &graph->input_count, port);
+}
+
+static const char *add_output(llm_draft *draft, brazen_port port) {
+    model_graph *graph = &draft->editor.function.body;
+    return add_port(draft, &graph->outputs, &graph->output_count, port);
+}
+
+static brazen_port states_port(llm_draft *draft, const char *name) {
+    return PORT(draft, name, draft->settings->type, batch_axis, sequence_axis,
+                {draft->decoder->hidden_size});
+}
+
+static brazen_port cache_port(llm_draft *draft, int layer, const char *part, bool is_past) {
+    const char *name =
+        LLM_NAME(draft, "%s.%d.%s", is_past ? "past_key_values" : "present", layer, part);
+    return PORT(draft, name, draft->settings->type, batch_axis, {draft->decoder->kv_heads},
+                is_past ? past_axis : total_axis, {draft->decoder->head_size});
+}
+
+// A model in bfloat16 gives its logits in float32.
+static brazen_port logits_port(llm_draft *draft) {
+    const brazen_type type = draft->settings->type;
+    return PORT(draft, "logits", type == BRAZEN_BFLOAT16 ? BRAZEN_FLOAT32 : type, batch_axis,
+                draft->settings->prune_lm_head ? (axis){1} : sequence_axis,
+                {draft->decoder->vocabulary});
+}
+
+// --- Positions ---
+
+typedef struct table {
+    const llm_rope *rope;
+    bool is_long, sines;
+} table;
+
+static void read_table(const void *self, int64_t row, int64_t first, int64_t count, float *values) {
+    const table *table = self;
+    float all[LLM_MOST_PAIRS];
+    llm_rope_row(table->rope, table->is_long, table->sines, row, all);
+    memcpy(values, all + first, (size_t)count * sizeof *values);
+}
+
+static const char *store_table(llm_draft *draft, const char *name, table table, int64_t rows) {
+    return llm_store_floats(draft, name, (llm_matrix){rows, table.rope->pairs, read_table, &table},
+                            LLM_AS_IT_IS);
+}
+
+// Makes a table the result of a branch of the latest node.
+static void set_branch(llm_draft *draft, const char *branch, const char *table) {
+    model_editor inner = model_edit_begin(draft->editor.model, branch);
+    model_graph *body = &inner.function.body;
+    const char *result = LLM_NAME(draft, "%s_chosen", table);
+    MODEL_NODE(&inner, "Identity", table);
+    model_set_name(&inner, result);
+    MODEL_SET_OUTPUTS(&inner, result);
+    add_port(draft, &body->outputs, &body->output_count,
+             (brazen_port){result, draft->settings->type, .rank = -1});
+    draft->editor.failed |= inner.failed;
+    model_set_graph(&draft->editor, branch, body);
+}
+
+// `length` decides between the two tables of long rope. TensorRT-RTX wants both of one shape.
+static const char *add_table(llm_draft *draft, const char *name, table table, const char *length) {
+    const int64_t context = draft->decoder->context, threshold = table.rope->threshold;
+    if (!threshold) return store_table(draft, name, table, context);
+    const char *early = store_table(draft, LLM_NAME(draft, "%s_short", name), table,
+                                    draft->settings->provider == LLM_TRT_RTX ? context : threshold);
+    table.is_long = true;
+    const char *late = store_table(draft, LLM_NAME(draft, "%s_long", name), table, context);
+    const char *is_long =
+        LLM_NODE(draft, "Greater", length, MODEL_INTEGERS_OF(&draft->editor, threshold));
+    const char *chosen = LLM_NODE(draft, "If", is_long);
+    set_branch(draft, "then_branch", late);
+    set_branch(draft, "else_branch", early);
+    return chosen;
+}
+
+static angles add_angles(llm_draft *draft, const char *suffix, const llm_rope *rope,
+                         const char *length) {
+    const char *cosines =
+        add_table(draft, LLM_NAME(draft, "cos_cache%s", suffix), (table){rope}, length);
+    return (angles){cosines, add_table(draft, LLM_NAME(draft, "sin_cache%s", suffix),
+                                       (table){rope, .sines = true}, length)};
+}
+
+static positions add_positions(llm_draft *draft) {
+    model_editor *editor = &draft->editor;
+    const llm_decoder *decoder = draft->decoder;
+    const char *mask =
+        add_input(draft, PORT(draft, "attention_mask", BRAZEN_INT64, batch_axis, total_axis));
+    const char *one = MODEL_INTEGERS_OF(editor, 1);
+    const char *lengths = LLM_NODE(draft, "ReduceSum", mask, one);
+    model_set_integer(editor, "keepdims", 0);
+    const char *length = LLM_NODE(draft, "Gather", LLM_NODE(draft, "Shape", mask), one);
+
+    positions positions = {llm_cast(draft, LLM_NODE(draft, "Sub", lengths, one), BRAZEN_INT32)};
+    positions.total = llm_cast(draft, LLM_NODE(draft, "Squeeze", length), BRAZEN_INT32);
+    // For TensorRT-RTX the mask is as wide as the whole cache, and only its sum tells the length.
+    if (draft->settings->provider == LLM_TRT_RTX && decoder->rope.threshold)
+        length = LLM_NODE(draft, "ReduceMax", lengths);
+    positions.local = positions.global = add_angles(draft, "", &decoder->rope, length);
+    if (decoder->architecture->has_local_rope)
+        positions.local = add_angles(draft, "_local", &decoder->local_rope, length);
+    return positions;
+}
+
+// --- Layers ---
+
+static const char *path_in(llm_draft *draft, int layer, const char *module) {
+    return LLM_NAME(draft, "model.layers.%d.%s", layer, module);
+}
+
+// The first and last eighth of the layers, and every third between, suffer most from rounding.
+static int sensitive_bits(const llm_draft *draft, int layer) {
+    const int64_t layers = draft->decoder->layers, early = layers / 8;
+    const bool is_sensitive = layer < early || layer >= 7 * layers / 8 || (layer - early) % 3 == 2;
+    return is_sensitive ? draft->settings->sensitive_bits : draft->settings->format.bits;
+}
+
+static const char *project_qkv(llm_draft *draft, int layer, const char *x) {
+    static const char *const modules[] = {"self_attn.q_proj", "self_attn.k_proj",
+                                          "self_attn.v_proj"};
+    const llm_decoder *decoder = draft->decoder;
+    const int64_t queries = decoder->heads * decoder->head_size;
+    const int64_t keys = decoder->kv_heads * decoder->head_size;
+    llm_linear linear = {0};
+    if (decoder->architecture->is_fused)
+        linear = llm_linear_of(draft, path_in(draft, layer, "self_attn.qkv_proj"),
+                               decoder->hidden_size, queries + 2 * keys);
+    else
+        for (size_t part = 0; part < ARRAY_COUNT(modules); part++)
+            llm_linear_add(draft, &linear, path_in(draft, layer, modules[part]),
+                           decoder->hidden_size, part ? keys : queries, 0, part ? keys : queries);
+    return llm_project(draft, path_in(draft, layer, "attn.qkv_proj"), x, &linear,
+                       sensitive_bits(draft, layer));
+}
+
+static const char *norm_heads(llm_draft *draft, const char *path, const char *packed, int64_t first,
+                              int64_t count) {
+    const int64_t size = draft->decoder->head_size;
+    const char *x = llm_slice(draft, packed, 2, first * size, (first + count) * size);
+    x = LLM_NODE(draft, "Reshape", x, MODEL_INTEGERS_OF(&draft->editor, 0, -1, size));
+    x = llm_norm(draft, path, x, size);
+    return LLM_NODE(draft, "Reshape", x, MODEL_INTEGERS_OF(&draft->editor, 0, -1, count * size));
+}
+
+static void set_attention(llm_draft *draft, int64_t window) {
+    const llm_decoder *decoder = draft->decoder;
+    model_editor *editor = &draft->editor;
+    model_set_domain(editor, LLM_MICROSOFT);
+    model_set_integer(editor, "num_heads", decoder->heads);
+    model_set_integer(editor, "kv_num_heads", decoder->kv_heads);
+    model_set_float(editor, "scale", (float)decoder->attention_scale);
+    model_set_float(editor, "softcap", (float)decoder->attention_cap);
+    model_set_integer(editor, "local_window_size", window ? window : -1);
+    model_set_integer(editor, "do_rotary", 1);
+    model_set_integer(editor, "rotary_interleaved", 0);
+}
+
+static const char *add_attention(llm_draft *draft, int layer, const char *x,
+                                 const positions *positions) {
+    const llm_decoder *decoder = draft->decoder;
+    const int64_t heads = decoder->heads, kv_heads = decoder->kv_heads;
+    const char *packed = project_qkv(draft, layer, x), *query = packed, *key = "", *value = "";
+    if (decoder->architecture->norms_heads) {
+        query = norm_heads(draft, path_in(draft, layer, "self_attn.q_norm"), packed, 0, heads);
+        key = norm_heads(draft, path_in(draft, layer, "self_attn.k_norm"), packed, heads, kv_heads);
+        value = llm_slice(draft, packed, 2, (heads + kv_heads) * decoder->head_size, INT64_MAX);
+    }
+    const char *past_key = add_input(draft, cache_port(draft, layer, "key", true));
+    const char *past_value = add_input(draft, cache_port(draft, layer, "value", true));
+    const char *present_key = add_output(draft, cache_port(draft, layer, "key", false));
+    const char *present_value = add_output(draft, cache_port(draft, layer, "value", false));
+    const angles *angles = decoder->windows[layer] ? &positions->local : &positions->global;
+    x = LLM_NODE(draft, "GroupQueryAttention", query, key, value, past_key, past_value,
+                 positions->last, positions->total, angles->cosines, angles->sines);
+    MODEL_SET_OUTPUTS(&draft->editor, x, present_key, present_value);
+    set_attention(draft, decoder->windows[layer]);
+
+    const llm_linear out = llm_linear_of(draft, path_in(draft, layer, "self_attn.o_proj"),
+                                         heads * decoder->head_size, decoder->hidden_size);
+    return llm_project(draft, path_in(draft, layer, "attn.o_proj"), x, &out,
+                       draft->settings->format.bits);
+}
+
+static const char *project_up(llm_draft *draft, int layer, const char *x, bool is_gate) {
+    const llm_decoder *decoder = draft->decoder;
+    const int64_t size = decoder->mlp_size;
+    const char *path = path_in(draft, layer, is_gate ? "mlp.gate_proj" : "mlp.up_proj");
+    llm_linear linear = {0};
+    if (decoder->architecture->is_fused)
+        llm_linear_add(draft, &linear, path_in(draft, layer, "mlp.gate_up_proj"),
+                       decoder->hidden_size, 2 * size, is_gate ? 0 : size, size);
+    else
+        linear = llm_linear_of(draft, path, decoder->hidden_size, size);
+    return llm_project(draft, path, x, &linear, draft->settings->format.bits);
+}
+
+static const char *add_mlp(llm_draft *draft, int layer, const char *x) {
+    const llm_decoder *decoder = draft->decoder;
+    const char *gate = project_up(draft, layer, x, true);
+    if (decoder->uses_gelu) {
+        gate = LLM_NODE(draft, "Gelu", gate);
+        model_set_string(&draft->editor, "approximate", "tanh");
+    } else {
+        gate = LLM_NODE(draft, "Mul", gate, LLM_NODE(draft, "Sigmoid", gate));
+    }
+    x = LLM_NODE(draft, "Mul", gate, project_up(draft, layer, x, false));
+    const char *path = path_in(draft, layer, "mlp.down_proj");
+    const llm_linear down = llm_linear_of(draft, path, decoder->mlp_size, decoder->hidden_size);
+    return llm_project(draft, path, x, &down, sensitive_bits(draft, layer));
+}
+
+// `x`, like the result, is yet to be added to the residual.
+static const char *add_layer(llm_draft *draft, int layer, const char **residual, const char *x,
+                             const positions *positions) {
+    const bool norms_results = draft->decoder->architecture->norms_results;
+    const int64_t width = draft->decoder->hidden_size;
+    const char *middle = path_in(draft, layer, "post_attention_layernorm");
+    x = llm_add_and_norm(draft, path_in(draft, layer, "input_layernorm"), residual, x);
+    x = add_attention(draft, layer, x, positions);
+    if (!norms_results) return add_mlp(draft, layer, llm_add_and_norm(draft, middle, residual, x));
+    x = llm_norm(draft, middle, x, width);
+    x = llm_add_and_norm(draft, path_in(draft, layer, "pre_feedforward_layernorm"), residual, x);
+    x = add_mlp(draft, layer, x);
+    return llm_norm(draft, path_in(draft, layer, "post_feedforward_layernorm"), x, width);
+}
+
+// --- The two ends ---
+
+static llm_linear vocabulary_of(llm_draft *draft, const char *path) {
+    return llm_linear_of(draft, path, draft->decoder->hidden_size, draft->decoder->vocabulary);
+}
+
+// A checkpoint that says so may still hold a head, which counts if it is not a mere copy.
+static bool is_tied(const llm_draft *draft) {
+    const llm_tensor *head = llm_checkpoint_find(draft->checkpoint, "lm_head.weight");
+    const llm_tensor *table = llm_checkpoint_find(draft->checkpoint, "model.embed_tokens.weight");
+    if (!draft->decoder->is_tied || !head) return draft->decoder->is_tied;
+    return table && head->data && !head->rank && head->type == table->type &&
+           head->rows == table->rows && head->columns == table->columns &&
+           memcmp(head->data, table->data,
+                  number_packed_size(head->type, head->rows * head->columns)) == 0;
+}
+
+// Whether the head and the embedding read one table. If so, `*bits` becomes the head's.
+static bool shares_table(llm_draft *draft, int *bits) {
+    const llm_settings *settings = draft->settings;
+    const int head_bits = settings->quantizes_matmul
+                              ? llm_bits_for(draft, head_path, "MatMul", settings->head_bits)
+                              : 0;
+    const bool agree =
+        head_bits ? !settings->use_qdq && llm_bits_for(draft, embedding_path, "Gather", head_bits)
+                  : *bits == 0;
+    if (settings->shared_embeddings == LLM_NO) return false;
+    if (agree && !settings->exclude_embeds && !settings->exclude_lm_head && is_tied(draft)) {
+        *bits = head_bits;
+        return true;
+    }
+    if (settings->shared_embeddings == LLM_YES)
+        llm_fail(draft, status_create(BRAZEN_INVALID_ARGUMENT,
+                                      "shared_embeddings needs a tied model with both ends, stored "
+                                      "alike and not as QDQ; leave it out"));
+    return false;
+}
+
+// Sets `*shared` to the table, if the head is to read it too.
+static const char *add_embedding(llm_draft *draft, llm_stored *shared) {
+    const llm_settings *settings = draft->settings;
+    int bits = settings->quantizes_gather
+                   ? llm_bits_for(draft, embedding_path, "Gather", settings->format.bits)
+                   : 0;
+    const bool is_shared = shares_table(draft, &bits);
+    if (settings->exclude_embeds) return add_input(draft, states_port(draft, "inputs_embeds"));
+    const char *ids =
+        add_input(draft, PORT(draft, "input_ids", BRAZEN_INT64, batch_axis, sequence_axis));
+    const llm_linear rows = vocabulary_of(draft, embedding_path);
+    const llm_stored table = llm_store(draft, embedding_path, &rows, bits, LLM_AS_IT_IS);
+    if (is_shared) *shared = table;
+    const char *x = llm_look_up(draft, embedding_path, ids, &table);
+    if (!draft->decoder->architecture->scales_embeddings) return x;
+    return LLM_NODE(draft, "Mul", x, llm_scalar(draft, sqrt((double)draft->decoder->hidden_size)));
+}
+
+static void add_head(llm_draft *draft, const char *x, const llm_stored *shared) {
+    if (draft->settings->prune_lm_head) x = llm_slice(draft, x, 1, -1, INT64_MAX);
+    if (shared->outputs) {
+        x = llm_multiply(draft, head_path, x, shared);
+    } else {
+        const llm_linear head = vocabulary_of(draft, is_tied(draft) ? embedding_path : head_path);
+        x = llm_project(draft, head_path, x, &head, draft->settings->head_bits);
+    }
+    if (draft->decoder->logit_cap > 0) {
+        const char *cap = llm_scalar(draft, draft->decoder->logit_cap);
+        x = LLM_NODE(draft, "Mul", LLM_NODE(draft, "Tanh", LLM_NODE(draft, "Div", x, cap)), cap);
+    }
+    if (draft->settings->type == BRAZEN_BFLOAT16) llm_cast(draft, x, BRAZEN_FLOAT32);
+    MODEL_SET_OUTPUTS(&draft->editor, "logits");
+}
+
+// --- The whole ---
+
+static void report(llm_draft *draft, int64_t layers_done) {
+    const brazen_progress *progress = draft->progress;
+    const double done = (double)layers_done / (double)draft->decoder->layers;
+    if (progress && progress->report && progress->report(progress->self, "converting", done))
+        llm_fail(draft, status_create(BRAZEN_CANCELLED, "it was cancelled; nothing is written"));
+}
+
+static brazen_status *check_exclusions(const char *names, const model_graph *graph) {
+    while (*names) {
+        const size_t length = strcspn(names, ",");
+        bool is_found = false;
+        for (size_t index = 0; index < graph->node_count; index++)
+            is_found |=
+                *names == '/' && llm_list_holds(graph->nodes[index].name, ',', names, length);
+        if (!is_found)
+            return status_create(BRAZEN_INVALID_ARGUMENT,
+                                 "nodes_to_exclude names '%.*s', which is no node with weights; "
+                                 "give names such as /model/layers.0/attn/qkv_proj/MatMul",
+                                 (int)length, names);
+        names += length + (names[length] != 0);
+    }
+    return NULL;
+}
+
+brazen_status *llm_draft_decoder(llm_draft *draft) {
+    const llm_settings *settings = draft->settings;
+    const bool gives_states = settings->exclude_lm_head || settings->include_hidden_states;
+    if (!settings->exclude_lm_head) add_output(draft, logits_port(draft));
+    if (gives_states) add_output(draft, states_port(draft, "hidden_states"));
+
+    llm_stored shared = {0};
+    const char *residual = add_embedding(draft, &shared), *x = NULL;
+    const positions positions = add_positions(draft);
+    for (int layer = 0; layer < draft->decoder->layers && !llm_failed(draft); layer++) {
+        report(draft, layer);
+        x = add_layer(draft, layer, &residual, x, &positions);
+    }
+    x = llm_add_and_norm(draft, "model.norm", &residual, x);
+    if (gives_states) {
+        LLM_NODE(draft, "Identity", x);
+        MODEL_SET_OUTPUTS(&draft->editor, "hidden_states");
+    }
+    if (!settings->exclude_lm_head) add_head(draft, x, &shared);
+    if (!llm_failed(draft)) report(draft, draft->decoder->layers);
+
+    if (draft->status) return draft->status;
+    STATUS_TRY_MEMORY(!draft->editor.failed);
+    draft->editor.model->graph = draft->editor.function.body;
+    return check_exclusions(settings->excluded_nodes, &draft->editor.model->graph);
+}

@@ -1,0 +1,67 @@
+// An ONNX decoder while it is written. Weights go to the data file as the graph names them, so one
+// at a time is in memory. A draft keeps its first failure, so its calls nest without checks.
+// Values are their names.
+#pragma once
+
+#include "llm/architecture.h"
+#include "llm/checkpoint.h"
+#include "llm/settings.h"
+#include "model/edit.h"
+
+#define LLM_MICROSOFT "com.microsoft"
+#define LLM_NODE(draft, ...) MODEL_NODE(&(draft)->editor, __VA_ARGS__)
+
+typedef struct llm_draft {
+    model_editor editor; // whose function's body becomes the graph
+    const llm_settings *settings;
+    const llm_decoder *decoder;
+    const llm_checkpoint *checkpoint;
+    thread_pool *pool;
+    const brazen_progress *progress; // or null
+    const char *data_name;
+    os_sink data;
+    uint64_t data_size;
+    brazen_status *status;
+} llm_draft;
+
+// Writes the weights, and gives the editor's model its graph. The `data` of each of its tensors
+// points to a `model_place`.
+brazen_status *llm_draft_decoder(llm_draft *draft);
+
+static inline bool llm_failed(const llm_draft *draft) {
+    return draft->status || draft->editor.failed;
+}
+static inline void llm_fail(llm_draft *draft, brazen_status *status) {
+    draft->status = status_first(draft->status, status);
+}
+
+#define LLM_NAME(draft, ...)                                                                       \
+    llm_checked_name(draft, arena_print(&(draft)->editor.model->arena, __VA_ARGS__))
+static inline const char *llm_checked_name(llm_draft *draft, const char *name) {
+    draft->editor.failed |= !name;
+    return name ? name : "";
+}
+
+// --- Weights ---
+
+// Any thread may read part of a row.
+typedef struct llm_matrix {
+    int64_t rows, columns;
+    void (*read)(const void *self, int64_t row, int64_t first_column, int64_t count, float *values);
+    const void *self;
+} llm_matrix;
+
+typedef enum llm_layout { LLM_AS_IT_IS, LLM_TRANSPOSED, LLM_VECTOR } llm_layout;
+
+// Stores it in the model's float type, and returns `name`.
+const char *llm_store_floats(llm_draft *draft, const char *name, llm_matrix matrix,
+                             llm_layout layout);
+
+// The names of a quantized matrix's tensors; "" for zero points that it has not.
+typedef struct llm_quantized {
+    const char *codes, *scales, *zero_points;
+    int bits;
+} llm_quantized;
+
+// Stores it for MatMulNBits, or for DequantizeLinear if the settings ask for QDQ.
+llm_quantized llm_store_quantized(llm_draft *draft, const char *name, llm_matrix matrix, int bits);

@@ -1,0 +1,101 @@
+#include "llm/json.h"
+
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+#include "model/diagnose.h"
+
+os_mapping llm_skip_mark(os_mapping text) {
+    const bool is_marked = text.size >= 3 && memcmp(text.bytes, "\xef\xbb\xbf", 3) == 0;
+    return is_marked ? (os_mapping){text.bytes + 3, text.size - 3} : text;
+}
+
+void llm_json_fail(llm_json *json, brazen_code code, const char *format, ...) {
+    if (json->status) return;
+    va_list arguments;
+    va_start(arguments, format);
+    json->status = status_at(status_create_from(code, format, arguments), "%s", json->path);
+    va_end(arguments);
+}
+
+llm_json llm_json_parse(const char *path, os_mapping text) {
+    llm_json json = {path};
+    json_tokener *tokener = json_tokener_new();
+    if (!tokener) return (llm_json){path, .status = status_no_memory()};
+    text = llm_skip_mark(text);
+    json.root =
+        json_tokener_parse_ex(tokener, (const char *)text.bytes, (int)MIN(text.size, INT_MAX));
+    if (!json_object_is_type(json.root, json_type_object))
+        llm_json_fail(&json, BRAZEN_INVALID_MODEL,
+                      "its JSON is broken at byte %zu; mend it, or download it again in UTF-8",
+                      json_tokener_get_parse_end(tokener));
+    json_tokener_free(tokener);
+    return json;
+}
+
+llm_json llm_json_open(model *owner, const char *folder, const char *name) {
+    const char *path = arena_print(&owner->arena, "%s/%s", folder, name);
+    os_mapping text = {0};
+    brazen_status *status = path ? model_map_file(owner, path, &text) : status_no_memory();
+    if (!status)
+        status = status_at(diagnose_placeholder((wire_span){text.bytes, text.size}), "%s", path);
+    return status ? (llm_json){name, .status = status} : llm_json_parse(path, text);
+}
+
+brazen_status *llm_json_close(llm_json *json) {
+    brazen_status *status = json->status;
+    json_object_put(json->root);
+    *json = (llm_json){0};
+    return status;
+}
+
+json_object *llm_json_member(llm_json *json, json_object *object, const char *key, json_type kind) {
+    json_object *member = NULL;
+    if (!json_object_object_get_ex(object, key, &member) || !member) return NULL;
+    const json_type found = json_object_get_type(member);
+    if (found == kind || (kind == json_type_double && found == json_type_int)) return member;
+    llm_json_fail(json, BRAZEN_INVALID_MODEL, "'%s' has the type %s; give it the type %s", key,
+                  json_type_to_name(found), json_type_to_name(kind));
+    return NULL;
+}
+
+const char *llm_json_string(llm_json *json, json_object *object, const char *key,
+                            const char *fallback) {
+    json_object *member = llm_json_member(json, object, key, json_type_string);
+    return member ? json_object_get_string(member) : fallback;
+}
+
+bool llm_json_flag(llm_json *json, json_object *object, const char *key) {
+    return json_object_get_boolean(llm_json_member(json, object, key, json_type_boolean));
+}
+
+double llm_json_number(llm_json *json, json_object *object, const char *key, double fallback) {
+    json_object *member = llm_json_member(json, object, key, json_type_double);
+    if (!member && fallback != LLM_REQUIRED) return fallback;
+    const double number = json_object_get_double(member);
+    if (number > 0 && isfinite(number)) return number;
+    llm_json_fail(json, BRAZEN_INVALID_MODEL, "'%s' is %s; make it a number above 0", key,
+                  member ? json_object_get_string(member) : "missing");
+    return 1;
+}
+
+int64_t llm_json_count(llm_json *json, json_object *object, const char *key, int64_t fallback) {
+    const double number = llm_json_number(json, object, key, (double)fallback);
+    if (number == floor(number) && number <= LLM_LARGEST_COUNT) return (int64_t)number;
+    llm_json_fail(json, BRAZEN_INVALID_MODEL, "'%s' is %g; make it a whole number up to %d", key,
+                  number, LLM_LARGEST_COUNT);
+    return 1;
+}
+
+void llm_json_inherit(llm_json *json, json_object *object, json_object *others) {
+    if (json->status || !others) return;
+    json_object_iter member;
+    json_object_object_foreachC(others, member) {
+        if (json_object_object_get_ex(object, member.key, NULL)) continue;
+        if (json_object_object_add(object, member.key, member.val) == 0)
+            json_object_get(member.val);
+        else
+            json->status = status_first(json->status, status_no_memory());
+    }
+}

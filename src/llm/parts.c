@@ -1,0 +1,244 @@
+#include "llm/parts.h"
+
+#include <string.h>
+
+// --- The checkpoint's tensors ---
+
+static const llm_tensor *find_tensor(llm_draft *draft, const char *name, int64_t rows,
+                                     int64_t columns) {
+    const llm_tensor *tensor = llm_checkpoint_find(draft->checkpoint, name);
+    if (llm_failed(draft)) return NULL;
+    if (!tensor)
+        llm_fail(draft, status_create(BRAZEN_INVALID_MODEL,
+                                      "the checkpoint lacks '%s'; download all of it again", name));
+    else if (!tensor->data)
+        llm_fail(draft, status_create(BRAZEN_UNSUPPORTED,
+                                      "'%s' is no matrix of bf16, fp16 or fp32; "
+                                      "use a checkpoint that is not quantized",
+                                      name));
+    else if (tensor->rows != rows || tensor->columns != columns)
+        llm_fail(draft, status_create(BRAZEN_INVALID_MODEL,
+                                      "'%s' is %" PRId64 "x%" PRId64 ", not %" PRId64 "x%" PRId64
+                                      "; use the config.json that came with the weights",
+                                      name, tensor->rows, tensor->columns, rows, columns));
+    return tensor;
+}
+
+void llm_linear_add(llm_draft *draft, llm_linear *linear, const char *path, int64_t inputs,
+                    int64_t outputs, int64_t first, int64_t count) {
+    const char *bias_name = LLM_NAME(draft, "%s.bias", path);
+    const llm_tensor *weight =
+        find_tensor(draft, LLM_NAME(draft, "%s.weight", path), outputs, inputs);
+    const llm_tensor *bias = llm_checkpoint_find(draft->checkpoint, bias_name)
+                                 ? find_tensor(draft, bias_name, 1, outputs)
+                                 : NULL;
+    linear->weights.pieces[linear->count] = (struct llm_piece){weight, first, count};
+    linear->biases.pieces[linear->count++] = (struct llm_piece){bias, first, count};
+    linear->weights.columns = inputs;
+    linear->biases.columns = 1;
+    linear->biases.rows = linear->weights.rows += count;
+    linear->has_bias |= bias != NULL;
+}
+
+llm_linear llm_linear_of(llm_draft *draft, const char *path, int64_t inputs, int64_t outputs) {
+    llm_linear linear = {0};
+    llm_linear_add(draft, &linear, path, inputs, outputs, 0, outputs);
+    return linear;
+}
+
+// Turns a row of the stack into one of the tensor that it returns.
+static const llm_tensor *locate(const llm_stack *stack, int64_t *row) {
+    const struct llm_piece *piece = stack->pieces;
+    while (*row >= piece->rows) *row -= piece++->rows;
+    *row += piece->first_row;
+    return piece->tensor;
+}
+
+static void read_weights(const void *self, int64_t row, int64_t first, int64_t count,
+                         float *values) {
+    const llm_tensor *tensor = locate(self, &row);
+    llm_tensor_read(tensor, row, first, count, values);
+}
+
+static void read_bias(const void *self, int64_t row, int64_t first, int64_t count, float *values) {
+    const llm_tensor *tensor = locate(self, &row);
+    *values = 0;
+    if (tensor) llm_tensor_read(tensor, 0, row + first, count, values);
+}
+
+// --- Small nodes ---
+
+const char *llm_cast(llm_draft *draft, const char *x, brazen_type type) {
+    const char *y = LLM_NODE(draft, "Cast", x);
+    model_set_integer(&draft->editor, "to", type);
+    return y;
+}
+
+static const char *narrowed(llm_draft *draft, const char *x) {
+    return draft->settings->type == BRAZEN_FLOAT32 ? x : llm_cast(draft, x, draft->settings->type);
+}
+
+const char *llm_scalar(llm_draft *draft, double value) {
+    return narrowed(draft, model_edit_float(&draft->editor, (float)value));
+}
+
+const char *llm_slice(llm_draft *draft, const char *x, int axis, int64_t start, int64_t end) {
+    const char *starts = model_edit_integers(&draft->editor, &start, 1);
+    const char *ends = model_edit_integers(&draft->editor, &end, 1);
+    return LLM_NODE(draft, "Slice", x, starts, ends, MODEL_INTEGERS_OF(&draft->editor, axis));
+}
+
+// --- Linear layers and embeddings ---
+
+// "model.layers.0.mlp.up_proj" has the node "/model/layers.0/mlp/up_proj/MatMul".
+static const char *node_name(llm_draft *draft, const char *path, const char *type) {
+    char *name = arena_print(&draft->editor.model->arena, "/%s/%s", path, type);
+    for (char *dot = name; dot && (dot = strchr(dot, '.')); dot++)
+        if (dot[1] < '0' || dot[1] > '9') *dot = '/';
+    return llm_checked_name(draft, name);
+}
+
+int llm_bits_for(llm_draft *draft, const char *path, const char *type, int bits) {
+    const char *name = node_name(draft, path, type);
+    return llm_list_holds(draft->settings->excluded_nodes, ',', name, strlen(name)) ? 0 : bits;
+}
+
+llm_stored llm_store(llm_draft *draft, const char *path, const llm_linear *linear, int bits,
+                     llm_layout layout) {
+    const llm_stack *stack = &linear->weights;
+    const llm_matrix matrix = {stack->rows, stack->columns, read_weights, stack};
+    const char *name = LLM_NAME(draft, "%s.weight", path);
+    llm_stored stored = {.layout = layout, .inputs = matrix.columns, .outputs = matrix.rows};
+    if (bits)
+        stored.quantized = llm_store_quantized(draft, name, matrix, bits);
+    else
+        stored.floats = llm_store_floats(draft, name, matrix, layout);
+    return stored;
+}
+
+// The weights as [inputs, outputs].
+static const char *right_operand(llm_draft *draft, const llm_stored *weights) {
+    const llm_quantized *quantized = &weights->quantized;
+    if (!quantized->bits)
+        return weights->layout == LLM_TRANSPOSED ? weights->floats
+                                                 : LLM_NODE(draft, "Transpose", weights->floats);
+    const char *floats = LLM_NODE(draft, "DequantizeLinear", quantized->codes, quantized->scales,
+                                  *quantized->zero_points ? quantized->zero_points : NULL);
+    model_set_integer(&draft->editor, "axis", 0);
+    model_set_integer(&draft->editor, "block_size", draft->settings->format.block_size);
+    return floats;
+}
+
+// Adds a node that reads quantized weights, whose first two inputs are given.
+static const char *quantized_node(llm_draft *draft, const char *type, const char *first,
+                                  const char *second, const llm_quantized *weights) {
+    const char *y = LLM_NODE(draft, type, first, second, weights->scales,
+                             *weights->zero_points ? weights->zero_points : NULL);
+    model_set_domain(&draft->editor, LLM_MICROSOFT);
+    model_set_integer(&draft->editor, "bits", weights->bits);
+    model_set_integer(&draft->editor, "block_size", draft->settings->format.block_size);
+    return y;
+}
+
+const char *llm_multiply(llm_draft *draft, const char *path, const char *x,
+                         const llm_stored *weights) {
+    const llm_quantized *quantized = &weights->quantized;
+    const char *y;
+    if (quantized->bits && !draft->settings->use_qdq) {
+        y = quantized_node(draft, "MatMulNBits", x, quantized->codes, quantized);
+        model_set_integer(&draft->editor, "K", weights->inputs);
+        model_set_integer(&draft->editor, "N", weights->outputs);
+        model_set_integer(&draft->editor, "accuracy_level", draft->settings->accuracy_level);
+    } else {
+        y = LLM_NODE(draft, "MatMul", x, right_operand(draft, weights));
+    }
+    model_set_name(&draft->editor, node_name(draft, path, "MatMul"));
+    return y;
+}
+
+const char *llm_look_up(llm_draft *draft, const char *path, const char *ids,
+                        const llm_stored *table) {
+    const llm_quantized *quantized = &table->quantized;
+    const char *y;
+    if (quantized->bits) {
+        const char *rows =
+            LLM_NODE(draft, "Reshape", quantized->codes, MODEL_INTEGERS_OF(&draft->editor, 0, -1));
+        y = quantized_node(draft, "GatherBlockQuantized", rows, ids, quantized);
+        model_set_integer(&draft->editor, "gather_axis", 0);
+        model_set_integer(&draft->editor, "quantize_axis", 1);
+    } else {
+        y = LLM_NODE(draft, "Gather", table->floats, ids);
+    }
+    model_set_name(&draft->editor, node_name(draft, path, "Gather"));
+    const bool is_padded = quantized->bits && table->inputs % draft->settings->format.block_size;
+    return is_padded ? llm_slice(draft, y, 2, 0, table->inputs) : y;
+}
+
+const char *llm_project(llm_draft *draft, const char *path, const char *x, const llm_linear *linear,
+                        int bits) {
+    bits = draft->settings->quantizes_matmul ? llm_bits_for(draft, path, "MatMul", bits) : 0;
+    const llm_stored weights = llm_store(draft, path, linear, bits, LLM_TRANSPOSED);
+    const char *y = llm_multiply(draft, path, x, &weights);
+    if (!linear->has_bias) return y;
+    const llm_matrix biases = {linear->biases.rows, 1, read_bias, &linear->biases};
+    return LLM_NODE(draft, "Add", y,
+                    llm_store_floats(draft, LLM_NAME(draft, "%s.bias", path), biases, LLM_VECTOR));
+}
+
+// --- Norms ---
+
+typedef struct gains {
+    const llm_tensor *tensor;
+    float offset;
+} gains;
+
+static void read_gains(const void *self, int64_t row, int64_t first, int64_t count, float *values) {
+    const gains *gains = self;
+    llm_tensor_read(gains->tensor, row, first, count, values);
+    for (int64_t index = 0; index < count; index++) values[index] += gains->offset;
+}
+
+static const char *store_gains(llm_draft *draft, const char *path, int64_t width) {
+    const char *name = LLM_NAME(draft, "%s.weight", path);
+    const gains gains = {find_tensor(draft, name, 1, width),
+                         draft->decoder->architecture->norm_offset};
+    return llm_store_floats(draft, name, (llm_matrix){1, width, read_gains, &gains}, LLM_VECTOR);
+}
+
+// TensorRT-RTX has none of ONNX Runtime's norms.
+static const char *spelled_out_norm(llm_draft *draft, const char *x, const char *weights) {
+    model_editor *editor = &draft->editor;
+    if (draft->settings->type != BRAZEN_FLOAT32) x = llm_cast(draft, x, BRAZEN_FLOAT32);
+    const char *y = LLM_NODE(draft, "Pow", x, model_edit_float(editor, 2));
+    y = LLM_NODE(draft, "ReduceMean", y, MODEL_INTEGERS_OF(editor, -1));
+    y = LLM_NODE(draft, "Add", y, model_edit_float(editor, (float)draft->decoder->epsilon));
+    y = LLM_NODE(draft, "Sqrt", y);
+    y = LLM_NODE(draft, "Div", model_edit_float(editor, 1), y);
+    return LLM_NODE(draft, "Mul", narrowed(draft, LLM_NODE(draft, "Mul", x, y)), weights);
+}
+
+const char *llm_norm(llm_draft *draft, const char *path, const char *x, int64_t width) {
+    const char *weights = store_gains(draft, path, width);
+    if (draft->settings->provider == LLM_TRT_RTX) return spelled_out_norm(draft, x, weights);
+    const char *y = LLM_NODE(draft, "SimplifiedLayerNormalization", x, weights);
+    model_set_float(&draft->editor, "epsilon", (float)draft->decoder->epsilon);
+    model_set_integer(&draft->editor, "axis", -1);
+    model_set_integer(&draft->editor, "stash_type", BRAZEN_FLOAT32);
+    return y;
+}
+
+const char *llm_add_and_norm(llm_draft *draft, const char *path, const char **residual,
+                             const char *x) {
+    const int64_t width = draft->decoder->hidden_size;
+    if (!x || draft->settings->provider == LLM_TRT_RTX) {
+        if (x) *residual = LLM_NODE(draft, "Add", *residual, x);
+        return llm_norm(draft, path, *residual, width);
+    }
+    const char *y = LLM_NODE(draft, "SkipSimplifiedLayerNormalization", *residual, x,
+                             store_gains(draft, path, width));
+    *residual = LLM_NAME(draft, "%s_sum", y);
+    model_set_domain(&draft->editor, LLM_MICROSOFT);
+    model_set_float(&draft->editor, "epsilon", (float)draft->decoder->epsilon);
+    MODEL_SET_OUTPUTS(&draft->editor, y, "", "", *residual);
+    return y;
+}

@@ -1,0 +1,37 @@
+// Quantizes a matrix in blocks along its rows: weight = (code - zero point) * scale.
+#pragma once
+
+#include "base/thread_pool.h"
+
+enum { QUANTIZE_LARGEST_BLOCK = 256 };
+
+typedef struct quantize_format {
+    int bits, block_size;   // 4 or 8; a multiple of 16
+    bool is_symmetric;      // every zero point is the middle code, and scales may be negative
+    bool searches;          // tries many scales for each block, and keeps the one that errs least
+    brazen_type scale_type; // that the scales are rounded to
+} quantize_format;
+
+// As MatMulNBits has them: packed with the low bits first, and each row padded to whole bytes.
+typedef struct quantize_row {
+    uint8_t *codes, *zero_points; // a symmetric format has no zero points
+    float *scales;
+} quantize_row;
+
+static inline int64_t quantize_packed_size(int64_t count, int bits) {
+    return divide_up(count * bits, 8);
+}
+
+// False if a weight is not finite, or its scale is not.
+bool quantize_blocks(const quantize_format *format, const float *weights, int64_t count,
+                     quantize_row row);
+
+// 4-bit codes whose rows are `stride` bytes apart.
+typedef struct quantize_nibbles {
+    const uint8_t *bytes;
+    int64_t rows, columns, stride;
+} quantize_nibbles;
+
+// Writes them as an ONNX tensor of [columns, rows]: uint4, or else int4 about the middle code.
+void quantize_transpose(thread_pool *pool, quantize_nibbles source, bool as_signed,
+                        uint8_t *target);

@@ -1,0 +1,134 @@
+"""Each architecture that the builder knows, with random weights, against transformers."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+
+from checkpoints import SIZES, TOKENS, convert, logits_of
+from support import open_reference, open_session, relative_error
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.skipif(
+        not os.environ.get("BRAZEN_EXPORTS"),
+        reason="it needs torch and transformers; run `make test-exports`",
+    ),
+]
+
+THRESHOLD = 16
+LONG_ROPE = {
+    "type": "longrope",
+    "short_factor": [1 + pair / 8 for pair in range(8)],
+    "long_factor": [2.0 + pair for pair in range(8)],
+}
+LLAMA3_ROPE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0}
+LLAMA3_ROPE |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+LINEAR = {"rope_type": "linear", "factor": 8.0}
+GEMMA = {"sliding_window": 5, "query_pre_attn_scalar": 24}
+CASES = {
+    "llama": {"rope_scaling": LLAMA3_ROPE, "rope_theta": 500.0, "mlp_bias": True},
+    "mistral": {"sliding_window": 5},
+    "phi3": {
+        "hidden_size": 128,
+        "partial_rotary_factor": 0.5,
+        "rope_scaling": LONG_ROPE,
+        "original_max_position_embeddings": THRESHOLD,
+        "tie_word_embeddings": True,
+    },
+    "qwen2": {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
+    "qwen3": {"rope_scaling": YARN, "tie_word_embeddings": True},
+    "gemma2": GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "gemma3_text": GEMMA | {"sliding_window_pattern": 2, "rope_scaling": LINEAR},
+}
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module", params=CASES)
+def saved(request, torch, tmp_path_factory):
+    """A model, and the folder that it is saved to in shards."""
+    transformers = pytest.importorskip("transformers")
+    settings = json.loads(json.dumps(SIZES | CASES[request.param]))
+    config = transformers.AutoConfig.for_model(request.param, **settings)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    torch.manual_seed(0)
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.1 if weight.ndim == 2 else 0.7)
+    model.lm_head.weight.data[SIZES["eos_token_id"]] = 0  # so that no text ends early
+    folder = tmp_path_factory.mktemp(request.param) / "checkpoint"
+    model.eval().requires_grad_(requires_grad=False).save_pretrained(folder, max_shard_size="100KB")
+    return model, folder
+
+
+def expected(torch, model, tokens=TOKENS):
+    return model(torch.tensor(tokens)).logits.detach().numpy()
+
+
+@pytest.mark.parametrize("provider", ["cpu", "NvTensorRtRtx"])
+def test_float32_logits(saved, torch, provider):
+    model, folder = saved
+    path = convert(folder, "fp32", provider)
+    long = np.tile(TOKENS, 2)
+    for session in (open_reference(path), open_session(path, "cpu")):
+        for tokens in (long[:, :THRESHOLD], long):
+            logits = logits_of(session, tokens, steps=2)
+            np.testing.assert_allclose(logits, expected(torch, model, tokens), atol=1e-4, rtol=0)
+
+
+def test_a_sparse_config_of_the_old_kind_means_the_same(saved, tmp_path):
+    model, folder = saved
+    old = tmp_path / "old"
+    old.mkdir()
+    for path in folder.glob("model*"):
+        (old / path.name).symlink_to(path)
+    kind = model.config.model_type
+    (old / "config.json").write_text(json.dumps(SIZES | CASES[kind] | {"model_type": kind}))
+    for name in ("model.onnx", "model.onnx.data"):
+        first, second = (convert(each).with_name(name).read_bytes() for each in (folder, old))
+        assert first == second
+
+
+def test_onnxruntime_genai_gives_the_same_tokens(saved, torch):
+    genai = pytest.importorskip("onnxruntime_genai")
+    model, folder = saved
+    runtime = genai.Model(str(convert(folder).parent))
+    parameters = genai.GeneratorParams(runtime)
+    parameters.set_search_options(max_length=THRESHOLD, do_sample=False)
+    generator = genai.Generator(runtime, parameters)
+    generator.append_tokens(TOKENS[0, :4])
+    while not generator.is_done():
+        generator.generate_next_token()
+    tokens = np.array(generator.get_sequence(0), np.int64)[None]
+    assert tokens.size == THRESHOLD
+    assert tokens[0, 4:].tolist() == expected(torch, model, tokens)[0, 3:-1].argmax(-1).tolist()
+
+
+def test_the_int4_forms_agree(saved):
+    _, folder = saved
+    options = {"accuracy_level": 0, "shared_embeddings": False}
+    ours = logits_of(open_session(convert(folder, "int4", **options), "cpu"))
+    for use_qdq in (False, True):
+        path = convert(folder, "int4", name=f"qdq-{use_qdq}", use_qdq=use_qdq, **options)
+        np.testing.assert_allclose(logits_of(open_reference(path)), ours, atol=1e-4, rtol=0)
+    path = convert(folder, "int4", "NvTensorRtRtx", name="rtx")
+    assert (
+        relative_error(logits_of(open_session(path, "cpu")), logits_of(open_reference(path))) < 1e-2
+    )
+
+
+def test_an_adapter_from_peft(saved, torch, tmp_path):
+    peft = pytest.importorskip("peft")
+    model, folder = saved
+    settings = {"target_modules": "all-linear", "init_lora_weights": False, "use_rslora": True}
+    adapted = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_alpha=1, **settings))
+    adapted.save_pretrained(tmp_path)
+    logits = expected(torch, adapted)
+    adapted.unload()
+    session = open_reference(convert(folder, adapter_path=tmp_path))
+    np.testing.assert_allclose(logits_of(session), logits, atol=1e-4, rtol=0)
