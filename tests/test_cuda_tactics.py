@@ -41,6 +41,7 @@ def sampler(tmp_path_factory):
     """A model with a kernel for every tactic, and its input's shape. Extend it for a new one."""
     widths = [3, 64, 64, 48, 48, 32, 32, 16]
     nodes, weights = [], {"axis": np.array(3), "k": ints(5), "matrix": noise(512, 304)}
+    weights["depthwise"] = noise(64, 1, 3, 3)
     weights["heads"] = noise(512, 64)
     for layer, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
         weights |= {f"w{layer}": noise(outputs, inputs, 3, 3), f"b{layer}": noise(outputs)}
@@ -49,6 +50,7 @@ def sampler(tmp_path_factory):
             node("LeakyRelu", f"sum{layer}", f"x{layer + 1}"),
         ]
     nodes += [
+        node("Conv", "x1 depthwise", "blurred", group=64),
         node("ReduceMax", "x0", "largest"),
         node("CumSum", "x0 axis", "running"),
         node("TopK", "running k", "values indices"),
@@ -60,7 +62,7 @@ def sampler(tmp_path_factory):
         node("Softmax", "scores", "shares"),
         node("MatMul", "shares head", "attended"),
     ]
-    outputs = f"x{len(widths) - 1} largest values product attended"
+    outputs = f"x{len(widths) - 1} blurred largest values product attended"
     path = tmp_path_factory.mktemp("sampler") / "sampler.onnx"
     onnx.save(make_model(nodes, {"x0": noise(1, 3, 1, 1)}, outputs, weights), path)
     return path, "1x3x512x512"

@@ -213,7 +213,7 @@ void cuda_device_init(cuda_device *device, const backend_options *options) {
     *device = (cuda_device){
         .backend.functions = &cuda_functions,
         .backend.target = {cuda_reads_planes, 2 * KERNEL_PLANE_STEP, .stores_narrow = true,
-                           .fuses_attention = cuda_takes_attention},
+                           .is_memory_bound = true, .fuses_attention = cuda_takes_attention},
         .backend.memory = BRAZEN_CUDA,
         .options = *options,
     };

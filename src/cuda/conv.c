@@ -2,9 +2,31 @@
 
 #include "cuda/codegen.h"
 
+// A bundle of more groups would be nearly all zeros.
+enum { MOST_BUNDLED_GROUPS = 32 };
+
+bool conv_is_depthwise(const graph_value *conv) {
+    const int64_t groups = conv->conv.groups;
+    return groups > 1 && groups == conv->shape.extents[1] &&
+           groups == conv->inputs[0]->shape.extents[1];
+}
+
+// The fewest groups that have whole steps of inputs and whole slices of outputs; else all.
+static int64_t bundle_size(const graph_value *conv, int slice) {
+    const int64_t groups = conv->conv.groups, *weights = conv->inputs[1]->shape.extents;
+    for (int64_t size = 1; size < MIN(groups, CONV_STEP * slice); size++)
+        if (groups % size == 0 && size * weights[1] % CONV_STEP == 0 &&
+            size * (weights[0] / groups) % slice == 0)
+            return size;
+    return groups;
+}
+
 bool cuda_conv_reads_planes(const cuda_limits *limits, const graph_value *conv, brazen_type type) {
-    return tensor_core_takes(limits, type) && conv->shape.rank <= 4 && conv->conv.groups == 1 &&
-           conv->inputs[1]->origin == GRAPH_FROM_WEIGHTS;
+    if (!tensor_core_takes(limits, type) || conv->inputs[1]->origin != GRAPH_FROM_WEIGHTS)
+        return false;
+    if (conv->conv.groups == 1) return true;
+    return conv->inputs[0]->shape.extents[1] >= CONV_STEP &&
+           (conv_is_depthwise(conv) || bundle_size(conv, CONV_STEP) <= MOST_BUNDLED_GROUPS);
 }
 
 static conv_axis describe_axis(const kernel *kernel, int axis) {
@@ -20,17 +42,21 @@ static conv_axis describe_axis(const kernel *kernel, int axis) {
 
 // Pixels within a picture, and pictures, are counted in 32 bits.
 static bool fits_32_bits(const conv_problem *problem) {
-    const double rows = (double)problem->batch * (double)problem->y.output;
+    const double rows =
+        (double)problem->batch * (double)problem->z.output * (double)problem->y.output;
     return (double)problem->y.input * (double)problem->x.input < INT32_MAX / 64 &&
            rows * (double)problem->x.output < INT32_MAX / 2 &&
-           MAX(problem->y.pad, problem->x.pad) < INT16_MAX;
+           MAX(problem->z.pad, MAX(problem->y.pad, problem->x.pad)) < INT16_MAX &&
+           problem->z.input < INT32_MAX / 2;
 }
 
-static void describe(const kernel *kernel, conv_problem *problem) {
+static void describe(const kernel *kernel, int slice, conv_problem *problem) {
     *problem = (conv_problem){.batch = kernel->body.space.extents[KERNEL_BATCH],
+                              .z = describe_axis(kernel, KERNEL_DEPTH),
                               .y = describe_axis(kernel, KERNEL_HEIGHT),
                               .x = describe_axis(kernel, KERNEL_WIDTH),
                               .outputs = kernel->body.space.extents[KERNEL_CHANNEL],
+                              .bundle = bundle_size(kernel->anchor, slice),
                               .fold = 1};
     for (int source = 0; source < kernel->source_count; source++)
         problem->steps += conv_source_channels(kernel->sources[source]) / CONV_STEP;
@@ -38,23 +64,53 @@ static void describe(const kernel *kernel, conv_problem *problem) {
         problem->steps = 1;
         problem->fold = kernel->operands[0].space.extents[KERNEL_CHANNEL] <= 4 ? 4 : 2;
     }
+    problem->steps =
+        problem->steps / (kernel->anchor->conv.groups / problem->bundle) * problem->z.taps;
 }
 
-bool conv_describe(const kernel *kernel, const cuda_limits *limits, conv_problem *problem) {
-    describe(kernel, problem);
+bool conv_describe_any(const kernel *kernel, const cuda_limits *limits, int slice,
+                       conv_problem *problem) {
+    describe(kernel, slice, problem);
     return cuda_conv_reads_planes(limits, kernel->anchor, kernel->operand_type) &&
            fits_32_bits(problem);
 }
 
+bool conv_describe(const kernel *kernel, const cuda_limits *limits, conv_problem *problem) {
+    return kernel->anchor->conv.groups == 1 && kernel->anchor->shape.rank < KERNEL_CONV_AXES &&
+           conv_describe_any(kernel, limits, CONV_STEP, problem);
+}
+
 static int lanes_of_slice(int slice) { return slice % 32 == 0 ? 8 : 4; }
 
-// The weights as [outputs, steps * CONV_STEP, taps along y, taps along x / fold].
+// The weights as [outputs * taps along z, inputs of a bundle, taps along y, taps along x].
+static graph_value *bundled_weights(graph_builder *builder, const kernel *kernel,
+                                    const conv_problem *problem) {
+    const int64_t *extents = kernel->operands[1].space.extents, bundle = problem->bundle;
+    const int64_t groups = kernel->anchor->conv.groups, inputs = extents[KERNEL_CHANNEL];
+    const int64_t outputs = extents[0] / groups, depth = problem->z.taps,
+                  area = problem->y.taps * problem->x.taps;
+    graph_value *weights =
+        graph_reshape(builder, kernel->anchor->inputs[1],
+                      GRAPH_SHAPE(groups / bundle, bundle, outputs, 1, inputs, depth, area));
+    if (bundle > 1) {
+        const graph_shape square = GRAPH_SHAPE(bundle, 1, bundle, 1, 1, 1);
+        graph_value *is_own =
+            graph_binary(builder, GRAPH_EQUAL, graph_coordinates(builder, square, 0),
+                         graph_coordinates(builder, square, 2));
+        weights = graph_select(builder, is_own, weights, graph_scalar(builder, weights->type, 0));
+    }
+    weights = graph_permute(builder, weights, GRAPH_AXES(0, 1, 2, 5, 3, 4, 6));
+    return graph_reshape(
+        builder, weights,
+        GRAPH_SHAPE(extents[0] * depth, bundle * inputs, problem->y.taps, problem->x.taps));
+}
+
+// The weights as [outputs * taps along z, padded inputs, taps along y, taps along x / fold].
 static graph_value *weights_by_step(graph_builder *builder, const kernel *kernel,
                                     const conv_problem *problem) {
-    const int64_t *extents = kernel->operands[1].space.extents, outputs = extents[0];
-    graph_value *weights = graph_reshape(
-        builder, kernel->anchor->inputs[1],
-        GRAPH_SHAPE(outputs, extents[KERNEL_CHANNEL], problem->y.taps, problem->x.taps));
+    graph_value *weights = bundled_weights(builder, kernel, problem);
+    const int64_t outputs = weights->shape.extents[0];
+    if (kernel->source_count == 1) return tensor_core_pad(builder, weights, 1, CONV_STEP);
     if (problem->fold > 1) {
         const int64_t channels = CONV_STEP / problem->fold;
         const int64_t taps = divide_up(problem->x.taps, problem->fold);
@@ -82,14 +138,14 @@ static graph_value *weights_by_step(graph_builder *builder, const kernel *kernel
 static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, int slice) {
     const int lanes = lanes_of_slice(slice);
     conv_problem problem;
-    describe(kernel, &problem);
-    graph_value *weights =
-        tensor_core_pad(builder, weights_by_step(builder, kernel, &problem), 0, slice);
+    describe(kernel, slice, &problem);
+    graph_value *weights = tensor_core_pad(builder, weights_by_step(builder, kernel, &problem), 0,
+                                           slice * problem.z.taps);
     const int64_t *extents = weights->shape.extents;
     enum { SLICE, GROUP, THREAD, PAIR, OF_PAIR, STEP, HALF, INPUT, TAP_Y, TAP_X };
     weights = graph_reshape(builder, weights,
-                            GRAPH_SHAPE(extents[0] / slice, slice / (4 * lanes), 4, lanes / 2, 2,
-                                        problem.steps, 2, 8, extents[2], extents[3]));
+                            GRAPH_SHAPE(extents[0] / problem.z.taps / slice, slice / (4 * lanes), 4,
+                                        lanes / 2, 2, problem.steps, 2, 8, extents[2], extents[3]));
     weights = graph_permute(
         builder, weights,
         GRAPH_AXES(SLICE, STEP, TAP_X, TAP_Y, GROUP, PAIR, HALF, THREAD, OF_PAIR, INPUT));
@@ -115,6 +171,10 @@ void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_pro
     cuda_define(launch, "OUTPUTS", problem->outputs);
     cuda_define(launch, "SLICE", slice);
     cuda_define(launch, "STEPS", problem->steps);
+    cuda_define(launch, "BUNDLES", kernel->anchor->conv.groups / problem->bundle);
+    cuda_define(launch, "IS_VOLUME", kernel->anchor->shape.rank == KERNEL_CONV_AXES);
+    if (kernel->anchor->shape.rank == KERNEL_CONV_AXES)
+        cuda_add_divisor(launch, "depth", problem->z.output);
     define_sources(launch, kernel);
     cuda_add_int(launch, "height", problem->y.output);
     cuda_add_int(launch, "width", problem->x.output);

@@ -1,5 +1,4 @@
-// What the tensor-core convolutions share. They take two spatial axes or one, a single group,
-// 16-bit operands and fixed weights.
+// What the convolutions over planes share. They take 16-bit operands and fixed weights.
 #pragma once
 
 #include "cuda/tensor_core.h"
@@ -14,15 +13,24 @@ typedef struct conv_axis {
 
 typedef struct conv_problem {
     int64_t batch;
-    conv_axis y, x;
+    conv_axis z, y, x;
     int64_t outputs; // channels, padded to whole steps
-    int64_t steps;   // of input channels, padded source by source
+    int64_t steps;   // of one output: its input channels, padded source by source, by taps along z
+    int64_t bundle;  // so many groups are computed as one, with zeros in the weights between them
     // An input without sources is so thin that one step holds this many taps along x; else 1.
     int64_t fold;
 } conv_problem;
 
-// Returns false if the tensor cores cannot take the kernel.
+// Returns false if the kernel does not read planes. The groups are bundled so that each `slice` of
+// output channels lies within one bundle.
+bool conv_describe_any(const kernel *kernel, const cuda_limits *limits, int slice,
+                       conv_problem *problem);
+
+// Also false unless it has a single group, and two spatial axes or one.
 bool conv_describe(const kernel *kernel, const cuda_limits *limits, conv_problem *problem);
+
+// Whether each channel is a group of its own.
+bool conv_is_depthwise(const graph_value *conv);
 
 // Adds what kernels/conv.cuh expects: the defines, `Body`, and the weights, packed for blocks that
 // each compute `slice` output channels. The blocks stay until all is done, so they ask for all of

@@ -45,7 +45,8 @@ static bool fit_shared_memory(tile_plan *plan, int64_t budget) {
 static bool plan_tiles(const tile_settings *settings, const kernel *kernel,
                        const cuda_limits *limits, tile_plan *plan) {
     const conv_problem *problem = &plan->problem;
-    if (settings->wgmma != limits->has_wgmma || !conv_describe(kernel, limits, &plan->problem))
+    if (settings->wgmma != limits->has_wgmma || conv_is_depthwise(kernel->anchor) ||
+        !conv_describe_any(kernel, limits, settings->slice, &plan->problem))
         return false;
     const int64_t height = (int64_t)settings->rows * settings->warps_y;
     const int64_t width = (int64_t)WARP_PIXELS * settings->warps_x;
@@ -62,7 +63,7 @@ static bool plan_tiles(const tile_settings *settings, const kernel *kernel,
         if (--plan->resident_blocks == 0) return false;
     plan->tiles_y = divide_up(problem->y.output, height);
     plan->tiles_x = divide_up(problem->x.output, width);
-    plan->tiles = problem->batch * plan->tiles_y * plan->tiles_x;
+    plan->tiles = problem->batch * problem->z.output * plan->tiles_y * plan->tiles_x;
     plan->slices = divide_up(problem->outputs, settings->slice);
     const int64_t room = limits->multiprocessors * plan->resident_blocks;
     plan->shares = MIN(MAX(room / plan->slices, 1), plan->tiles);
@@ -98,6 +99,7 @@ static void define_axis(cuda_launch *launch, const char *name, const conv_axis *
 
 static void add_input(cuda_launch *launch, const kernel *kernel) {
     const program *input = &kernel->operands[0];
+    cuda_add_int(launch, "input_depth", input->space.extents[KERNEL_DEPTH]);
     cuda_add_int(launch, "input_height", input->space.extents[KERNEL_HEIGHT]);
     cuda_add_int(launch, "input_width", input->space.extents[KERNEL_WIDTH]);
     if (kernel->source_count > 0) {
@@ -127,8 +129,13 @@ static void tile_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     cuda_define(launch, "PIXEL_BYTES", plan.pixel_bytes);
     define_axis(launch, "AXIS_Y", &problem->y, settings->warps_y, settings->rows, 1);
     define_axis(launch, "AXIS_X", &problem->x, settings->warps_x, WARP_PIXELS, problem->fold);
+    cuda_define_list(
+        launch, "AXIS_Z",
+        (const int64_t[]){problem->z.taps, problem->z.stride, problem->z.dilation, problem->z.pad},
+        4);
     cuda_add_int(launch, "tile_count", plan.tiles);
-    cuda_add_space(launch, "tiles", &GRAPH_SHAPE(problem->batch, plan.tiles_y, plan.tiles_x),
+    cuda_add_space(launch, "tiles",
+                   &GRAPH_SHAPE(problem->batch * problem->z.output, plan.tiles_y, plan.tiles_x),
                    UINT32_MAX);
     add_input(launch, kernel);
     conv_build_common(launch, kernel, problem, settings->slice);

@@ -56,8 +56,26 @@ static bool graph_view_changes_nothing(const graph_value *draft, const graph_val
     return true;
 }
 
+// If a view shows just one piece of a concat, makes it a view of that, and returns the piece.
+static graph_value *graph_view_piece(graph_value *draft, graph_value *x) {
+    if (x->primitive != GRAPH_CONCAT || graph_count(draft) == 0) return x;
+    int64_t first = draft->view.starts[x->axis], last = first, start = 0;
+    for (int axis = 0; axis < draft->shape.rank; axis++) {
+        if (draft->view.sources[axis] != x->axis) continue;
+        const int64_t reach = (draft->shape.extents[axis] - 1) * draft->view.steps[axis];
+        *(reach < 0 ? &first : &last) += reach;
+    }
+    graph_value *const *piece = x->inputs;
+    for (; start + (*piece)->shape.extents[x->axis] <= first; piece++)
+        start += (*piece)->shape.extents[x->axis];
+    if (last >= start + (*piece)->shape.extents[x->axis] || (*piece)->origin != x->origin) return x;
+    draft->view.starts[x->axis] -= start;
+    return *piece;
+}
+
 static graph_value *graph_commit_view(graph_builder *builder, graph_value *draft, graph_value *x) {
     if (graph_failed(builder)) return &builder->failed;
+    x = graph_view_piece(draft, x);
     if (graph_view_changes_nothing(draft, x)) return x;
     if (x->primitive == GRAPH_VIEW) {
         graph_compose_views(draft, x);

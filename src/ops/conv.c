@@ -76,11 +76,132 @@ static graph_value *conv_slide(graph_builder *builder, graph_value *x, graph_val
     return graph_conv(builder, x, weights, geometry, shape);
 }
 
+// Shuffles channels into pixels, with the phases as the `strides` of the sliding. The channels are
+// [outputs, phases...], or [phases..., outputs] if `phases_lead`.
+static graph_value *conv_interleave_phases(graph_builder *builder, graph_value *y,
+                                           const op_sliding *sliding, int64_t outputs,
+                                           bool phases_lead) {
+    const int rank = sliding->rank, first_phase = phases_lead ? 1 : 2;
+    graph_shape joined = GRAPH_SHAPE(y->shape.extents[0], outputs), split = joined;
+    graph_axes order = GRAPH_AXES(0, phases_lead ? 1 + rank : 1);
+    split.rank = 2 + 2 * rank;
+    split.extents[order.order[1]] = outputs;
+    for (int axis = 0; axis < rank; axis++) {
+        split.extents[first_phase + axis] = sliding->axes[axis].stride;
+        split.extents[2 + rank + axis] = y->shape.extents[2 + axis];
+        joined.extents[joined.rank++] = y->shape.extents[2 + axis] * sliding->axes[axis].stride;
+        order.order[order.count++] = 2 + rank + axis;
+        order.order[order.count++] = first_phase + axis;
+    }
+    y = graph_permute(builder, graph_reshape(builder, y, split), order);
+    return graph_reshape(builder, y, joined);
+}
+
+// --- Cheaper spellings of a Conv ---
+
+// Channels come in blocks of this many, or are thin and leave most of a block empty.
+enum { CONV_BLOCK = 16, CONV_THIN = 8, CONV_SMALL_WINDOW = 16 };
+
+static bool conv_embeds_patches(const graph_value *x, const op_sliding *sliding) {
+    for (const op_slide *slide = sliding->axes; slide < sliding->axes + sliding->rank; slide++)
+        if (slide->stride != slide->size || slide->dilation != 1 || slide->before || slide->after)
+            return false;
+    return x->shape.extents[1] <= CONV_THIN && op_window_size(sliding) > CONV_SMALL_WINDOW;
+}
+
+// Each patch becomes the channels of one pixel.
+static graph_value *conv_of_patches(graph_builder *builder, graph_value *x, graph_value *weights,
+                                    const op_sliding *sliding) {
+    const int64_t depth = graph_shape_span(&weights->shape, 1, weights->shape.rank);
+    op_sliding pixels = {.rank = sliding->rank};
+    graph_shape flat = GRAPH_SHAPE(weights->shape.extents[0], depth);
+    for (int axis = 0; axis < sliding->rank; axis++) {
+        pixels.axes[axis] =
+            (op_slide){.count = sliding->axes[axis].count, .stride = 1, .dilation = 1};
+        flat.extents[flat.rank++] = 1;
+    }
+    x = op_swap_window_axes(builder, op_unfold(builder, x, sliding, NULL));
+    x = graph_reshape(builder, x, op_sliding_shape(sliding, x->shape.extents[0], depth));
+    return conv_slide(builder, x, graph_reshape(builder, weights, flat), &pixels, 1);
+}
+
+// If x is a picture with each pixel repeated, as by a nearest Resize, the view that repeats them:
+// [n, c, height, copies, width, copies].
+static const graph_value *conv_find_upsample(const graph_value *x, const op_sliding *sliding) {
+    if (sliding->rank != 2 || x->primitive != GRAPH_RESHAPE) return NULL;
+    const graph_value *view = x->inputs[0];
+    if (view->primitive != GRAPH_VIEW || view->shape.rank != 6) return NULL;
+    const int64_t *extents = view->shape.extents;
+    const graph_shape single =
+        GRAPH_SHAPE(x->shape.extents[0], x->shape.extents[1], extents[2], 1, extents[4], 1);
+    if (!graph_shape_equal(&view->inputs[0]->shape, &single)) return NULL;
+    for (int axis = 0; axis < single.rank; axis++)
+        if (single.extents[axis] > 1 &&
+            (extents[axis] != single.extents[axis] || view->view.sources[axis] != axis ||
+             view->view.steps[axis] != 1))
+            return NULL;
+    for (int axis = 0; axis < 2; axis++) {
+        const op_slide *slide = &sliding->axes[axis];
+        const int64_t copies = extents[3 + 2 * axis];
+        if (slide->stride != 1 || slide->dilation != 1 || slide->count % copies ||
+            slide->extent != extents[2 + 2 * axis] * copies || copies > 4)
+            return NULL;
+    }
+    return view;
+}
+
+// Sums the taps that meet copies of one pixel. The axis becomes [taps, phases], for the windows
+// of `slide`, which then run over the pixels without their copies.
+static graph_value *conv_merge_taps(graph_builder *builder, graph_value *weights, int axis,
+                                    op_slide *slide, int64_t copies) {
+    const int64_t before = divide_up(slide->before, copies);
+    const int64_t zeros = before * copies - slide->before + copies - 1;
+    const int64_t taps = divide_up(zeros + slide->size, copies), count = taps * copies;
+    weights =
+        graph_pad(builder, weights, axis, zeros, count + copies - 1 - zeros - slide->size, NULL);
+    graph_value *sum = graph_slice(builder, weights, axis, 0, count, 1);
+    for (int64_t copy = 1; copy < copies; copy++)
+        sum = graph_add(builder, sum, graph_slice(builder, weights, axis, copy, count, 1));
+    *slide = (op_slide){
+        .count = slide->count / copies, .size = taps, .stride = 1, .dilation = 1, .before = before};
+    return sum;
+}
+
+// Each copy of a pixel is a phase, and one convolution of the small picture gives them all.
+static graph_value *conv_of_upsample(graph_builder *builder, const graph_value *view,
+                                     graph_value *weights, op_sliding sliding) {
+    const int64_t *extents = view->shape.extents, down = extents[3], across = extents[5];
+    const int64_t outputs = weights->shape.extents[0], inputs = extents[1];
+    graph_value *merged =
+        conv_merge_taps(builder, op_widen(builder, weights), 2, &sliding.axes[0], down);
+    merged = conv_merge_taps(builder, merged, 3, &sliding.axes[1], across);
+    const int64_t height = sliding.axes[0].size, width = sliding.axes[1].size;
+    merged =
+        graph_reshape(builder, merged, GRAPH_SHAPE(outputs, inputs, height, down, width, across));
+    merged = graph_slice(builder, graph_slice(builder, merged, 3, down - 1, down, -1), 5,
+                         across - 1, across, -1);
+    merged = graph_reshape(builder, graph_permute(builder, merged, GRAPH_AXES(3, 5, 0, 1, 2, 4)),
+                           GRAPH_SHAPE(down * across * outputs, inputs, height, width));
+    graph_value *x = graph_reshape(builder, view->inputs[0],
+                                   GRAPH_SHAPE(extents[0], inputs, extents[2], extents[4]));
+    graph_value *y =
+        conv_slide(builder, x, graph_cast(builder, merged, weights->type), &sliding, 1);
+    const op_sliding phases = {.rank = 2, .axes = {{.stride = down}, {.stride = across}}};
+    return conv_interleave_phases(builder, y, &phases, outputs, true);
+}
+
 graph_value *op_conv(const op_node *node, graph_value *x, graph_value *weights) {
+    graph_builder *builder = node->builder;
     op_sliding sliding;
     int64_t groups;
-    if (!op_read_conv(node, x, weights, &sliding, &groups)) return &node->builder->failed;
-    return conv_slide(node->builder, x, weights, &sliding, groups);
+    if (!op_read_conv(node, x, weights, &sliding, &groups)) return &builder->failed;
+    if (groups == 1 && weights->origin == GRAPH_FROM_WEIGHTS && graph_count(x) > 0) {
+        if (conv_embeds_patches(x, &sliding)) return conv_of_patches(builder, x, weights, &sliding);
+        const graph_value *upsample = conv_find_upsample(x, &sliding);
+        if (upsample && weights->shape.extents[0] % CONV_BLOCK == 0)
+            return conv_of_upsample(builder, upsample, weights, sliding);
+    }
+    return conv_slide(builder, x, weights, &sliding, groups);
 }
 
 static graph_value *conv_lower(graph_builder *builder, op_node *node) {
@@ -173,14 +294,16 @@ static op_slide conv_phase_slide(const op_slide *slide) {
     return phase;
 }
 
-// [c, outputs / groups, sizes...] as [outputs * phases, c / groups, taps of a phase...].
+// [c, outputs / groups, sizes...] as [outputs and phases, c / groups, taps of a phase...].
 static graph_value *conv_phase_weights(graph_builder *builder, graph_value *weights,
-                                       const op_sliding *sliding, int64_t groups) {
+                                       const op_sliding *sliding, int64_t groups,
+                                       bool phases_lead) {
     const int rank = sliding->rank;
     const int64_t depth = weights->shape.extents[0] / groups, outputs = weights->shape.extents[1];
     graph_shape split = GRAPH_SHAPE(groups, depth, outputs);
     graph_shape joined = GRAPH_SHAPE(groups * outputs, depth);
-    graph_axes order = {3 + 2 * rank, {0, 2}};
+    graph_axes order = {3 + 2 * rank};
+    order.order[phases_lead ? 1 + rank : 1] = 2;
     order.order[2 + rank] = 1;
     for (int axis = 0; axis < rank; axis++) {
         const op_slide *slide = &sliding->axes[axis];
@@ -191,7 +314,7 @@ static graph_value *conv_phase_weights(graph_builder *builder, graph_value *weig
                             taps * slide->stride - weights->shape.extents[2 + axis], NULL);
         order.order[3 + rank + axis] = split.rank;
         split.extents[split.rank++] = joined.extents[joined.rank++] = taps;
-        order.order[2 + axis] = split.rank;
+        order.order[2 - phases_lead + axis] = split.rank;
         split.extents[split.rank++] = slide->stride;
         joined.extents[0] *= slide->stride;
     }
@@ -201,28 +324,6 @@ static graph_value *conv_phase_weights(graph_builder *builder, graph_value *weig
         weights =
             graph_slice(builder, weights, axis, joined.extents[axis] - 1, joined.extents[axis], -1);
     return weights;
-}
-
-static graph_value *conv_interleave_phases(graph_builder *builder, graph_value *y,
-                                           const op_sliding *sliding, int64_t outputs) {
-    const int rank = sliding->rank;
-    graph_shape joined = GRAPH_SHAPE(y->shape.extents[0], outputs), split = joined;
-    graph_axes order = GRAPH_AXES(0, 1);
-    split.rank = 2 + 2 * rank;
-    for (int axis = 0; axis < rank; axis++) {
-        split.extents[2 + axis] = sliding->axes[axis].stride;
-        split.extents[2 + rank + axis] = y->shape.extents[2 + axis];
-        joined.extents[joined.rank++] = y->shape.extents[2 + axis] * sliding->axes[axis].stride;
-        order.order[order.count++] = 2 + rank + axis;
-        order.order[order.count++] = 2 + axis;
-    }
-    y = graph_permute(builder, graph_reshape(builder, y, split), order);
-    y = graph_reshape(builder, y, joined);
-    for (int axis = 0; axis < rank; axis++) {
-        const op_slide *slide = &sliding->axes[axis];
-        y = graph_slice(builder, y, 2 + axis, slide->before % slide->stride, slide->count, 1);
-    }
-    return y;
 }
 
 static graph_value *conv_transpose_lower(graph_builder *builder, op_node *node) {
@@ -242,9 +343,16 @@ static graph_value *conv_transpose_lower(graph_builder *builder, op_node *node) 
         weights = conv_align_phases(builder, weights, 2 + axis, &sliding.axes[axis]);
         phases.axes[axis] = conv_phase_slide(&sliding.axes[axis]);
     }
-    graph_value *y = conv_slide(builder, x, conv_phase_weights(builder, weights, &sliding, groups),
-                                &phases, groups);
-    y = conv_interleave_phases(builder, y, &sliding, weights->shape.extents[1] * groups);
+    // Whole blocks of outputs stay side by side, as they will be stored.
+    const int64_t outputs = weights->shape.extents[1] * groups;
+    const bool phases_lead = groups == 1 && outputs % CONV_BLOCK == 0;
+    weights = conv_phase_weights(builder, weights, &sliding, groups, phases_lead);
+    graph_value *y = conv_slide(builder, x, weights, &phases, groups);
+    y = conv_interleave_phases(builder, y, &sliding, outputs, phases_lead);
+    for (int axis = 0; axis < sliding.rank; axis++) {
+        const op_slide *slide = &sliding.axes[axis];
+        y = graph_slice(builder, y, 2 + axis, slide->before % slide->stride, slide->count, 1);
+    }
     return op_add_bias(builder, y, node->inputs[2 + pads_are_input]);
 }
 

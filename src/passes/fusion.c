@@ -2,7 +2,7 @@
 // point by point. All else that it reads is then ready before that kernel starts.
 #include "passes/placement.h"
 
-enum { MAX_MEMBERS = 64, COST_OF_LIBRARY_CALL = 8, COST_LIMIT = 1000 };
+enum { MAX_MEMBERS = 64, MOST_CROPS = 4, COST_OF_LIBRARY_CALL = 8, COST_LIMIT = 1000 };
 
 // The frame that all the inputs from this anchor share, or 0 if they share none.
 static uint64_t common_frame(const scheduler *scheduler, const graph_value *value, int anchor) {
@@ -16,15 +16,31 @@ static uint64_t common_frame(const scheduler *scheduler, const graph_value *valu
     return frame;
 }
 
-// Equal for equal rearrangements of members in one frame.
-static uint64_t rearranged_frame(uint64_t frame, const graph_value *view) {
-    frame = hash_mix(frame, view->primitive);
-    for (int axis = 0; axis < view->shape.rank; axis++) {
-        frame = hash_mix(frame, (uint64_t)view->shape.extents[axis]);
-        if (view->primitive == GRAPH_VIEW)
-            frame = hash_mix(frame, (uint64_t)view->view.sources[axis]);
-    }
-    return frame;
+uint64_t fusion_mix_view(uint64_t key, const graph_value *view) {
+    key = hash_mix(key, view->primitive);
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        key = hash_mix(key, (uint64_t)view->shape.extents[axis]);
+    if (view->primitive != GRAPH_VIEW) return key;
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        key = hash_mix(hash_mix(key, (uint64_t)view->view.sources[axis]),
+                       (uint64_t)view->view.steps[axis]);
+    for (int axis = 0; axis < view->inputs[0]->shape.rank; axis++)
+        key = hash_mix(key, (uint64_t)view->view.starts[axis]);
+    return key;
+}
+
+// Whether a view cuts a box out of a convolution's result, which its kernel can store by itself.
+// What follows is computed outside the box too, so that must be a good part of the whole.
+static bool is_large_crop(const scheduler *scheduler, const graph_value *view,
+                          const graph_value *anchor) {
+    if (!scheduler->options->target->is_memory_bound || anchor->primitive != GRAPH_CONV ||
+        view->shape.rank != view->inputs[0]->shape.rank)
+        return false;
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        if (view->shape.extents[axis] > 1 &&
+            (view->view.sources[axis] != axis || view->view.steps[axis] != 1))
+            return false;
+    return MOST_CROPS * graph_count(view) >= graph_count(anchor);
 }
 
 bool fusion_spreads_over_rows(const graph_value *view, const graph_value *reduction) {
@@ -53,7 +69,8 @@ static uint64_t member_frame(const scheduler *scheduler, const graph_value *valu
     if (!placement_is_view(value)) return 0;
     if (frame == FRAME_RESULT && fusion_spreads_over_rows(value, anchor))
         return FRAME_REDUCED_INPUT;
-    return graph_is_rearrangement(value) ? rearranged_frame(frame, value) : 0;
+    const bool is_member = graph_is_rearrangement(value) || is_large_crop(scheduler, value, anchor);
+    return is_member ? fusion_mix_view(frame, value) : 0;
 }
 
 static int own_cost(const graph_value *value) {
@@ -96,6 +113,7 @@ static void place(scheduler *scheduler, const graph_value *value) {
         input->escapes |= input->anchor != placement->anchor;
     }
     estimate_inlining(scheduler, value);
+    grain_find(scheduler, value);
 }
 
 void fusion_pass(scheduler *scheduler) {

@@ -231,7 +231,21 @@ emitter_point index_through_view(emitter *emitter, const emitter_point *point,
     return result;
 }
 
-emitter_point index_after_view(const emitter_point *point, const graph_value *view) {
+static emitter_point index_after_crop(emitter *emitter, emitter_point point,
+                                      const graph_value *crop) {
+    for (int axis = 0; axis < crop->shape.rank; axis++) {
+        const int64_t extent = crop->shape.extents[axis];
+        if (extent == crop->inputs[0]->shape.extents[axis]) continue;
+        point.indices[axis] = index_shift(emitter, point.indices[axis], -crop->view.starts[axis]);
+        point.guard =
+            emitter_both(emitter, point.guard, index_within(emitter, point.indices[axis], extent));
+    }
+    return point;
+}
+
+emitter_point index_after_view(emitter *emitter, const emitter_point *point,
+                               const graph_value *view) {
+    if (!graph_is_rearrangement(view)) return index_after_crop(emitter, *point, view);
     emitter_point result = {.guard = point->guard};
     for (int axis = 0; axis < view->shape.rank; axis++)
         if (view->shape.extents[axis] > 1)

@@ -29,10 +29,11 @@ int index_confine(emitter *emitter, int integer, int64_t limit);
 emitter_point index_reshape(emitter *emitter, const emitter_point *point, const graph_shape *from,
                             const graph_shape *to);
 
-// From a view's result to its input; and back, if the view is a rearrangement.
+// From a view's result to its input; and back, if the view is a rearrangement or a crop.
 emitter_point index_through_view(emitter *emitter, const emitter_point *point,
                                  const graph_value *view);
-emitter_point index_after_view(const emitter_point *point, const graph_value *view);
+emitter_point index_after_view(emitter *emitter, const emitter_point *point,
+                               const graph_value *view);
 
 // The position of a point's element in a buffer.
 int index_in_buffer(emitter *emitter, const emitter_point *point, const buffer *buffer);

@@ -180,7 +180,7 @@ static void write_member(scheduler *scheduler, graph_value *value, const emitter
     if (member->frame == FRAME_REDUCED_INPUT)
         point = *whole;
     else if (value->primitive == GRAPH_VIEW)
-        point = index_after_view(&point, value);
+        point = index_after_view(&scheduler->emitter, &point, value);
     else
         point = index_reshape(&scheduler->emitter, &point, &(*input)->shape, &value->shape);
     record_member(scheduler, value, point, source->instruction);
@@ -191,10 +191,29 @@ static graph_value *next_member(const scheduler *scheduler, const graph_value *v
     return next == PLACEMENT_NONE ? NULL : scheduler->values[next];
 }
 
+// Runs over a reduction's input with the channels last, if that derives from planes. They may have
+// been merged with the axes after them, as for a group norm.
+static emitter_point begin_rows_program(scheduler *scheduler, const graph_value *reduction) {
+    const graph_value *x = reduction->inputs[0];
+    const int64_t grain = placement_of(scheduler, x)->grain;
+    graph_shape space = x->shape;
+    const int axis = grain_axis(&space, grain), last = space.rank;
+    const int64_t stride = graph_shape_span(&space, axis + 1, last), pixels = grain / stride;
+    if (grain <= 1 || last == GRAPH_MAX_RANK || grain % stride || space.extents[axis] % pixels)
+        return begin_program(scheduler, space, reduction->reduced_axes);
+    space.extents[space.rank++] = space.extents[axis] / pixels;
+    space.extents[axis] = pixels;
+    const uint32_t reduced_axes = reduction->reduced_axes;
+    emitter_point point =
+        begin_program(scheduler, space, reduced_axes | (reduced_axes >> axis & 1) << last);
+    point.indices[axis] =
+        index_add_scaled(&scheduler->emitter, point.indices[axis], point.indices[last], pixels);
+    return point;
+}
+
 static void write_rows(scheduler *scheduler, graph_value *anchor) {
     if (!begin_kernel(scheduler, KERNEL_ROWS, anchor)) return;
-    const emitter_point point =
-        begin_program(scheduler, anchor->inputs[0]->shape, anchor->reduced_axes);
+    const emitter_point point = begin_rows_program(scheduler, anchor);
     for (graph_value *value = anchor; value; value = next_member(scheduler, value))
         write_member(scheduler, value, &point);
     finish_map(scheduler);
@@ -340,6 +359,7 @@ void kernel_pass(scheduler *scheduler) {
     for (size_t index = 0; index < scheduler->value_count; index++) {
         graph_value *value = scheduler->values[index];
         const placement *placement = placement_of(scheduler, value);
+        grain_find(scheduler, value);
         if (placement->anchor == value->order) jobs[count++] = (job){value->order, true, value};
         if (placement->has_own_kernel)
             jobs[count++] = (job){placement->readers.position, false, value};

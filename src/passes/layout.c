@@ -44,6 +44,18 @@ bool layout_prefers_planes(const scheduler *scheduler, const graph_value *value)
            value->shape.extents[1] >= THIN_CHANNELS;
 }
 
+bool layout_stays_in_planes(const scheduler *scheduler, const graph_value *value) {
+    const placement *placement = placement_of(scheduler, value);
+    if (!scheduler->options->target->is_memory_bound)
+        return layout_prefers_planes(scheduler, value);
+    if (value->shape.rank < 3 || value->shape.rank > KERNEL_CONV_AXES) return false;
+    const int64_t across = grain_of_channels(value), read = placement->readers.grain;
+    if (layout_prefers_planes(scheduler, value)) return read == 0 || read >= across;
+    return placement->grain == across && read == across && across > 1 && !layout_is_thin(value) &&
+           number_is_16_bit_float(narrow_type(scheduler, value->type)) &&
+           (placement->anchor == PLACEMENT_NONE || layout_kernel_fills_planes(scheduler, value));
+}
+
 bool layout_kernel_fills_planes(const scheduler *scheduler, const graph_value *value) {
     const graph_value *anchor = scheduler->values[placement_of(scheduler, value)->anchor];
     if (layout_is_conv_result(scheduler, value) && layout_reads_planes(scheduler, anchor))
@@ -67,6 +79,14 @@ static bool list_pieces(const scheduler *scheduler, graph_value *value, graph_va
     return true;
 }
 
+// Whether pieces in planes of their own would be mostly padding, which joining them saves.
+static bool are_slivers(graph_value *const *pieces, int count, const graph_value *whole) {
+    int64_t steps = 0;
+    for (int piece = 0; piece < count; piece++)
+        steps += divide_up(pieces[piece]->shape.extents[1], KERNEL_PLANE_STEP);
+    return steps > 2 * divide_up(whole->shape.extents[1], KERNEL_PLANE_STEP);
+}
+
 bool layout_is_thin(const graph_value *value) { return value->shape.extents[1] <= THIN_CHANNELS; }
 
 bool layout_is_stored_by_pieces(const graph_value *value) {
@@ -79,7 +99,7 @@ int layout_sources(const scheduler *scheduler, const graph_value *conv, graph_va
     if (layout_is_thin(x) && !layout_prefers_planes(scheduler, x)) return 0;
     int count = 0;
     if (conv->conv.groups == 1 && !scheduler->options->unfused &&
-        list_pieces(scheduler, x, sources, &count, 0))
+        list_pieces(scheduler, x, sources, &count, 0) && !are_slivers(sources, count, x))
         return count;
     sources[0] = x;
     return 1;

@@ -28,6 +28,8 @@ typedef struct readers {
     int kernel;        // the value whose kernel reads it; PLACEMENT_NONE for several
     uint64_t path;     // stands for the views between that kernel and the value
     int depth;         // the weight of the inlined values that lie between them
+    int choices;       // how many pieces the concats and pads among those choose from
+    int64_t grain;     // along which it is read
     int position;      // where in the order of kernels it is first read
     bool narrow, wide; // a matmul reads it in 16 bits; anything else reads it
 } readers;
@@ -46,6 +48,7 @@ typedef struct placement {
     bool escapes;    // something outside its kernel reads it
     int kernel_size; // the weight of the values in the kernel that it roots
     int cost, bytes; // of inlining it all the way: arithmetic, and memory read, for each element
+    int64_t grain;   // along which the planes that it derives from lie
 
     readers readers;
     bool has_member_reader;
@@ -127,6 +130,17 @@ int attention_inline_scores(scheduler *scheduler, const graph_attention *attenti
 // Whether a view spreads each row's result back over the row that `reduction` took it from.
 bool fusion_spreads_over_rows(const graph_value *view, const graph_value *reduction);
 
+// Mixes into `key` where a view or a reshape takes its elements from.
+uint64_t fusion_mix_view(uint64_t key, const graph_value *view);
+
+// Sets a value's grain: from its storage once that is decided, and else from its inputs'.
+void grain_find(const scheduler *scheduler, const graph_value *value);
+// The grain along which an input is read, if the value is computed along `grain`.
+int64_t grain_into_input(const graph_value *value, const graph_value *input, int64_t grain);
+int64_t grain_of_channels(const graph_value *value);
+// The axis that a grain runs along, or PLACEMENT_NONE.
+int grain_axis(const graph_shape *shape, int64_t grain);
+
 bool layout_reads_planes(const scheduler *scheduler, const graph_value *conv);
 
 // The values that a convolution reads as planes; it returns how many.
@@ -137,6 +151,9 @@ bool layout_is_conv_result(const scheduler *scheduler, const graph_value *value)
 
 // Whether such a result is best stored in planes even if no convolution reads it.
 bool layout_prefers_planes(const scheduler *scheduler, const graph_value *value);
+
+// Whether a stored value is best in planes, now that its readers are known.
+bool layout_stays_in_planes(const scheduler *scheduler, const graph_value *value);
 
 // Whether a convolution would compute this input as it loads it.
 bool layout_is_thin(const graph_value *value);

@@ -64,7 +64,9 @@ typedef struct schedule_target {
                          brazen_type type);
     int widest_plane;   // KERNEL_PLANE_STEP, or twice that
     bool stores_narrow; // whether 16-bit floats between kernels gain it anything
-    bool sums_narrow;   // its products may be summed in float16, and so overflow
+    // Whether it is worth more arithmetic to store less, and to run kernels in the planes' order.
+    bool is_memory_bound;
+    bool sums_narrow; // its products may be summed in float16, and so overflow
     // Whether it has a kernel for attention with heads of these sizes. Null means never.
     bool (*fuses_attention)(const struct schedule_target *target, brazen_type type,
                             int64_t key_size, int64_t value_size);

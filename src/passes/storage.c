@@ -4,7 +4,8 @@
 
 #include "passes/placement.h"
 
-enum { MAX_KERNEL_SIZE = 128, MAX_DEPTH = 64, CHEAP_COST = 24 };
+enum { MAX_KERNEL_SIZE = 128, MAX_DEPTH = 64, CHEAP_COST = 24, DEAR_COST = 128 };
+enum { MAX_CHOICES = 8, FEW_REPEATS = 4 };
 
 static void add_reader(scheduler *scheduler, const graph_value *value, readers reader) {
     readers *readers = &placement_of(scheduler, value)->readers;
@@ -17,14 +18,17 @@ static void add_reader(scheduler *scheduler, const graph_value *value, readers r
         reader.demand = MAX(reader.demand, DEMAND_REPEATED);
     readers->demand = MAX(readers->demand, reader.demand);
     readers->depth = MAX(readers->depth, reader.depth);
+    readers->choices = MAX(readers->choices, reader.choices);
+    readers->grain = MAX(readers->grain, reader.grain);
     readers->position = MIN(readers->position, reader.position);
     readers->narrow |= reader.narrow;
     readers->wide |= reader.wide;
 }
 
 // A kernel, as the reader of what its own values are computed from.
-static readers kernel_as_reader(int kernel, uint64_t frame, int position) {
-    return (readers){DEMAND_ONCE, kernel, frame, .position = position, .wide = true};
+static readers kernel_as_reader(int kernel, uint64_t frame, int64_t grain, int position) {
+    return (readers){DEMAND_ONCE,          kernel,      frame, .choices = 1, .grain = grain,
+                     .position = position, .wide = true};
 }
 
 static readers with_demand(readers reader, demand demand) {
@@ -34,8 +38,33 @@ static readers with_demand(readers reader, demand demand) {
 
 // For a reader that looks at other points of the value than its own.
 static readers through(readers reader, const graph_value *value, int input) {
-    reader.path = hash_mix(hash_mix(reader.path, (uint64_t)value->order), (uint64_t)input);
+    reader.path = placement_is_view(value)
+                      ? fusion_mix_view(reader.path, value)
+                      : hash_mix(hash_mix(reader.path, (uint64_t)value->order), (uint64_t)input);
     return reader;
+}
+
+// Whether a map kernel had better compute a view's input anew for each copy than load it, as with
+// the coordinates of a warp: the copies are few, or lie across the channels that one thread takes.
+static bool recomputes_copies(const scheduler *scheduler, const graph_value *view, readers reader) {
+    if (!scheduler->options->target->is_memory_bound || reader.kernel == PLACEMENT_NONE ||
+        scheduler->placements[reader.kernel].anchor != PLACEMENT_NONE)
+        return false;
+    const int64_t copies = graph_count(view) / graph_count(view->inputs[0]);
+    const int axis = grain_axis(&view->shape, reader.grain);
+    return copies <= FEW_REPEATS || (reader.grain > 1 && axis >= 0 && view->view.steps[axis] == 0 &&
+                                     copies == view->shape.extents[axis]);
+}
+
+// Every piece is computed at every point, and then one is chosen.
+static readers reader_of_piece(const scheduler *scheduler, const graph_value *value, int index,
+                               readers reader) {
+    reader.choices = MIN(reader.choices * MIN(value->input_count, MAX_CHOICES), MAX_CHOICES + 1);
+    if (scheduler->options->target->is_memory_bound && value->primitive == GRAPH_CONCAT &&
+        !layout_is_stored_by_pieces(value) &&
+        placement_of(scheduler, value->inputs[index])->cost >= DEAR_COST)
+        reader = with_demand(reader, DEMAND_REPEATED);
+    return through(reader, value, index);
 }
 
 static void read_conv_input(scheduler *scheduler, const graph_value *conv, readers reader) {
@@ -54,9 +83,15 @@ static void read_conv_input(scheduler *scheduler, const graph_value *conv, reade
 // How a value that `reader` has computed reads its own input.
 static readers reader_of_input(const scheduler *scheduler, const graph_value *value, int index,
                                readers reader) {
+    reader.grain = grain_into_input(value, value->inputs[index], reader.grain);
     switch (value->primitive) {
     case GRAPH_MAP: return reader;
-    case GRAPH_REDUCE: reader.path = FRAME_REDUCED_INPUT; return reader;
+    case GRAPH_PAD:
+    case GRAPH_CONCAT: return reader_of_piece(scheduler, value, index, reader);
+    case GRAPH_REDUCE:
+        reader.path = FRAME_REDUCED_INPUT;
+        reader.grain = MAX(placement_of(scheduler, value->inputs[0])->grain, 1);
+        return reader;
     case GRAPH_GATHER:
         return index > 0 ? reader : with_demand(through(reader, value, 0), DEMAND_REPEATED);
     case GRAPH_SCATTER: return through(reader, value, index > 0);
@@ -73,7 +108,8 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
     case GRAPH_SORT:
     case GRAPH_CONV: return with_demand(reader, DEMAND_PLAIN);
     default:
-        if (placement_is_view(value) && graph_count(value) > graph_count(value->inputs[0]))
+        if (graph_count(value) > graph_count(value->inputs[0]) &&
+            !recomputes_copies(scheduler, value, reader))
             reader = with_demand(reader, DEMAND_REPEATED);
         return through(reader, value, index);
     }
@@ -133,6 +169,16 @@ static bool should_leave_kernel(const scheduler *scheduler, const graph_value *v
     return member->readers.demand == DEMAND_ONCE;
 }
 
+// Whether a value merely chooses among its inputs, or scales one that others read too.
+static bool leaves_storing_to_inputs(const scheduler *scheduler, const graph_value *value) {
+    if (value->primitive == GRAPH_PAD || value->primitive == GRAPH_CONCAT)
+        return placement_of(scheduler, value)->readers.choices * value->input_count <= MAX_CHOICES;
+    return value->primitive == GRAPH_MAP &&
+           (value->function == GRAPH_MULTIPLY || value->function == GRAPH_DIVIDE) &&
+           value->inputs[1]->origin != GRAPH_FROM_RUN &&
+           placement_of(scheduler, value->inputs[0])->readers.demand != DEMAND_NONE;
+}
+
 static bool can_inline(const scheduler *scheduler, const graph_value *value) {
     const placement *placement = placement_of(scheduler, value);
     const readers *readers = &placement->readers;
@@ -145,6 +191,8 @@ static bool can_inline(const scheduler *scheduler, const graph_value *value) {
     if (scheduler->options->unfused || readers->demand >= DEMAND_LOAD) return false;
     if (layout_is_stored_by_pieces(value)) return false;
     if (readers->demand == DEMAND_ONCE) return has_room;
+    if (scheduler->options->target->is_memory_bound && leaves_storing_to_inputs(scheduler, value))
+        return true;
     const int own_bytes = (int)number_bytes(number_compute_type(value->type));
     return placement->cost <= CHEAP_COST && placement->bytes <= own_bytes;
 }
@@ -186,7 +234,7 @@ static void place_member(scheduler *scheduler, graph_value *value) {
     placement *member = placement_of(scheduler, value);
     if (member->readers.demand != DEMAND_NONE) {
         member->needs_plain |= wants_plain(member);
-        if (!member->needs_plain && layout_prefers_planes(scheduler, value))
+        if (!member->needs_plain && layout_stays_in_planes(scheduler, value))
             member->needs_planes = true;
         member->has_own_kernel =
             member->needs_planes && !layout_kernel_fills_planes(scheduler, value);
@@ -197,13 +245,16 @@ static void place_member(scheduler *scheduler, graph_value *value) {
         member->next_member = anchor->next_member;
         anchor->next_member = value->order;
     }
-    read_inputs(scheduler, value, kernel_as_reader(member->anchor, member->frame, member->anchor));
+    read_inputs(
+        scheduler, value,
+        kernel_as_reader(member->anchor, member->frame, MAX(member->grain, 1), member->anchor));
 }
 
 static void place_other(scheduler *scheduler, graph_value *value) {
     placement *placement = placement_of(scheduler, value);
     if (can_inline(scheduler, value)) {
-        if (placement->readers.kernel != PLACEMENT_NONE)
+        const bool is_literal = placement_is_view(value) && graph_count(value->inputs[0]) == 1;
+        if (placement->readers.kernel != PLACEMENT_NONE && !is_literal)
             scheduler->placements[placement->readers.kernel].kernel_size +=
                 MAX(value->input_count - 1, placement_weight(value));
         read_inputs(scheduler, value, placement->readers);
@@ -211,10 +262,12 @@ static void place_other(scheduler *scheduler, graph_value *value) {
     }
     placement->has_own_kernel = true;
     placement->readers.position = MIN(placement->readers.position, value->order);
-    placement->needs_plain |=
-        !placement->needs_planes || wants_plain(placement) || layout_is_stored_by_pieces(value);
+    placement->needs_plain |= wants_plain(placement) || layout_is_stored_by_pieces(value);
+    placement->needs_planes |= !placement->needs_plain && layout_stays_in_planes(scheduler, value);
+    placement->needs_plain |= !placement->needs_planes;
+    const int64_t grain = placement->needs_planes ? grain_of_channels(value) : 1;
     read_inputs(scheduler, value,
-                kernel_as_reader(value->order, FRAME_RESULT, placement->readers.position));
+                kernel_as_reader(value->order, FRAME_RESULT, grain, placement->readers.position));
 }
 
 static void place(scheduler *scheduler, graph_value *value) {

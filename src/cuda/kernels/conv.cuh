@@ -26,6 +26,19 @@ constexpr int first_step(int source) {
     return source == 0 ? 0 : first_step(source - 1) + source_channels(source - 1) / 16;
 }
 
+// The images of a volume are its layers along z.
+struct Layer {
+    int batch, z;
+};
+
+INLINE Layer layer_of(const Arguments &arguments, int image) {
+#if IS_VOLUME
+    return {quotient(image, arguments.depth), modulus(image, arguments.depth)};
+#else
+    return {image, 0};
+#endif
+}
+
 // Runs `Body` on a thread's sums for a row of 16 pixels, in two steps so that the loads of the
 // first can be in flight while the sums are made.
 struct Epilogue {
@@ -51,12 +64,13 @@ struct Epilogue {
     }
 
     template <class Visit> INLINE void each_part(const Row &row, Visit visit) const {
+        const Layer layer = layer_of(arguments, row.image);
         UNROLLED (half, 2) {
             const int x = row.x + 8 * half;
             if (x >= arguments.width) continue;
             UNROLLED (group, GROUPS)
                 if (has_group(group))
-                    visit(group, half, Point<Body>{row.image, channel(group), 0, row.y, x});
+                    visit(group, half, Point<Body>{layer.batch, channel(group), layer.z, row.y, x});
         }
     }
 

@@ -1,4 +1,4 @@
-// Body(convolution of the input), of any size, stride, dilation and channel count.
+// Body(convolution of the input), of any size, stride, dilation, channel count and grouping.
 // Tile:  a warp has ROWS rows of 16 pixels by SLICE channels; a block goes from tile to tile.
 // Holds: shared memory, a RING of stages, each CHUNK steps of a tile's pixels with their halo and
 //        of the weights; registers, the sums. The ring runs on across tiles.
@@ -47,10 +47,33 @@ template <int COUNT, class Visit> INLINE void share_out(Visit visit) {
     }
 }
 
+// The steps run through the taps along z, and within each through the channels of a bundle.
+struct Depth {
+    int taps, stride, dilation, pad;
+};
+
+constexpr Depth Z = {AXIS_Z};
+constexpr int LAYER_STEPS = STEPS / Z.taps;
+
+// The input's layer that a step reads. One outside the input is zeros, and its `z` is 0.
+struct InputLayer : Layer {
+    bool exists;
+};
+
+INLINE InputLayer input_layer(const Arguments &arguments, int image, int step) {
+    const Layer layer = layer_of(arguments, image);
+    const int z = layer.z * Z.stride + step / LAYER_STEPS * Z.dilation - Z.pad;
+    const bool exists = !IS_VOLUME || within(z, arguments.input_depth);
+    return {{layer.batch, IS_VOLUME && exists ? z : 0}, exists};
+}
+
 #if SOURCES
-INLINE void load_pixels(const Arguments &arguments, char *target, int image, int top, int left,
-                        int step) {
+INLINE void load_pixels(const Arguments &arguments, char *target, InputLayer layer, int top,
+                        int left, int step) {
     const int64_t area = arguments.input_height * arguments.input_width;
+    const int64_t volume = IS_VOLUME ? area * arguments.input_depth : area;
+    if (IS_VOLUME) step %= LAYER_STEPS;
+    step += blockIdx.x % SLICES / (SLICES / BUNDLES) * LAYER_STEPS;
     const OPERAND *channels = nullptr;
     int plane = 0;
     repeat<SOURCES>([&](auto source) {
@@ -59,14 +82,16 @@ INLINE void load_pixels(const Arguments &arguments, char *target, int image, int
         if (SOURCE > 0 && step < FIRST) return;
         const unsigned channel = (step - FIRST) * 16;
         channels = arguments.sources[SOURCE] + channel % PLANE +
-                   (int64_t(image) * CHANNELS + channel / PLANE * PLANE) * area;
+                   (int64_t(layer.batch) * CHANNELS + channel / PLANE * PLANE) * volume +
+                   layer.z * area * PLANE;
         plane = PLANE;
     });
     const unsigned address = shared_address(target);
     share_out<2 * PIXELS>([&](int, unsigned item) {
         const unsigned pixel = item / 2, half = threadIdx.x % 2;
         const int y = top + pixel / X.halo, x = left + pixel % X.halo;
-        const bool inside = within(y, arguments.input_height) && within(x, arguments.input_width);
+        const bool inside =
+            layer.exists && within(y, arguments.input_height) && within(x, arguments.input_width);
         const int offset = inside ? (y * arguments.input_width + x) * plane + 8 * half : 0;
         copy_async(address + pixel / X.halo * ROW_BYTES + place_in_row(pixel % X.halo, half),
                    channels + offset, inside);
@@ -74,18 +99,19 @@ INLINE void load_pixels(const Arguments &arguments, char *target, int image, int
 }
 #else
 // No branch or store comes between a thread's loads, so they are all in flight at once.
-INLINE void load_pixels(const Arguments &arguments, char *target, int image, int top, int left,
-                        int) {
+INLINE void load_pixels(const Arguments &arguments, char *target, InputLayer layer, int top,
+                        int left, int) {
     constexpr int ROUNDS = divide_up(PIXELS, THREADS), CHANNELS = 16 / FOLD;
     const auto each_value = [&](int round, auto visit) {
         const unsigned pixel = round * THREADS + threadIdx.x;
         UNROLLED (tap, FOLD / 2) {
             const int y = top + pixel / X.halo, x = left + pixel % X.halo + tap * X.dilation;
-            const bool inside =
-                within(y, arguments.input_height) && within(x, arguments.input_width);
+            const bool inside = layer.exists && within(y, arguments.input_height) &&
+                                within(x, arguments.input_width);
             UNROLLED (channel, INPUTS)
                 visit(tap * CHANNELS + channel,
-                      Point<Input>{image, channel, 0, inside ? y : 0, inside ? x : 0}, inside);
+                      Point<Input>{layer.batch, channel, layer.z, inside ? y : 0, inside ? x : 0},
+                      inside);
         }
     };
     Loads<Input> loads[ROUNDS][8];
@@ -112,7 +138,8 @@ INLINE void load_chunk(const Arguments &arguments, char *stage, unsigned number)
     if (tile < arguments.tile_count) {
         const Corner corner = corner_of(arguments, tile);
         UNROLLED (part, CHUNK)
-            load_pixels(arguments, stage + part * PIXEL_BYTES, corner.image,
+            load_pixels(arguments, stage + part * PIXEL_BYTES,
+                        input_layer(arguments, corner.image, step + part),
                         corner.y * Y.stride - arguments.pad_y,
                         corner.x * X.stride - arguments.pad_x, step + part);
     }

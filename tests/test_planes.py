@@ -1,0 +1,166 @@
+"""What lies between a GPU's convolutions, and the convolutions that are not plain ones."""
+
+import json
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+import environment
+from support import exact, ints, make_model, node, relative_error, run, run_reference
+from test_tensor_core_conv import filters
+
+SAME = {"pads": [1] * 4}
+
+
+def between(nodes, channels=32, shape=(2, 32, 9, 11), **weights):
+    """`nodes` make `b`, which has `channels`, from `a`; a convolution stands on either side."""
+    first, last = node("Conv", "x first", "a"), node("Conv", "b last", "y")
+    weights |= {"first": filters(32, shape[1], 1, 1), "last": filters(16, channels, 1, 1)}
+    return [first, *nodes, last], {"x": exact(*shape)}, weights
+
+
+def pools():
+    return between(
+        [
+            node("MaxPool", "a", "peaks", kernel_shape=[5, 5], pads=[2] * 4),
+            node("AveragePool", "peaks", "b", kernel_shape=[3, 3], strides=[2, 2], **SAME),
+        ]
+    )
+
+
+def split():
+    nodes = [
+        node("Relu", "a", "whole"),
+        node("Split", "whole sizes", "kept worked", axis=1),
+        node("Conv", "worked w", "more", **SAME),
+        node("Concat", "kept worked more", "b", axis=1),
+    ]
+    return between(nodes, 48, sizes=ints(16, 16), w=filters(16, 16, 3, 3))
+
+
+def squeeze_excite():
+    nodes = [
+        node("GlobalAveragePool", "a", "means"),
+        node("Conv", "means w", "raw"),
+        node("Sigmoid", "raw", "gate"),
+        node("Mul", "a gate", "b"),
+    ]
+    return between(nodes, w=filters(32, 32, 1, 1))
+
+
+def group_norm():
+    nodes = [
+        node("Reshape", "a grouped", "rows"),
+        node("InstanceNormalization", "rows scale bias", "normal"),
+        node("Reshape", "normal picture", "b"),
+    ]
+    shapes = {"grouped": ints(2, 4, -1), "picture": ints(2, 32, 9, 11)}
+    return between(nodes, scale=exact(4), bias=exact(4), **shapes)
+
+
+def transposed():
+    nodes = [node("ConvTranspose", "a w bias", "b", strides=[2, 2], **SAME)]
+    return between(nodes, 16, w=filters(32, 16, 4, 4), bias=exact(16))
+
+
+def upsample(scales=(2, 2), taps=(3, 3), pads=(1, 1, 1, 1)):
+    nodes = [
+        node("Resize", "a _ scales", "large", mode="nearest"),
+        node("Conv", "large w bias", "b", pads=pads),
+    ]
+    scales = np.array([1, 1, *scales], np.float32)
+    return between(nodes, scales=scales, w=filters(32, 32, *taps), bias=exact(32))
+
+
+def warp():
+    nodes, feeds, weights = between([node("GridSample", "a grid", "b")])
+    return nodes, feeds | {"grid": exact(2, 7, 5, 2, scale=0.6)}, weights
+
+
+def single(shape, outputs, taps, group=1, **attributes):
+    weights = {"w": filters(outputs, shape[1] // group, *taps), "b": exact(outputs)}
+    return [node("Conv", "x w b", "y", group=group, **attributes)], {"x": exact(*shape)}, weights
+
+
+# With the kernels that each takes, that which puts the input in planes included.
+NETWORKS = {
+    "pools": (pools, 6),
+    "split": (split, 4),
+    "squeeze-excite": (squeeze_excite, 6),
+    "group-norm": (group_norm, 4),
+    "transposed": (transposed, 4),
+    "upsample": (upsample, 4),
+    "uneven-upsample": (lambda: upsample((3, 2), (5, 2), (4, 0, 0, 1)), 4),
+    "warp": (warp, 4),
+    "patches": (lambda: single((2, 3, 17, 24), 20, (8, 8), strides=[8, 8]), 2),
+}
+DEPTHWISE = {
+    "7x7": lambda: single((2, 40, 9, 15), 40, (7, 7), 40, pads=[3] * 4),
+    "strided": lambda: single((1, 64, 9, 15), 64, (3, 3), 64, strides=[2, 2], pads=[0, 1, 1, 0]),
+    "dilated": lambda: single((1, 17, 40), 17, (3,), 17, dilations=[9], pads=[9, 9]),
+    "volume": lambda: single((2, 16, 4, 5, 6), 16, (3, 2, 3), 16, pads=[1] * 6),
+}
+TILES = ["8x1", "8x4", "4x2", "4x4", "4x7"]
+TILED = {
+    "groups": lambda: single((2, 128, 6, 19), 128, (3, 3), 32, **SAME),
+    "wide-groups": lambda: single((1, 96, 6, 19), 192, (1, 1), 3),
+    "ragged-groups": lambda: single((1, 18, 6, 19), 21, (3, 3), 3, strides=[2, 1]),
+    "volume": lambda: single((2, 20, 5, 6, 7), 24, (3, 3, 3), pads=[1] * 6, strides=[2, 1, 1]),
+    "thin-volume": lambda: single(
+        (2, 3, 6, 6, 7), 16, (2, 3, 3), dilations=[2, 1, 1], pads=[1] * 6
+    ),
+    "grouped-volume": lambda: single((1, 32, 3, 4, 5), 32, (3, 1, 2), 2, pads=[1, 0, 0] * 2),
+}
+
+
+def assert_close(case, device, error, **options):
+    nodes, feeds, weights = case()
+    model = make_model(nodes, feeds, weights=weights)
+    (actual,) = run(model, feeds, device, **options)
+    (expected,) = run_reference(model, feeds)
+    assert actual.shape == expected.shape
+    assert relative_error(actual, expected) < error
+
+
+def tactics_of(case, device, command, folder):
+    nodes, feeds, weights = case()
+    onnx.save(make_model(nodes, feeds, weights=weights), folder / "model.onnx")
+    shapes = ",".join(f"{name}:{'x'.join(map(str, feed.shape))}" for name, feed in feeds.items())
+    options = ["--shapes", shapes, "--fp16", "--seconds", "0.001", "--profile", "--json"]
+    report = subprocess.check_output(
+        [command, "bench", folder / "model.onnx", "--device", device, *options]
+    )
+    return [kernel["tactic"] for kernel in json.loads(report)["kernels"]]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_networks_on_the_cpu(name):
+    assert_close(NETWORKS[name][0], "cpu", 1e-5)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_networks_stay_in_planes(gpu, command, tmp_path, name):
+    case, kernels = NETWORKS[name]
+    assert_close(case, gpu, 2.0**-10, precision="fp16")
+    assert len(tactics_of(case, gpu, command, tmp_path)) == kernels
+
+
+@pytest.mark.parametrize("name", DEPTHWISE)
+@pytest.mark.parametrize("tile", TILES)
+def test_depthwise(gpu, monkeypatch, tile, name):
+    if (
+        environment.GPU == "stand-in"
+        and name != list(DEPTHWISE)[-TILES.index(tile) % len(DEPTHWISE)]
+    ):
+        pytest.skip("the stand-in runs a sample")
+    monkeypatch.setenv("BRAZEN_TACTIC", f"conv_depthwise_{tile}")
+    assert_close(DEPTHWISE[name], gpu, 2.0**-18, precision="fp16")
+
+
+@pytest.mark.parametrize("name", TILED)
+@pytest.mark.parametrize("kernels", ["best", "rtx"])
+def test_groups_and_volumes_take_the_tensor_cores(gpu, command, tmp_path, name, kernels):
+    assert_close(TILED[name], gpu, 2.0**-18, precision="fp16", kernels=kernels)
+    assert "mma" in tactics_of(TILED[name], gpu, command, tmp_path)[-1]
