@@ -24,7 +24,7 @@ BUILD = Path(os.environ.get("BRAZEN_BUILD") or Path(__file__).resolve().parents[
 HALF = ["--fp16", "--io-type=fp16"]
 SIZES = {"480p": "1x3x480x720", "720p": "1x3x720x1280", "1080p": "1x3x1080x1920"}
 RANGE = ["--min-shapes=1x3x64x64", "--opt-shapes=1x3x1080x1920", "--max-shapes=1x3x2160x3840"]
-ROUNDS = 2
+ROUNDS = 3
 
 
 class Bench:
@@ -67,7 +67,7 @@ class Bench:
             [self.bench(*side, seconds=self.options.seconds)["median_ms"] for side in sides]
             for _ in range(ROUNDS)
         ]
-        ours, theirs = np.min(rounds, axis=0)
+        ours, theirs = np.median(rounds, axis=0)
         row(label, f"{ours:.3f}", f"{theirs:.3f}", f"{ours / theirs - 1:+.1%}")
 
 

@@ -49,7 +49,8 @@ class Brazen:
     def call(self, command: str, *arguments: str) -> bytes:
         return subprocess.check_output(
             [BUILD / "brazen", command, *self.arguments, *arguments],
-            env=os.environ | {"BRAZEN_CACHE_DIR": str(self.folder / "cache")},
+            env=os.environ
+            | {"BRAZEN_CACHE_DIR": str(self.folder / "cache"), "CUDA_CACHE_DISABLE": "1"},
         )
 
     def bench(self, seconds: float) -> Any:

@@ -52,7 +52,7 @@ static void attention_build(const cuda_tactic *tactic, const kernel *kernel, cud
     add_program(launch, "Query", &kernel->operands[0], 2, 8);
     add_program(launch, "Key", &kernel->operands[1], 1, 8);
     add_program(launch, "Mixed", &kernel->operands[2], 2, 8);
-    add_program(launch, "Scores", &kernel->scores, 2, 2);
+    add_program(launch, "Scores", &kernel->scores, 2, 1);
     add_program(launch, "Body", &kernel->body, 2, 2);
 }
 

@@ -237,32 +237,44 @@ static void print_load(generator *generator, const program_instruction *load) {
                operand(generator, 1).characters);
 }
 
-static void print_store(generator *generator, const program_instruction *store) {
+static void print_vector_store(generator *generator, const program_instruction *store,
+                               name buffer) {
     text *code = &generator->code;
-    const name buffer = buffer_field(generator, store->buffer), guard = operand(generator, 1);
-    const name value = variable(generator, store->operands[2], "lane");
+    text_print(code,
+               "%s lanes[LANES]; EACH_LANE lanes[lane] = %s;\n            if (%s) %s(arguments.%s "
+               "+ %s, lanes",
+               cuda_compute_type_name(store->type),
+               variable(generator, store->operands[2], "lane").characters,
+               operand(generator, 1).characters,
+               store->fault ? "store_checked<bool(PHASES & FINISH), bool(PHASES & CHECK)>"
+                            : "store_vector",
+               buffer.characters, variable(generator, store->operands[0], "0").characters);
+    print_fault(generator, store);
+    if (store->fault) text_append(code, ", totals.zeros");
+}
+
+static void print_lane_stores(generator *generator, const program_instruction *store, name buffer) {
+    text *code = &generator->code;
+    text_print(code, "%sif (%s) ", varies(generator, generator->index) ? "EACH_LANE " : "",
+               operand(generator, 1).characters);
+    if (store->function == GRAPH_CAST)
+        text_append(code, "store(");
+    else
+        text_print(code, "update<Combine_%s>(", graph_functions[store->function].name);
+    text_print(code, "arguments.%s + %s, %s", buffer.characters, operand(generator, 0).characters,
+               variable(generator, store->operands[2], "lane").characters);
+    print_fault(generator, store);
+}
+
+static void print_store(generator *generator, const program_instruction *store) {
+    const name buffer = buffer_field(generator, store->buffer);
     const uint32_t reduced_axes = generator->program->reduced_axes;
     const bool once_a_row = reduced_axes && !(store->depends & reduced_axes);
-    text_print(code, "        if (PHASES & FINISH && STAGE == STAGES + %d) {\n            ",
-               once_a_row);
-    if (lanes_access_is_vector(store, generator->patterns)) {
-        text_print(code,
-                   "%s lanes[LANES]; EACH_LANE lanes[lane] = %s;\n"
-                   "            if (%s) store_vector(arguments.%s + %s, lanes",
-                   cuda_compute_type_name(store->type), value.characters, guard.characters,
-                   buffer.characters, variable(generator, store->operands[0], "0").characters);
-    } else {
-        text_print(code, "%sif (%s) ", varies(generator, generator->index) ? "EACH_LANE " : "",
-                   guard.characters);
-        if (store->function == GRAPH_CAST)
-            text_append(code, "store(");
-        else
-            text_print(code, "update<Combine_%s>(", graph_functions[store->function].name);
-        text_print(code, "arguments.%s + %s, %s", buffer.characters,
-                   operand(generator, 0).characters, value.characters);
-    }
-    print_fault(generator, store);
-    text_append(code, ");\n        }\n");
+    const bool is_vector = lanes_access_is_vector(store, generator->patterns);
+    text_print(&generator->code, "        if (PHASES & %s && STAGE == STAGES + %d) {\n            ",
+               is_vector && store->fault ? "(FINISH | CHECK)" : "FINISH", once_a_row);
+    (is_vector ? print_vector_store : print_lane_stores)(generator, store, buffer);
+    text_append(&generator->code, ");\n        }\n");
 }
 
 static void print_result(generator *generator, const program_instruction *result) {
@@ -355,7 +367,8 @@ static void print_struct(generator *generator, brazen_type type) {
                cuda_compute_type_name(type), generator->program->space.rank, generator->form.lanes,
                generator->stages, generator->stores_in_rows);
     text_print(out,
-               "    struct Steady {%s };\n    struct Fetched {%s };\n    struct Totals {%s };\n",
+               "    struct Steady {%s };\n    struct Fetched {%s };\n    struct Totals { unsigned "
+               "zeros;%s };\n",
                part(generator, &generator->steady), part(generator, &generator->fetched),
                part(generator, &generator->totals));
     text_print(out, "    PROGRAM_EACH_TOTAL {\n%s    }\n    PROGRAM_RUN {\n%s    }\n};\n",

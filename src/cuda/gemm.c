@@ -26,7 +26,7 @@ typedef struct gemm_operand {
 typedef struct gemm_plan {
     conv_problem conv;
     gemm_operand left, right;
-    bool has_weights;
+    bool has_weights, can_split;
     int64_t batch, rows, columns, depth;
     int64_t tile_rows, tile_columns, stages, blocks, steps_of_block;
     graph_shape grid; // batch, rows, columns, splits
@@ -99,9 +99,10 @@ static bool plan_gemm(const gemm_settings *settings, const kernel *kernel,
     plan->grid = GRAPH_SHAPE(plan->batch, divide_up(plan->rows, plan->tile_rows),
                              divide_up(plan->columns, plan->tile_columns), 1);
     const int64_t tiles = graph_shape_count(&plan->grid), steps = divide_up(plan->depth, STEP);
-    const bool can_split =
+    plan->can_split =
         !tensor_core_sums_narrow(limits, kernel) && plan->tile_rows * plan->tile_columns <= 64 * 64;
-    plan->steps_of_block = divide_up(steps, can_split ? count_splits(plan, limits, tiles) : 1);
+    plan->steps_of_block =
+        divide_up(steps, plan->can_split ? count_splits(plan, limits, tiles) : 1);
     plan->grid.extents[3] = divide_up(steps, plan->steps_of_block);
     // Computing an operand takes registers that the largest tiles do not have.
     const bool computes = kernel->kind == KERNEL_MATMUL &&
@@ -221,13 +222,13 @@ static void gemm_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     cuda_define(launch, "WARPS_ACROSS", settings->warps_across);
     cuda_define(launch, "BLOCKS", plan.blocks);
     cuda_define(launch, "RING", plan.stages);
-    cuda_define(launch, "SPLIT", splits > 1);
+    cuda_define(launch, "SPLIT", plan.can_split);
     cuda_add_int(launch, "rows", plan.rows);
     cuda_add_int(launch, "columns", plan.columns);
     cuda_add_int(launch, "depth", plan.depth);
     cuda_add_int(launch, "steps_of_block", plan.steps_of_block);
     cuda_add_space(launch, "grid", &plan.grid, UINT32_MAX);
-    if (splits > 1) {
+    if (plan.can_split) {
         cuda_define(launch, "COUNTERS", CUDA_WORKSPACE_COUNTERS);
         cuda_add_int(launch, "splits", splits);
         cuda_add_workspace(launch, "workspace");

@@ -30,19 +30,27 @@ typedef struct tuning {
 
 // --- Remembering ---
 
-static int64_t bucket_of(int64_t extent) { return 64 - __builtin_clzll((uint64_t)extent); }
+// Powers of two, but few small ones, so that new sequence lengths soon meet no new bucket.
+static int64_t bucket_of(int64_t extent) {
+    if (extent <= 256) return extent <= 64 ? 6 : 8;
+    return 64 - __builtin_clzll((uint64_t)extent - 1);
+}
 
 static hash key_of(const cuda_device *device, const kernel *kernel) {
     const bool is_fixed = kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS;
     const cuda_limits *limits = &device->limits;
-    int64_t facts[8 + 2 * KERNEL_CONV_AXES] = {kernel->kind,         kernel->operand_type,
-                                               kernel->source_count, kernel->body.count,
-                                               limits->shared_bytes, limits->has_mma};
+    int64_t facts[7 + KERNEL_CONV_AXES] = {kernel->kind,         kernel->operand_type,
+                                           kernel->source_count, kernel->body.count,
+                                           limits->shared_bytes, limits->has_mma};
     for (int axis = 0; axis < kernel->body.space.rank; axis++) {
         const int64_t extent = kernel->operands[1].space.extents[axis];
-        facts[8 + 2 * axis] = is_fixed ? extent : bucket_of(extent);
-        facts[9 + 2 * axis] = bucket_of(kernel->body.space.extents[axis]);
+        facts[7 + axis] = is_fixed ? extent : bucket_of(extent);
     }
+    // The bucket of all the rows or pixels together.
+    const graph_shape *space = &kernel->body.space;
+    facts[6] = bucket_of(graph_shape_count(space) /
+                         space->extents[kernel->kind == KERNEL_CONV ? KERNEL_CHANNEL : 2]);
+
     hash key = hash_bytes(hash_string(device->modules.identity, device->backend.name), facts,
                           sizeof facts);
     if (kernel->kind != KERNEL_CONV) return key;

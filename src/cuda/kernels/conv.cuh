@@ -83,11 +83,19 @@ struct Epilogue {
         return row;
     }
 
-    INLINE void end(const Row &row, const Sum *sums) const {
+    template <int PHASE>
+    INLINE void run_parts(Row row, const Sum *sums, Body::Totals &totals) const {
         each_part(row, [&](int group, int half, const Point<Body> &point) {
             Values<Body> values;
             EACH_LANE values[lane] = sum_of_group<LANES>(sums, group, half, lane);
-            finish<Body>(arguments, point, steady[group], row.fetched[group][half], values);
+            Body::Steady own = steady[group];
+            Body::run<PHASE, 0>(arguments, point, own, row.fetched[group][half], totals, values);
         });
+    }
+
+    INLINE void end(const Row &row, const Sum *sums) const {
+        Body::Totals totals = {};
+        run_parts<FINISH>(row, sums, totals);
+        if (__builtin_expect(totals.zeros != 0, 0)) run_parts<CHECK>(row, sums, totals);
     }
 };

@@ -29,12 +29,13 @@ INLINE void store(Half *place, float value, Fault fault) {
     check_fits_half({value}, fault);
 }
 
-// One instruction for each pair finds whether any element is not finite, which is rare.
-template <int COUNT>
-INLINE void store_vector(Half *place, const float (&values)[COUNT], Fault fault) {
-    const auto vector = Vector<Half, COUNT>::of(values);
-    *reinterpret_cast<Vector<Half, COUNT> *>(place) = vector;
-    unsigned zeros = 0;
-    UNROLLED (word, COUNT / 2) zeros = add_times_zero(zeros, vector.words[word]);
-    if (__builtin_expect(zeros != 0, 0)) check_fits_half(values, fault);
+// One instruction for each pair keeps `zeros` at zero for as long as all are finite.
+template <bool STORES, bool CHECKS, int COUNT>
+INLINE void store_checked(Half *place, const float (&values)[COUNT], Fault fault, unsigned &zeros) {
+    if constexpr (STORES) {
+        const auto vector = Vector<Half, COUNT>::of(values);
+        *reinterpret_cast<Vector<Half, COUNT> *>(place) = vector;
+        UNROLLED (word, COUNT / 2) zeros = add_times_zero(zeros, vector.words[word]);
+    }
+    if (CHECKS && __builtin_expect(zeros != 0, 0)) check_fits_half(values, fault);
 }

@@ -171,7 +171,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     Epilogue epilogue(arguments, tile.batch, tile.row + warp_row(), tile.column + warp_column());
     multiply(arguments, tile, first, end, sums, epilogue);
 #if SPLIT
-    if (!join_splits(arguments, place[3], sums)) return;
+    if (arguments.splits > 1 && !join_splits(arguments, place[3], sums)) return;
 #endif
     if (!LOADS_EARLY) epilogue.begin();
     epilogue.end(sums);

@@ -9,7 +9,9 @@
 //                       are no reductions; at STAGES + 1, what belongs to the whole row.
 #pragma once
 
-enum { STEADY = 1, FETCH = 2, FINISH = 4, ALL_PHASES = 7 };
+// CHECK looks for overflows among the vectors that FINISH stores. On its own it is for a kernel
+// that has finished several calls first, and found that `totals.zeros` is not zero.
+enum { STEADY = 1, FETCH = 2, FINISH = 4, CHECK = 8, ALL_PHASES = 15 };
 
 #define EACH_LANE UNROLLED (lane, LANES)
 
@@ -52,7 +54,7 @@ INLINE void finish(const Arguments &arguments, const Point<Program> &point,
                    typename Program::Steady steady, typename Program::Fetched fetched,
                    Values<Program> &values) {
     typename Program::Totals totals = {};
-    Program::template run<FINISH, 0>(arguments, point, steady, fetched, totals, values);
+    Program::template run<FINISH | CHECK, 0>(arguments, point, steady, fetched, totals, values);
 }
 
 // A call in two steps, so that several calls' loads can be in flight together.

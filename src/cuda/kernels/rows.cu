@@ -48,8 +48,8 @@ struct Piece {
         each_held(arguments, [&](Loads<Body> &loads, bool inside) {
             Values<Body> unused = {};
             if (inside)
-                Body::run<FINISH, STAGE>(arguments, point, loads.steady, loads.fetched, totals,
-                                         unused);
+                Body::run<FINISH | CHECK, STAGE>(arguments, point, loads.steady, loads.fetched,
+                                                 totals, unused);
         });
 #else
 #pragma unroll 4
