@@ -1,7 +1,7 @@
 """Long calls of the library, which report their progress and can be cancelled."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from brazen._library import CProgress, ProgressFunction, decode
@@ -36,7 +36,10 @@ class Job:
         # On this thread, Ctrl-C would be raised on entering a callback, where ctypes drops it.
         with ThreadPoolExecutor(1) as worker:
             try:
-                return worker.submit(work).result()
+                future = worker.submit(work)
+                while not future.done():  # an endless wait misses a signal that comes as it starts
+                    wait([future], timeout=0.1)
+                return future.result()
             except BaseException as exception:
                 self._exception = self._exception or exception
                 raise self._exception from None
