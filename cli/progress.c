@@ -11,12 +11,12 @@ static const double TERMINAL_SECONDS = 0.25, LOG_SECONDS = 2;
 static void show(cli_progress *progress, bool is_final) {
     const double seconds = progress->latest - progress->first;
     const double rate = seconds > 0 ? (double)(progress->done - 1) / seconds : 0;
-    const bool knows_rest = progress->total > progress->done;
+    const bool knows_rest = !is_final && progress->total > progress->done;
     fprintf(stderr, "brazen: %" PRId64, progress->done);
     if (knows_rest) fprintf(stderr, " of %" PRId64, progress->total);
     fprintf(stderr, " %s", progress->unit);
     if (rate > 0) fprintf(stderr, ", %.*f fps", rate < 10 ? 2 : 1, rate);
-    if (rate > 0 && knows_rest && !is_final) {
+    if (rate > 0 && knows_rest) {
         const int64_t left = (int64_t)((double)(progress->total - progress->done) / rate) + 1;
         fprintf(stderr, ", %" PRId64 ":%02d:%02d left", left / 3600, (int)(left / 60 % 60),
                 (int)(left % 60));

@@ -29,6 +29,20 @@ static brazen_status *decode(const void *bytes, size_t size, picture_task *task)
     return format->decode(bytes, size, task->arena, &task->source);
 }
 
+static brazen_status *read_file(const char *path, picture_task *task) {
+    os_mapping file;
+    STATUS_TRY(os_map_file(path, &file));
+    brazen_status *status = decode(file.bytes, file.size, task);
+    os_unmap_file(&file);
+    return status_at(status, "%s", path);
+}
+
+static brazen_status *read_pipe(cli_upscaling *job, picture_task *task) {
+    STATUS_TRY(os_stream_read_rest(&job->stream, &job->start));
+    return status_at(decode(job->start.characters, job->start.length, task), "%s",
+                     job->stream.name);
+}
+
 // The result means by its values what the source did, so it takes the source's colour metadata.
 static brazen_status *describe_result(brazen_logger logger, picture_task *task) {
     if (task->source.loss)
@@ -137,8 +151,8 @@ brazen_status *cli_upscale_picture(cli_upscaling *job) {
     picture_task task = {job->call->arena, job->stream.name, job->output};
     if (!cli_is_pipe(job->output))
         STATUS_TRY_AT(picture_format_of_path(job->output, &task.format), "%s", job->output);
-    STATUS_TRY(os_stream_read_rest(&job->stream, &job->start));
-    STATUS_TRY_AT(decode(job->start.characters, job->start.length, &task), "%s", job->stream.name);
+    const bool is_file = !cli_is_pipe(job->input) && os_stream_size(&job->stream) > 0;
+    STATUS_TRY(is_file ? read_file(job->input, &task) : read_pipe(job, &task));
     picture_engine engine = {job};
     brazen_status *status = finish_task(&engine, &task);
     close_engine(&engine);
@@ -154,10 +168,7 @@ static brazen_status *upscale_member(picture_engine *engine, const os_file *file
                          arena_print(arena, "%s/%s", engine->job->output, file->name)};
     STATUS_TRY_MEMORY(task.output);
     STATUS_TRY(picture_format_of_path(file->name, &task.format));
-    os_mapping mapping;
-    brazen_status *status = os_map_file(file->path, &mapping);
-    if (!status) status = status_at(decode(mapping.bytes, mapping.size, &task), "%s", file->path);
-    os_unmap_file(&mapping);
+    brazen_status *status = read_file(file->path, &task);
     if (!status) return finish_task(engine, &task);
     status_log(engine->job->call->logger, BRAZEN_WARNING, "%s", brazen_status_message(status));
     brazen_status_destroy(status);

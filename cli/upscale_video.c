@@ -147,6 +147,9 @@ static brazen_status *describe_output(video *video) {
         (y4m_header){video->upscaler.result, times(video->header.rate, output->factor, 1),
                      times(times(video->header.aspect, x->from, x->to), y->to, y->from)};
     output->options = cli_value(job->call, "--encode");
+    if (output->options && cli_is_y4m_output(job->output))
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "--encode: y4m is not encoded; name an output such as out.mkv");
     video->progress = (cli_progress){"frames", video->header.length * output->factor};
     const frame_format *format = &output->header.format;
     if (cli_is_y4m_output(job->output) && format->family == FRAME_YUV)

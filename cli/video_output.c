@@ -120,7 +120,7 @@ static void add_video_words(const cli_video_output *output, cli_words *words) {
                        source->delay * output->factor);
     }
     const char *chain = text_string(&filters);
-    CLI_ADD_WORDS(words, "-map", "0:v", "-vf", chain, "-fps_mode", "passthrough");
+    CLI_ADD_WORDS(words, "-vf", chain, "-fps_mode", "passthrough");
 }
 
 static void add_other_streams(const cli_video_output *output, cli_words *words) {
@@ -128,7 +128,7 @@ static void add_other_streams(const cli_video_output *output, cli_words *words) 
     const struct container *to = container_of(output->encoder.path);
     const bool has_mp4_text = from->subtitles && strcmp(from->subtitles, "mov_text") == 0;
     const char *subtitles = to->subtitles ? to->subtitles : has_mp4_text ? "ass" : "copy";
-    cli_split_words(words, "-map 1:a? -map 1:s? -map_metadata 1 -map_chapters 1");
+    cli_split_words(words, "-map 0:v -map 1:a? -map 1:s? -map_metadata 1 -map_chapters 1");
     cli_split_words(words, to->streams);
     if (from == to) cli_split_words(words, "-c:a copy");
     CLI_ADD_WORDS(words, "-c:s", from == to ? "copy" : subtitles);

@@ -90,9 +90,10 @@ def test_tiles_turn_on_when_the_gpu_is_small(tmp_path, device, stand_in):
     )
     frames = noise_frames(1, 256, 128, "mono")
     words = ["upscale", "--model", model, "-", "-"]
-    small = {"BRAZEN_STANDIN_MEGABYTES": "7"}
+    small = {"BRAZEN_STANDIN_MEGABYTES": "13"}
     result = call(*words, input=encode(frames, "mono"), device=device, variables=small)
-    assert b"tiles of" in result.stderr, result.stderr
+    assert result.returncode == 0, result.stderr
+    assert b"tiles of" in result.stderr
     assert distance(videos.decode(result.stdout).frames, frames) == 0
 
 

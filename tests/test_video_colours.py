@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import TensorProto
 from PIL import Image
 
 import videos
@@ -180,17 +181,13 @@ def test_a_luma_model_gets_the_luma_and_the_chroma_is_resized(tmp_path):
     np.testing.assert_array_equal(cb[3, 6:-6], (60 + 4 * (np.arange(32) - 0.25))[6:-6])
 
 
-def save_mixer(path, filters):
-    filters = np.float32(filters)[:, :, None, None]
-    convolution = node("Conv", "x filters", "y")
-    return videos.save_planes_model(path, [convolution], filters.shape[1], filters=filters)
-
-
 @pytest.mark.heavy
 @pytest.mark.parametrize("count", [1, 2, 23])
 @pytest.mark.parametrize(("chosen", "channels"), [(0, 3), (3, 3), (6, 3), (5, 1)])
 def test_a_model_over_several_frames_sees_its_neighbours(tmp_path, device, chosen, channels, count):
-    model = save_mixer(tmp_path / "model.onnx", np.eye(channels, 7 * channels, chosen * channels))
+    model = videos.save_mixer(
+        tmp_path / "model.onnx", np.eye(channels, 7 * channels, chosen * channels)
+    )
     frames = noise_frames(count, 10, 6, "444")
     result = upscale(encode(frames, "444"), model, "--streams", 3, device=device)
     expected = [frames[np.clip(index + chosen - 3, 0, count - 1)] for index in range(count)]
@@ -250,6 +247,28 @@ def test_gives_rife_its_grid_over_the_padded_frame(tmp_path, device, plane):
     assert distance([result.frames[1]], [[(grid + 1) / 2 * 65535]]) <= 1
 
 
+def test_a_float16_model_warps_4k_by_whole_pixels(tmp_path, device):
+    """In float16 the grid would be off by up to half a pixel, and blur the noise."""
+    nodes = [channels("a", 0, 3), channels("grid", 7, 2)]
+    nodes += [node("Transpose", "grid", "points", perm=[0, 2, 3, 1])]
+    nodes += [node("GridSample", "a points", "y", padding_mode="border", align_corners=1)]
+    model = save_interpolator(tmp_path / "m.onnx", 11, nodes, kind=TensorProto.FLOAT16)
+    frames = noise_frames(2, 3840, 2, "mono")
+    assert (
+        distance(upscale(encode(frames, "mono"), model, device=device).frames[1:2], frames[:1]) <= 1
+    )
+
+
+def test_a_model_that_overflows_float16_gives_no_black_frames(tmp_path, device):
+    up, down = (np.full(shape, 1, np.float32) for shape in [(16, 1, 1, 1), (1, 16, 1, 1)])
+    nodes = [node("Conv", "x up", "some"), node("Mul", "some gain", "large")]
+    nodes += [node("Conv", "large down", "sum"), node("Div", "sum gain", "y")]
+    weights = {"up": up, "down": down / 16, "gain": np.float32(1e6)}
+    model = videos.save_planes_model(tmp_path / "m.onnx", nodes, 1, **weights)
+    frames = noise_frames(8, 16, 4, "mono")
+    assert distance(upscale(encode(frames, "mono"), model, device=device).frames, frames) <= 1
+
+
 def test_takes_an_engine_whatever_its_shapes_and_types(tmp_path, doubler):
     engine = tmp_path / "doubler.engine"
     succeed("build", doubler, "-o", engine, "--opt-shapes", "x:1x3x8x8", "--io-type", "fp16")
@@ -265,6 +284,7 @@ def test_takes_an_engine_whatever_its_shapes_and_types(tmp_path, doubler):
         (["--siting", "right"], "'right'"),
         (["--out-format", "411"], "'411'"),
         (["--interpolate", "2"], "does not interpolate"),
+        (["--encode", "-crf 20"], "not encoded"),
         (["--tile", "64x"], "'64x'"),
         (["--streams", "0"], "from 1 to 16"),
     ],

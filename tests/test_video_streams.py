@@ -224,12 +224,13 @@ def test_keeps_audio_subtitles_timing_and_tags(tmp_path, doubler, suffix, subtit
         np.testing.assert_allclose(packets_of(result, kind), packets_of(source, kind), atol=0.002)
     assert packets_of(result, "audio", "size") == packets_of(source, "audio", "size")
     assert stream_of(result, "subtitle")["codec_name"] == subtitles
+    assert result["streams"][0]["codec_type"] == "video"
     assert result["format"]["tags"]["title"] == "Tone"
     assert len(list(tmp_path.iterdir())) == 4
 
 
 @needs_ffmpeg
-@pytest.mark.parametrize("pixels", ["yuv420p", "yuv422p10le", "gray"])
+@pytest.mark.parametrize("pixels", ["yuv420p", "yuv422p10le"])
 def test_keeps_uneven_times_and_every_sample(tmp_path, doubler, pixels):
     source, result = tmp_path / "in.mkv", tmp_path / "out.mkv"
     times = ["-vf", "settb=1/1000,setpts=200+N*30+N*N*3", "-enc_time_base:v", "1/1000"]
@@ -253,6 +254,18 @@ def test_decodes_rgb_and_streams_without_times(tmp_path, doubler, name, codec):
     rgb = ffmpeg("-i", tmp_path / "out.mkv", "-pix_fmt", "rgb24", "-f", "rawvideo", "-")
     colours = np.frombuffer(rgb, np.uint8).reshape(5, 48, 64, 3).astype(int)
     assert np.abs(colours - [0xCC, 0x73, 0x26]).max() <= 3
+
+
+@needs_ffmpeg
+def test_interpolated_frames_fall_between_uneven_times(tmp_path):
+    source, result = tmp_path / "in.mkv", tmp_path / "out.mkv"
+    times = ["-vf", "settb=1/1000,setpts=N*30+N*N*2", "-enc_time_base:v", "1/1000"]
+    ffmpeg(*PATTERN, *times, "-fps_mode", "passthrough", "-pix_fmt", "gray", "-c:v", "ffv1", source)
+    model = videos.save_mixer(tmp_path / "first.onnx", np.eye(3, 7))
+    succeed("upscale", "--model", model, *LOSSLESS, source, result)
+    before, after = (packets_of(probe(path), "video") for path in (source, result))
+    assert len(after) == 2 * len(before)
+    np.testing.assert_allclose(after[:-1], np.interp(np.arange(23) / 2, np.arange(12), before))
 
 
 @needs_ffmpeg

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from command_line import call, port, save_model
 from support import node
@@ -101,9 +102,9 @@ def distance(frames, others):
     return max(np.abs(a - b).max() for a, b in pairs)
 
 
-def save_planes_model(path, nodes, channels=3, size=("h", "w"), **weights):
+def save_planes_model(path, nodes, channels=3, size=("h", "w"), kind=TensorProto.FLOAT, **weights):
     """From `x` to `y`."""
-    inputs, outputs = [port("x", [1, channels, *size])], [port("y", None)]
+    inputs, outputs = [port("x", [1, channels, *size], kind)], [port("y", None, kind)]
     weights = {name: np.asarray(value) for name, value in weights.items()}
     return save_model(path, nodes, inputs, outputs, weights=weights, opset=17)
 
@@ -117,6 +118,12 @@ def save_repeater(path, channels=3, scales=(2, 2), **options):
     return save_planes_model(
         path, [resize], channels, scales=np.float32([1, 1, *scales]), **options
     )
+
+
+def save_mixer(path, filters):
+    filters = np.float32(filters)[:, :, None, None]
+    convolution = node("Conv", "x filters", "y")
+    return save_planes_model(path, [convolution], filters.shape[1], filters=filters)
 
 
 def ffmpeg(*words, **options):

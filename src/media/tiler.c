@@ -4,9 +4,10 @@
 #include "engine/state.h"
 
 enum {
-    GPU_WORKERS = 3, // while one copies and one waits for the host, the third computes
+    GPU_WORKERS = 3,            // while one copies and one waits for the host, the third computes
+    GPU_WORKER_BYTES = 8 << 20, // its stream's workspace, and what its allocations round up by
     RIFE_MULTIPLE = 32,
-    MEMORY_TENTHS = 8, // of what is free; the rest is for weights, kernels and other programs
+    MEMORY_TENTHS = 8, // of what is free; the rest is for kernels, tuning and other programs
 };
 
 brazen_status *tiler_open(tiler *tiler, model *model, const char *label, brazen_options *options) {
@@ -72,8 +73,10 @@ static brazen_status *measure_tile(const tiler *tiler, const int64_t *size, aren
     const schedule_options options = {&engine->device->target, engine->precision, engine->unfused};
     schedule schedule;
     STATUS_TRY(schedule_create(&builder, outputs, (size_t)result.layer_count, &options, &schedule));
-    *bytes = schedule.scratch_bytes + (size_t)tiler->upscaler.frames * raster_bytes(&source) +
-             raster_bytes(&result);
+    *bytes = schedule.scratch_bytes + (engine->device == engine->host ? 0 : GPU_WORKER_BYTES);
+    for (size_t index = 0; index < schedule.buffer_count; index++)
+        if (schedule.buffers[index]->role != BUFFER_SCRATCH)
+            *bytes += buffer_bytes(schedule.buffers[index]);
     return NULL;
 }
 
