@@ -1,8 +1,12 @@
 // Walks the kernels in order. A buffer takes the smallest gap that fits when it is first written,
-// and gives it back after it is last read.
+// and gives it back after it is last read. If that leaves much unused, the buffers are fitted
+// together anew, largest first, which takes quadratic time.
+#include <stdlib.h>
 #include <string.h>
 
 #include "passes/placement.h"
+
+enum { MOST_REFITTED_BUFFERS = 4096, TOLERATED_WASTE_PERCENT = 5 };
 
 typedef struct gap {
     size_t offset, size;
@@ -12,7 +16,8 @@ typedef struct planner {
     buffer **buffers;
     gap *gaps; // in the order of their offsets; no two touch
     size_t gap_count, end;
-    size_t *last_uses; // by buffer
+    size_t live_bytes, most_live_bytes;
+    size_t *first_uses, *last_uses; // by buffer
     bool *is_placed;
     size_t kernel;
     bool overflows;
@@ -71,7 +76,10 @@ static void place_if_new(void *self, const buffer *buffer) {
     planner *planner = self;
     if (buffer->role != BUFFER_SCRATCH || planner->is_placed[buffer->index]) return;
     planner->is_placed[buffer->index] = true;
+    planner->first_uses[buffer->index] = planner->kernel;
     planner->buffers[buffer->index]->offset = take(planner, aligned_size(buffer));
+    planner->live_bytes += aligned_size(buffer);
+    planner->most_live_bytes = MAX(planner->most_live_bytes, planner->live_bytes);
 }
 
 static void free_if_done(void *self, const buffer *buffer) {
@@ -80,6 +88,57 @@ static void free_if_done(void *self, const buffer *buffer) {
         return;
     planner->is_placed[buffer->index] = false;
     give_back(planner, (gap){buffer->offset, aligned_size(buffer)});
+    planner->live_bytes -= aligned_size(buffer);
+}
+
+// --- Largest first ---
+
+// A buffer, in memory and in time.
+typedef struct slab {
+    size_t offset, size, first, last;
+    buffer *buffer;
+} slab;
+
+static int compare_slabs(const void *left, const void *right) {
+    const slab *a = left, *b = right;
+    if (a->size != b->size) return a->size > b->size ? -1 : 1;
+    return b->buffer->index - a->buffer->index;
+}
+
+// Puts slab number `count` at the lowest offset that is free, and sorts it in among those before
+// it, which are in the order of their offsets. Returns where it ends.
+static size_t fit_slab(slab *slabs, size_t count) {
+    slab added = slabs[count];
+    for (const slab *other = slabs; other < slabs + count; other++) {
+        if (other->offset >= added.offset + added.size) break;
+        if (other->first <= added.last && added.first <= other->last)
+            added.offset = MAX(added.offset, other->offset + other->size);
+    }
+    for (; count > 0 && slabs[count - 1].offset > added.offset; count--)
+        slabs[count] = slabs[count - 1];
+    slabs[count] = added;
+    return added.offset + added.size;
+}
+
+static void refit(scheduler *scheduler, const planner *planner) {
+    schedule *schedule = scheduler->schedule;
+    slab *slabs = scheduler_allocate(scheduler, schedule->buffer_count, sizeof *slabs);
+    if (!slabs) return;
+    size_t count = 0, end = 0;
+    for (size_t index = 0; index < schedule->buffer_count; index++)
+        if (planner->buffers[index]->role == BUFFER_SCRATCH)
+            slabs[count++] =
+                (slab){0, aligned_size(planner->buffers[index]), planner->first_uses[index],
+                       planner->last_uses[index], planner->buffers[index]};
+    qsort(slabs, count, sizeof *slabs, compare_slabs);
+    for (size_t placed = 0; placed < count; placed++) {
+        const size_t slab_end = fit_slab(slabs, placed);
+        end = MAX(end, slab_end);
+    }
+    if (end >= schedule->scratch_bytes) return;
+    schedule->scratch_bytes = end;
+    for (size_t index = 0; index < count; index++)
+        slabs[index].buffer->offset = slabs[index].offset;
 }
 
 void memory_pass(scheduler *scheduler) {
@@ -87,6 +146,7 @@ void memory_pass(scheduler *scheduler) {
     planner planner = {
         .buffers = schedule->buffers,
         .gaps = scheduler_allocate(scheduler, schedule->buffer_count + 1, sizeof(gap)),
+        .first_uses = scheduler_allocate(scheduler, schedule->buffer_count, sizeof(size_t)),
         .last_uses = scheduler_allocate(scheduler, schedule->buffer_count, sizeof(size_t)),
         .is_placed = scheduler_allocate(scheduler, schedule->buffer_count, sizeof(bool)),
     };
@@ -98,6 +158,9 @@ void memory_pass(scheduler *scheduler) {
         kernel_visit_buffers(&schedule->kernels[planner.kernel], free_if_done, &planner);
     }
     schedule->scratch_bytes = planner.end;
+    if (planner.end / (100 + TOLERATED_WASTE_PERCENT) > planner.most_live_bytes / 100 &&
+        schedule->buffer_count <= MOST_REFITTED_BUFFERS)
+        refit(scheduler, &planner);
     if (planner.overflows)
         graph_fail(scheduler->builder, BRAZEN_OUT_OF_MEMORY,
                    "its tensors are too large for any memory; check the sizes that they come from");

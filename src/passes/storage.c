@@ -83,6 +83,9 @@ static void read_conv_input(scheduler *scheduler, const graph_value *conv, reade
 // How a value that `reader` has computed reads its own input.
 static readers reader_of_input(const scheduler *scheduler, const graph_value *value, int index,
                                readers reader) {
+    if (placement_is_view(value) && graph_count(value) > graph_count(value->inputs[0]) &&
+        !recomputes_copies(scheduler, value, reader))
+        reader = with_demand(reader, DEMAND_REPEATED);
     reader.grain = grain_into_input(value, value->inputs[index], reader.grain);
     switch (value->primitive) {
     case GRAPH_MAP: return reader;
@@ -107,11 +110,7 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
     case GRAPH_SCAN:
     case GRAPH_SORT:
     case GRAPH_CONV: return with_demand(reader, DEMAND_PLAIN);
-    default:
-        if (graph_count(value) > graph_count(value->inputs[0]) &&
-            !recomputes_copies(scheduler, value, reader))
-            reader = with_demand(reader, DEMAND_REPEATED);
-        return through(reader, value, index);
+    default: return through(reader, value, index);
     }
 }
 
