@@ -148,6 +148,13 @@ def test_pads_to_the_multiple_that_a_model_needs(tmp_path):
     assert distance(upscale(encode(frames, "444"), save(tmp_path, nodes)).frames, frames) <= 1
 
 
+def test_a_model_that_trims_its_edges_runs_whole(tmp_path):
+    model = save(tmp_path, [resize("x", "a"), conv("a", "y", pads=[0] * 4)])
+    result = upscale(encode(noise_frames(1, 40, 30)), model, "--tile", 16)
+    assert {"W78", "H58"} <= set(result.tags)
+    assert "tiles" not in result.said
+
+
 def test_scales_need_be_neither_whole_nor_equal(tmp_path):
     model = videos.save_repeater(tmp_path / "model.onnx", scales=(1.5, 2))
     stream = encode(noise_frames(1, 70, 66), tags="A4:3")
