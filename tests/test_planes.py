@@ -1,6 +1,6 @@
 """What lies between a GPU's convolutions, and the convolutions that are not plain ones."""
 
-import json
+import re
 import subprocess
 
 import numpy as np
@@ -9,6 +9,7 @@ import pytest
 
 import environment
 from support import exact, ints, make_model, node, relative_error, run, run_reference
+from test_passes import PROGRAM
 from test_tensor_core_conv import filters
 
 SAME = {"pads": [1] * 4}
@@ -124,15 +125,15 @@ def assert_close(case, device, error, **options):
     assert relative_error(actual, expected) < error
 
 
-def tactics_of(case, device, command, folder):
+def schedule_of(case, folder):
+    """A line for each kernel that an H100 would run, and one on the memory between them."""
+    if not PROGRAM.exists():
+        pytest.skip("compile_tactics is not built")
     nodes, feeds, weights = case()
     onnx.save(make_model(nodes, feeds, weights=weights), folder / "model.onnx")
-    shapes = ",".join(f"{name}:{'x'.join(map(str, feed.shape))}" for name, feed in feeds.items())
-    options = ["--shapes", shapes, "--fp16", "--seconds", "0.001", "--profile", "--json"]
-    report = subprocess.check_output(
-        [command, "bench", folder / "model.onnx", "--device", device, *options]
-    )
-    return [kernel["tactic"] for kernel in json.loads(report)["kernels"]]
+    shapes = ["x".join(map(str, feed.shape)) for feed in feeds.values()]
+    words = [PROGRAM, "--fp16", "--schedule", folder / "model.onnx", *shapes]
+    return subprocess.check_output(words, text=True).splitlines()
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -141,10 +142,31 @@ def test_networks_on_the_cpu(name):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_networks_stay_in_planes(gpu, command, tmp_path, name):
-    case, kernels = NETWORKS[name]
-    assert_close(case, gpu, 2.0**-10, precision="fp16")
-    assert len(tactics_of(case, gpu, command, tmp_path)) == kernels
+def test_networks_on_the_gpu(gpu, name):
+    assert_close(NETWORKS[name][0], gpu, 2.0**-10, precision="fp16")
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_networks_convert_only_at_their_ends(tmp_path, name):
+    case, count = NETWORKS[name]
+    *kernels, _ = schedule_of(case, tmp_path)
+    assert len(kernels) == count
+    plain = [word for kernel in kernels for word in kernel.split() if word.endswith(":float32")]
+    assert len(plain) == len(case()[1]) + 1
+
+
+def test_memory_is_little_more_than_what_is_live(tmp_path):
+    """Each result is larger than the last, so it fits in no gap that an earlier one leaves."""
+
+    def widening():
+        widths = [3, 64, 96, 128, 160, 192, 224, 16]
+        nodes = [node("Conv", f"v{at} w{at}", f"v{at + 1}") for at in range(len(widths) - 1)]
+        weights = {f"w{at}": filters(widths[at + 1], widths[at], 1, 1) for at in range(len(nodes))}
+        return nodes, {"v0": exact(1, 3, 64, 64)}, weights
+
+    scratch, live = map(int, re.findall(r"\d+", schedule_of(widening, tmp_path)[-1]))
+    assert live == (192 + 224) * 64 * 64 * 2
+    assert live <= scratch <= 1.2 * live
 
 
 @pytest.mark.parametrize("name", DEPTHWISE)
@@ -161,6 +183,10 @@ def test_depthwise(gpu, monkeypatch, tile, name):
 
 @pytest.mark.parametrize("name", TILED)
 @pytest.mark.parametrize("kernels", ["best", "rtx"])
-def test_groups_and_volumes_take_the_tensor_cores(gpu, command, tmp_path, name, kernels):
+def test_groups_and_volumes(gpu, name, kernels):
     assert_close(TILED[name], gpu, 2.0**-18, precision="fp16", kernels=kernels)
-    assert "mma" in tactics_of(TILED[name], gpu, command, tmp_path)[-1]
+
+
+@pytest.mark.parametrize("name", TILED)
+def test_groups_and_volumes_take_the_tensor_cores(tmp_path, name):
+    assert schedule_of(TILED[name], tmp_path)[-2].startswith("conv_wgmma")

@@ -156,7 +156,10 @@ static bool is_scaled_transpose(const graph_value *value) {
 static bool should_leave_kernel(const scheduler *scheduler, const graph_value *value) {
     const placement *member = placement_of(scheduler, value);
     if (value->primitive >= GRAPH_REDUCE || member->has_member_reader) return false;
-    if (member->needs_plain || member->needs_planes) return false;
+    if (member->needs_plain) return false;
+    // The kernel that copies it into planes can as well read it through the view.
+    if (member->needs_planes)
+        return placement_is_view(value) && !layout_kernel_fills_planes(scheduler, value);
     if (placement_is_view(value)) return !member->readers.narrow || !regroups_rows(value);
     if (is_scaled_transpose(value) && !member->readers.wide &&
         member->readers.demand <= DEMAND_REPEATED)
