@@ -94,12 +94,7 @@ static void strip_build(const cuda_tactic *tactic, const kernel *kernel, cuda_la
 }
 
 #define STRIP_TACTIC(slice, blocks)                                                                \
-    {                                                                                              \
-        "conv_strip_" #slice "x" #blocks, KERNEL_CONV, true, strip_estimate, strip_build,          \
-            &(const strip_settings) {                                                              \
-            slice, blocks                                                                          \
-        }                                                                                          \
-    }
+    CUDA_TUNED_TACTIC("conv_strip_" #slice "x" #blocks, KERNEL_CONV, strip, slice, blocks)
 
 const cuda_tactic cuda_conv_strip_tactics[] = {
     STRIP_TACTIC(16, 1),

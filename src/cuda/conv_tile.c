@@ -141,13 +141,9 @@ static void tile_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     conv_build_common(launch, kernel, problem, settings->slice);
 }
 
-#define TILE_TACTIC(family, wgmma, slice, rows, warps_y, warps_x, blocks)                          \
-    {                                                                                              \
-        "conv_" family "_" #slice "_" #rows "x" #warps_y "x" #warps_x, KERNEL_CONV, true,          \
-            tile_estimate, tile_build, &(const tile_settings) {                                    \
-            wgmma, slice, rows, warps_y, warps_x, blocks                                           \
-        }                                                                                          \
-    }
+#define TILE_TACTIC(family, wgmma, slice, rows, down, across, blocks)                              \
+    CUDA_TUNED_TACTIC("conv_" family "_" #slice "_" #rows "x" #down "x" #across, KERNEL_CONV,      \
+                      tile, wgmma, slice, rows, down, across, blocks)
 #define MMA_TACTIC(...) TILE_TACTIC("mma", false, __VA_ARGS__)
 #define WGMMA_TACTIC(...) TILE_TACTIC("wgmma", true, __VA_ARGS__)
 

@@ -240,13 +240,9 @@ static void gemm_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
                                       .is_quick = true});
 }
 
-#define GEMM_TACTIC(prefix, kind, name, ...)                                                       \
-    {                                                                                              \
-        prefix name, kind, true, gemm_estimate, gemm_build, &(const gemm_settings) { __VA_ARGS__ } \
-    }
-#define GEMM_TACTICS(...)                                                                          \
-    GEMM_TACTIC("matmul_", KERNEL_MATMUL, __VA_ARGS__),                                            \
-        GEMM_TACTIC("conv_gemm_", KERNEL_CONV, __VA_ARGS__)
+#define GEMM_TACTICS(name, ...)                                                                    \
+    CUDA_TUNED_TACTIC("matmul_" name, KERNEL_MATMUL, gemm, __VA_ARGS__),                           \
+        CUDA_TUNED_TACTIC("conv_gemm_" name, KERNEL_CONV, gemm, __VA_ARGS__)
 
 const cuda_tactic cuda_gemm_tactics[] = {
     GEMM_TACTICS("mma_32x64", false, 1, 32, 2, 2, 2),

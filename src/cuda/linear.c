@@ -107,12 +107,7 @@ static void linear_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
 }
 
 #define LINEAR_TACTIC(name, ...)                                                                   \
-    {                                                                                              \
-        "linear_" name, KERNEL_MATMUL, true, linear_estimate, linear_build,                        \
-            &(const linear_settings) {                                                             \
-            __VA_ARGS__                                                                            \
-        }                                                                                          \
-    }
+    CUDA_TUNED_TACTIC("linear_" name, KERNEL_MATMUL, linear, __VA_ARGS__)
 
 const cuda_tactic cuda_linear_tactics[] = {
     LINEAR_TACTIC("96", 96, false),

@@ -14,6 +14,12 @@ typedef struct cuda_tactic {
     const void *settings;
 } cuda_tactic;
 
+// A tuned row, from the file's `FAMILY_estimate` and `FAMILY_build`, and its `FAMILY_settings`.
+// clang-format off
+#define CUDA_TUNED_TACTIC(name, kind, family, ...) \
+    {name, kind, true, family##_estimate, family##_build, &(const family##_settings){__VA_ARGS__}}
+// clang-format on
+
 // The estimate of a general tactic: it runs any kernel, but only if no other can.
 double cuda_estimate_last_resort(const cuda_tactic *tactic, const kernel *kernel,
                                  const cuda_limits *limits);

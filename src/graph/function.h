@@ -55,11 +55,6 @@
     X(EQUAL, 2, a == b)                                                                            \
     X(LESS, 2, a < b)                                                                              \
     X(LESS_EQUAL, 2, a <= b)
-// clang-format on
-
-#define GRAPH_EXPRESSION_FUNCTIONS(X)                                                              \
-    GRAPH_FLOAT_FUNCTIONS(X)                                                                       \
-    GRAPH_INTEGER_FUNCTIONS(X) GRAPH_ARITHMETIC_FUNCTIONS(X) GRAPH_COMPARISONS(X)
 
 typedef enum graph_function {
     GRAPH_CAST,    // to the result's type, as `number_convert` does it, rounding included
@@ -67,15 +62,19 @@ typedef enum graph_function {
     GRAPH_SELECT,  // a ? b : c
     GRAPH_REQUIRE, // b; where the boolean a is false, the run fails with the value's complaint
 #define GRAPH_FUNCTION_NAME(name, ...) GRAPH_##name,
-    GRAPH_EXPRESSION_FUNCTIONS(GRAPH_FUNCTION_NAME)
+    GRAPH_FLOAT_FUNCTIONS(GRAPH_FUNCTION_NAME)
+    GRAPH_INTEGER_FUNCTIONS(GRAPH_FUNCTION_NAME)
+    GRAPH_ARITHMETIC_FUNCTIONS(GRAPH_FUNCTION_NAME)
+    GRAPH_COMPARISONS(GRAPH_FUNCTION_NAME)
 #undef GRAPH_FUNCTION_NAME
-        GRAPH_FUNCTION_COUNT
+    GRAPH_FUNCTION_COUNT
 } graph_function;
+// clang-format on
 
 typedef struct graph_function_row {
     const char *name; // in capitals
     int operand_count;
-    const char *for_floats, *for_integers; // the expressions as text; null where there is none
+    bool takes_floats, takes_integers;
 } graph_function_row;
 
 extern const graph_function_row graph_functions[GRAPH_FUNCTION_COUNT];

@@ -4,11 +4,9 @@
 #include <math.h>
 #include <stdio.h>
 
-#define FLOAT_ROW(name, operands, text) [GRAPH_##name] = {#name, operands, #text, NULL},
-#define INTEGER_ROW(name, operands, text) [GRAPH_##name] = {#name, operands, NULL, #text},
-#define ARITHMETIC_ROW(name, operands, floats, integers)                                           \
-    [GRAPH_##name] = {#name, operands, #floats, #integers},
-#define COMPARISON_ROW(name, operands, text) [GRAPH_##name] = {#name, operands, #text, #text},
+#define FLOAT_ROW(name, operands, ...) [GRAPH_##name] = {#name, operands, true, false},
+#define INTEGER_ROW(name, operands, ...) [GRAPH_##name] = {#name, operands, false, true},
+#define NUMBER_ROW(name, operands, ...) [GRAPH_##name] = {#name, operands, true, true},
 
 // clang-format off
 const graph_function_row graph_functions[GRAPH_FUNCTION_COUNT] = {
@@ -18,8 +16,8 @@ const graph_function_row graph_functions[GRAPH_FUNCTION_COUNT] = {
     [GRAPH_REQUIRE] = {"REQUIRE", 2},
     GRAPH_FLOAT_FUNCTIONS(FLOAT_ROW)
     GRAPH_INTEGER_FUNCTIONS(INTEGER_ROW)
-    GRAPH_ARITHMETIC_FUNCTIONS(ARITHMETIC_ROW)
-    GRAPH_COMPARISONS(COMPARISON_ROW)
+    GRAPH_ARITHMETIC_FUNCTIONS(NUMBER_ROW)
+    GRAPH_COMPARISONS(NUMBER_ROW)
 };
 // clang-format on
 

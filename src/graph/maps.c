@@ -6,7 +6,7 @@ static const uint64_t comparisons = 0 GRAPH_COMPARISONS(COMPARISON_BIT);
 
 bool graph_check_function(graph_builder *builder, graph_function function, brazen_type type) {
     const graph_function_row *row = &graph_functions[function];
-    bool defined = (number_is_float(type) ? row->for_floats : row->for_integers) != NULL;
+    bool defined = number_is_float(type) ? row->takes_floats : row->takes_integers;
     if (type == BRAZEN_STRING) defined = function == GRAPH_EQUAL;
     if (!defined)
         graph_fail(builder, BRAZEN_INVALID_MODEL,
