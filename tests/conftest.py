@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,9 @@ import environment
 
 pytest.register_assert_rewrite("support")
 support = importlib.import_module("support")
+
+# A shell's background job ignores Ctrl-C, and hands that down; some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_report_header():
