@@ -194,7 +194,9 @@ static graph_value *resize_coordinates(graph_builder *builder, const resize_job 
     if (job->rule == RESIZE_PYTORCH_HALF_PIXEL && axis->to == 1) return position;
 
     position = graph_binary_scalar(builder, GRAPH_ADD, position, resize_shifts[job->rule].before);
-    position = op_with_extent(builder, GRAPH_DIVIDE, position, axis->scale);
+    const bool inverts_exactly = frexp(axis->scale, &(int){0}) == 0.5;
+    position = inverts_exactly ? op_with_extent(builder, GRAPH_MULTIPLY, position, 1 / axis->scale)
+                               : op_with_extent(builder, GRAPH_DIVIDE, position, axis->scale);
     position = graph_binary_scalar(builder, GRAPH_ADD, position, -resize_shifts[job->rule].after);
     if (job->rule != RESIZE_HALF_PIXEL_SYMMETRIC) return position;
     const double uncovered = (double)axis->from - (double)axis->to / axis->scale;

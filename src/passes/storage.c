@@ -160,6 +160,9 @@ static bool should_leave_kernel(const scheduler *scheduler, const graph_value *v
     // The kernel that copies it into planes can as well read it through the view.
     if (member->needs_planes)
         return placement_is_view(value) && !layout_kernel_fills_planes(scheduler, value);
+    // Each tap of a resize would repeat the divisions of a pixel shuffle.
+    if (placement_divides(value) && member->readers.demand == DEMAND_REPEATED && member->grain)
+        return false;
     if (placement_is_view(value)) return !member->readers.narrow || !regroups_rows(value);
     if (is_scaled_transpose(value) && !member->readers.wide &&
         member->readers.demand <= DEMAND_REPEATED)
