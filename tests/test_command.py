@@ -13,7 +13,7 @@ from command_line import call, port, refuse, save_model, succeed
 from environment import GPU, ROOT
 from support import make_graph, make_model, node
 
-COMMANDS = ["upscale", "run", "bench", "build", "inspect"]
+COMMANDS = ["upscale", "run", "bench", "build", "inspect", "convert"]
 HOSTILE = 'a"\\\x1b[2J\n\u009b\u202eé'
 
 

@@ -24,7 +24,7 @@ from checkpoints import (
 )
 from command_line import refuse, succeed
 from environment import ROOT
-from support import exact, open_reference, open_session, relative_error
+from support import exact, noise, open_reference, open_session, relative_error
 
 WEIGHTS, TIED = random_weights(), random_weights(tied=True)
 
@@ -126,7 +126,7 @@ def test_mixed_precision_gives_the_head_8_bits(checkpoint):
 
 
 @pytest.mark.parametrize("symmetric", [True, False])
-def test_searching_lowers_the_error(checkpoint, symmetric):
+def test_searching_lowers_the_error_of_the_results(checkpoint, symmetric):
     path = convert(checkpoint, "int4", algo_config="search", is_symmetric=symmetric, use_qdq=True)
     stored = {each.name: numpy_helper.to_array(each) for each in onnx.load(path).graph.initializer}
     codes, scales, zeros = (
@@ -134,10 +134,13 @@ def test_searching_lowers_the_error(checkpoint, symmetric):
         for part in ("Q4", "scales", "zero_points")
     )
     found = ((codes - zeros.repeat(32, 0)) * scales.repeat(32, 0)).T
-    head = WEIGHTS["lm_head.weight"]
-    assert relative_error(found, head) < 0.97 * relative_error(
-        rounded(head, symmetric=symmetric), head
+    head, inputs = (
+        WEIGHTS["lm_head.weight"],
+        noise(64, 1000) * WEIGHTS["model.norm.weight"][:, None],
     )
+    plain = rounded(head, symmetric=symmetric)
+    errors = [relative_error(each @ inputs, head @ inputs) for each in (found, plain)]
+    assert errors[0] < 0.9 * errors[1]
 
 
 def test_every_entry_point_writes_the_same_qdq_model(tied, tmp_path):
@@ -227,6 +230,11 @@ def test_an_adapter_is_merged(checkpoint, tmp_path):
         ("int4 cpu", {"use_cuda_bf16": True}, "on a GPU"),
         ("int4 cpu", {"num_hidden_layers": 3}, "has 2 layers"),
         ("int4 cpu", {"filename": "../model.onnx"}, "no plain name"),
+        (
+            "int4 cpu",
+            {"op_types_to_quantize": "Gather", "is_symmetric": 0, "block_size": 64},
+            "even",
+        ),
         ("int3 cpu", {}, "unknown precision"),
         ("int4 dml", {}, "no form for the provider"),
     ],
@@ -271,3 +279,49 @@ def test_the_command_refuses_what_it_would_ignore(checkpoint, tmp_path):
     words = ["convert", checkpoint, "-o", tmp_path / "out"]
     assert "--fp16 is for running" in refuse(*words, "--fp16")
     assert "not supported" in refuse(*words, "--extra-options", "use_paged_attention=true")
+
+
+def test_the_text_part_of_a_model_with_vision(checkpoint, tmp_path):
+    renamed = {f"language_model.{name}": weight for name, weight in WEIGHTS.items()}
+    whole = save_checkpoint(tmp_path / "whole", renamed | {"vision_tower.x": exact(2, 2, 2)})
+    config = {"model_type": "llama", "text_config": json.loads((whole / "config.json").read_text())}
+    (whole / "config.json").write_text(json.dumps(config))
+    assert contents(convert(whole, name="text").parent) == contents(convert(checkpoint).parent)
+
+
+def test_a_shared_table_whose_rows_do_not_fill_a_block(tied):
+    path = convert(tied, "int4", block_size=128, accuracy_level=0)
+    assert_logits(path, expected_logits(rounded_weights(TIED, (), block=128)))
+
+
+@pytest.mark.parametrize("block", [32, 64])
+def test_zero_points_are_shared_only_in_whole_bytes(tied, block):
+    path = convert(tied, "int4", block_size=block, is_symmetric=False, accuracy_level=0)
+    weights = TIED | {"lm_head.weight": TIED["model.embed_tokens.weight"]}
+    kept = () if block == 32 else ("embed",)
+    assert_logits(
+        path, expected_logits(rounded_weights(weights, kept, block=block, symmetric=False))
+    )
+
+
+def test_a_head_that_differs_from_its_tied_table_is_kept(tmp_path):
+    checkpoint = save_checkpoint(tmp_path / "both", WEIGHTS, tie_word_embeddings=True)
+    assert_logits(convert(checkpoint), expected_logits(WEIGHTS))
+
+
+def test_sensitive_layers_get_8_bits(checkpoint):
+    nodes = operators(convert(checkpoint, "int4", algo_config="k_quant_mixed"))
+    wide = {
+        name
+        for name, node in nodes.items()
+        if any(each.name == "bits" and each.i == 8 for each in node.attribute)
+    }
+    modules = ["lm_head", "model/layers.1/attn/qkv_proj", "model/layers.1/mlp/down_proj"]
+    assert wide == {f"/{module}/MatMul" for module in modules}
+
+
+def test_a_step_on_the_gpu(tied, gpu):
+    path = convert(tied, "int4", "cuda", num_hidden_layers=1)
+    expected = expected_logits(rounded_weights(TIED, ()), TOKENS[:, :3], layers=1)
+    session = open_session(path, gpu, precision="model")
+    assert relative_error(logits_of(session, TOKENS[:, :3]), expected) < 5e-3

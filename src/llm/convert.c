@@ -112,6 +112,7 @@ static brazen_status *write_model(conversion *job, output_file *model_file, os_s
     job->draft.decoder = &job->decoder;
     job->draft.checkpoint = &job->checkpoint;
     job->draft.data = data;
+    job->draft.powers.arena = &model->arena;
     STATUS_TRY(llm_draft_decoder(&job->draft));
     model->producer = "brazen";
     model->opset_count = ARRAY_COUNT(opsets);

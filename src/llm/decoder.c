@@ -5,7 +5,8 @@
 #include "base/number.h"
 #include "llm/parts.h"
 
-static const char embedding_path[] = "model.embed_tokens", head_path[] = "lm_head";
+static const char embedding_path[] = "model.embed_tokens", head_path[] = "lm_head",
+                  last_norm_path[] = "model.norm";
 
 typedef struct angles {
     const char *cosines, *sines;
@@ -213,6 +214,18 @@ static void set_attention(llm_draft *draft, int64_t window) {
     model_set_integer(editor, "rotary_interleaved", 0);
 }
 
+// Each head gives a mean of the values of its group.
+static float *attention_powers(llm_draft *draft, const float *packed) {
+    const llm_decoder *decoder = draft->decoder;
+    const int64_t size = decoder->head_size, group = decoder->heads / decoder->kv_heads;
+    float *powers = packed ? llm_new_powers(draft, decoder->heads * size) : NULL;
+    for (int64_t head = 0; powers && head < decoder->heads; head++)
+        memcpy(powers + head * size,
+               packed + (decoder->heads + decoder->kv_heads + head / group) * size,
+               (size_t)size * sizeof *powers);
+    return powers;
+}
+
 static const char *add_attention(llm_draft *draft, int layer, const char *x,
                                  const positions *positions) {
     const llm_decoder *decoder = draft->decoder;
@@ -232,6 +245,7 @@ static const char *add_attention(llm_draft *draft, int layer, const char *x,
                  positions->last, positions->total, angles->cosines, angles->sines);
     MODEL_SET_OUTPUTS(&draft->editor, x, present_key, present_value);
     set_attention(draft, decoder->windows[layer]);
+    llm_set_powers(draft, x, attention_powers(draft, llm_powers_of(draft, packed)));
 
     const llm_linear out = llm_linear_of(draft, path_in(draft, layer, "self_attn.o_proj"),
                                          heads * decoder->head_size, decoder->hidden_size);
@@ -252,16 +266,24 @@ static const char *project_up(llm_draft *draft, int layer, const char *x, bool i
     return llm_project(draft, path, x, &linear, draft->settings->format.bits);
 }
 
+static float *product_powers(llm_draft *draft, const float *gate, const float *up) {
+    float *powers = gate && up ? llm_new_powers(draft, draft->decoder->mlp_size) : NULL;
+    for (int64_t index = 0; powers && index < draft->decoder->mlp_size; index++)
+        powers[index] = gate[index] * up[index];
+    return powers;
+}
+
 static const char *add_mlp(llm_draft *draft, int layer, const char *x) {
     const llm_decoder *decoder = draft->decoder;
-    const char *gate = project_up(draft, layer, x, true);
+    const char *gate = project_up(draft, layer, x, true), *up = project_up(draft, layer, x, false);
+    float *powers = product_powers(draft, llm_powers_of(draft, gate), llm_powers_of(draft, up));
     if (decoder->uses_gelu) {
         gate = LLM_NODE(draft, "Gelu", gate);
         model_set_string(&draft->editor, "approximate", "tanh");
     } else {
         gate = LLM_NODE(draft, "Mul", gate, LLM_NODE(draft, "Sigmoid", gate));
     }
-    x = LLM_NODE(draft, "Mul", gate, project_up(draft, layer, x, false));
+    x = llm_set_powers(draft, LLM_NODE(draft, "Mul", gate, up), powers);
     const char *path = path_in(draft, layer, "mlp.down_proj");
     const llm_linear down = llm_linear_of(draft, path, decoder->mlp_size, decoder->hidden_size);
     return llm_project(draft, path, x, &down, sensitive_bits(draft, layer));
@@ -299,15 +321,22 @@ static bool is_tied(const llm_draft *draft) {
                   number_packed_size(head->type, head->rows * head->columns)) == 0;
 }
 
+// ONNX Runtime 1.24's GatherBlockQuantized misreads rows of zero points that end in half a byte.
+static bool can_gather(const llm_draft *draft, int bits) {
+    const quantize_format *format = &draft->settings->format;
+    const int64_t blocks = divide_up(draft->decoder->hidden_size, format->block_size);
+    return format->is_symmetric || blocks * bits % 8 == 0;
+}
+
 // Whether the head and the embedding read one table. If so, `*bits` becomes the head's.
 static bool shares_table(llm_draft *draft, int *bits) {
     const llm_settings *settings = draft->settings;
     const int head_bits = settings->quantizes_matmul
                               ? llm_bits_for(draft, head_path, "MatMul", settings->head_bits)
                               : 0;
-    const bool agree =
-        head_bits ? !settings->use_qdq && llm_bits_for(draft, embedding_path, "Gather", head_bits)
-                  : *bits == 0;
+    const bool agree = head_bits ? !settings->use_qdq && can_gather(draft, head_bits) &&
+                                       llm_bits_for(draft, embedding_path, "Gather", head_bits)
+                                 : *bits == 0;
     if (settings->shared_embeddings == LLM_NO) return false;
     if (agree && !settings->exclude_embeds && !settings->exclude_lm_head && is_tied(draft)) {
         *bits = head_bits;
@@ -315,8 +344,8 @@ static bool shares_table(llm_draft *draft, int *bits) {
     }
     if (settings->shared_embeddings == LLM_YES)
         llm_fail(draft, status_create(BRAZEN_INVALID_ARGUMENT,
-                                      "shared_embeddings needs a tied model with both ends, stored "
-                                      "alike and not as QDQ; leave it out"));
+                                      "shared_embeddings needs a tied model with both ends, in a "
+                                      "form that both can read; leave it out"));
     return false;
 }
 
@@ -328,10 +357,17 @@ static const char *add_embedding(llm_draft *draft, llm_stored *shared) {
                    : 0;
     const bool is_shared = shares_table(draft, &bits);
     if (settings->exclude_embeds) return add_input(draft, states_port(draft, "inputs_embeds"));
+    if (bits && !can_gather(draft, bits))
+        llm_fail(draft,
+                 status_create(BRAZEN_INVALID_ARGUMENT,
+                               "an embedding with zero points needs an even number of blocks; "
+                               "lower block_size, or set is_symmetric"));
     const char *ids =
         add_input(draft, PORT(draft, "input_ids", BRAZEN_INT64, batch_axis, sequence_axis));
     const llm_linear rows = vocabulary_of(draft, embedding_path);
-    const llm_stored table = llm_store(draft, embedding_path, &rows, bits, LLM_AS_IT_IS);
+    const float *powers =
+        is_shared ? llm_norm_powers(draft, last_norm_path, draft->decoder->hidden_size) : NULL;
+    const llm_stored table = llm_store(draft, embedding_path, &rows, bits, LLM_AS_IT_IS, powers);
     if (is_shared) *shared = table;
     const char *x = llm_look_up(draft, embedding_path, ids, &table);
     if (!draft->decoder->architecture->scales_embeddings) return x;
@@ -393,7 +429,7 @@ brazen_status *llm_draft_decoder(llm_draft *draft) {
         report(draft, layer);
         x = add_layer(draft, layer, &residual, x, &positions);
     }
-    x = llm_add_and_norm(draft, "model.norm", &residual, x);
+    x = llm_add_and_norm(draft, last_norm_path, &residual, x);
     if (gives_states) {
         LLM_NODE(draft, "Identity", x);
         MODEL_SET_OUTPUTS(&draft->editor, "hidden_states");

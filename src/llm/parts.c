@@ -104,11 +104,16 @@ int llm_bits_for(llm_draft *draft, const char *path, const char *type, int bits)
 }
 
 llm_stored llm_store(llm_draft *draft, const char *path, const llm_linear *linear, int bits,
-                     llm_layout layout) {
+                     llm_layout layout, const float *input_powers) {
     const llm_stack *stack = &linear->weights;
-    const llm_matrix matrix = {stack->rows, stack->columns, read_weights, stack};
+    const llm_matrix matrix = {stack->rows,  stack->columns,
+                               read_weights, stack,
+                               input_powers, bits ? llm_new_powers(draft, stack->rows) : NULL};
     const char *name = LLM_NAME(draft, "%s.weight", path);
-    llm_stored stored = {.layout = layout, .inputs = matrix.columns, .outputs = matrix.rows};
+    llm_stored stored = {.layout = layout,
+                         .inputs = matrix.columns,
+                         .outputs = matrix.rows,
+                         .output_powers = matrix.output_powers};
     if (bits)
         stored.quantized = llm_store_quantized(draft, name, matrix, bits);
     else
@@ -177,12 +182,15 @@ const char *llm_look_up(llm_draft *draft, const char *path, const char *ids,
 const char *llm_project(llm_draft *draft, const char *path, const char *x, const llm_linear *linear,
                         int bits) {
     bits = draft->settings->quantizes_matmul ? llm_bits_for(draft, path, "MatMul", bits) : 0;
-    const llm_stored weights = llm_store(draft, path, linear, bits, LLM_TRANSPOSED);
+    const llm_stored weights =
+        llm_store(draft, path, linear, bits, LLM_TRANSPOSED, llm_powers_of(draft, x));
     const char *y = llm_multiply(draft, path, x, &weights);
-    if (!linear->has_bias) return y;
-    const llm_matrix biases = {linear->biases.rows, 1, read_bias, &linear->biases};
-    return LLM_NODE(draft, "Add", y,
-                    llm_store_floats(draft, LLM_NAME(draft, "%s.bias", path), biases, LLM_VECTOR));
+    if (linear->has_bias) {
+        const llm_matrix biases = {linear->biases.rows, 1, read_bias, &linear->biases};
+        y = LLM_NODE(draft, "Add", y,
+                     llm_store_floats(draft, LLM_NAME(draft, "%s.bias", path), biases, LLM_VECTOR));
+    }
+    return llm_set_powers(draft, y, weights.output_powers);
 }
 
 // --- Norms ---
@@ -198,11 +206,24 @@ static void read_gains(const void *self, int64_t row, int64_t first, int64_t cou
     for (int64_t index = 0; index < count; index++) values[index] += gains->offset;
 }
 
+static gains gains_of(llm_draft *draft, const char *path, int64_t width) {
+    return (gains){find_tensor(draft, LLM_NAME(draft, "%s.weight", path), 1, width),
+                   draft->decoder->architecture->norm_offset};
+}
+
 static const char *store_gains(llm_draft *draft, const char *path, int64_t width) {
-    const char *name = LLM_NAME(draft, "%s.weight", path);
-    const gains gains = {find_tensor(draft, name, 1, width),
-                         draft->decoder->architecture->norm_offset};
-    return llm_store_floats(draft, name, (llm_matrix){1, width, read_gains, &gains}, LLM_VECTOR);
+    const gains gains = gains_of(draft, path, width);
+    return llm_store_floats(draft, LLM_NAME(draft, "%s.weight", path),
+                            (llm_matrix){1, width, read_gains, &gains}, LLM_VECTOR);
+}
+
+float *llm_norm_powers(llm_draft *draft, const char *path, int64_t width) {
+    const gains gains = gains_of(draft, path, width);
+    float *powers = llm_new_powers(draft, width);
+    if (!powers) return NULL;
+    read_gains(&gains, 0, 0, width, powers);
+    for (int64_t index = 0; index < width; index++) powers[index] *= powers[index];
+    return powers;
 }
 
 // TensorRT-RTX has none of ONNX Runtime's norms.
@@ -230,9 +251,10 @@ const char *llm_norm(llm_draft *draft, const char *path, const char *x, int64_t 
 const char *llm_add_and_norm(llm_draft *draft, const char *path, const char **residual,
                              const char *x) {
     const int64_t width = draft->decoder->hidden_size;
+    float *powers = llm_norm_powers(draft, path, width);
     if (!x || draft->settings->provider == LLM_TRT_RTX) {
         if (x) *residual = LLM_NODE(draft, "Add", *residual, x);
-        return llm_norm(draft, path, *residual, width);
+        return llm_set_powers(draft, llm_norm(draft, path, *residual, width), powers);
     }
     const char *y = LLM_NODE(draft, "SkipSimplifiedLayerNormalization", *residual, x,
                              store_gains(draft, path, width));
@@ -240,5 +262,5 @@ const char *llm_add_and_norm(llm_draft *draft, const char *path, const char **re
     model_set_domain(&draft->editor, LLM_MICROSOFT);
     model_set_float(&draft->editor, "epsilon", (float)draft->decoder->epsilon);
     MODEL_SET_OUTPUTS(&draft->editor, y, "", "", *residual);
-    return y;
+    return llm_set_powers(draft, y, powers);
 }

@@ -33,13 +33,14 @@ typedef struct llm_stored {
     const char *floats;
     llm_layout layout; // of the floats
     int64_t inputs, outputs;
+    float *output_powers;
 } llm_stored;
 
 // The bits of the weights of a module's node: `bits`, or 0 if the settings leave it as floats.
 int llm_bits_for(llm_draft *draft, const char *path, const char *type, int bits);
 
 llm_stored llm_store(llm_draft *draft, const char *path, const llm_linear *linear, int bits,
-                     llm_layout layout);
+                     llm_layout layout, const float *input_powers);
 
 // These give the node that reads the weights the name that upstream's builder does.
 const char *llm_multiply(llm_draft *draft, const char *path, const char *x,
@@ -54,6 +55,9 @@ const char *llm_project(llm_draft *draft, const char *path, const char *x, const
 const char *llm_cast(llm_draft *draft, const char *x, brazen_type type);
 const char *llm_scalar(llm_draft *draft, double value);
 const char *llm_slice(llm_draft *draft, const char *x, int axis, int64_t start, int64_t end);
+
+// The powers of what a norm gives.
+float *llm_norm_powers(llm_draft *draft, const char *path, int64_t width);
 
 // RMS normalization of the last axis, which has `width` elements.
 const char *llm_norm(llm_draft *draft, const char *path, const char *x, int64_t width);

@@ -133,6 +133,14 @@ typedef struct quantization {
     atomic_bool overflows;
 } quantization;
 
+static float power_of(const llm_matrix *matrix, const float *row) {
+    float power = 0;
+    for (int64_t column = 0; column < matrix->columns; column++)
+        power +=
+            row[column] * row[column] * (matrix->input_powers ? matrix->input_powers[column] : 1);
+    return power;
+}
+
 static void quantize_rows(void *context, int64_t index, int worker) {
     quantization *job = context;
     float *weights = job->scratch + worker * job->matrix.columns;
@@ -142,8 +150,11 @@ static void quantize_rows(void *context, int64_t index, int worker) {
                                      job->first_row.zero_points + row * job->zero_point_bytes,
                                      job->first_row.scales + row * job->blocks};
         job->matrix.read(job->matrix.self, row, 0, job->matrix.columns, weights);
-        if (!quantize_blocks(&job->format, weights, job->matrix.columns, target))
+        if (!quantize_blocks(&job->format, weights, job->matrix.input_powers, job->matrix.columns,
+                             target))
             job->overflows = true;
+        if (job->matrix.output_powers)
+            job->matrix.output_powers[row] = power_of(&job->matrix, weights);
     }
 }
 

@@ -11,6 +11,8 @@ enum {
     STRIP_COLUMNS = 32, // an even number, so that no two strips share a byte
 };
 
+static const float least_importance = 0.1f; // beside a typical one of 1
+
 typedef struct grid {
     float scale, zero_point;
 } grid;
@@ -18,7 +20,7 @@ typedef struct grid {
 typedef struct block {
     const quantize_format *format;
     float top; // the highest code
-    float weights[QUANTIZE_LARGEST_BLOCK];
+    float weights[QUANTIZE_LARGEST_BLOCK], importance[QUANTIZE_LARGEST_BLOCK];
     float low, high; // their range, widened to hold 0
 } block;
 
@@ -57,8 +59,9 @@ static float refit(const block *block, grid *grid) {
             const float weight = block->weights[start + lane];
             const float level =
                 nearest_code(weight * inverse + zero_point, block->top) - zero_point;
-            products[lane] += level * weight;
-            squares[lane] += level * level;
+            const float counted = level * block->importance[start + lane];
+            products[lane] += counted * weight;
+            squares[lane] += counted * level;
         }
     float product = 0, square = 0;
     for (int lane = 0; lane < LANES; lane++) {
@@ -98,6 +101,22 @@ static bool load_block(block *block, const float *weights, int64_t count) {
     return is_finite;
 }
 
+// An estimate of importance may be wrong, so no weight counts for nothing. Large weights count
+// more: they meet the inputs that matter, and a plain fit would clip them.
+static void load_importance(block *block, const float *importance, int64_t count) {
+    const int size = block->format->block_size;
+    const float unit = inverse_of(MAX(block->high, -block->low));
+    float sum = 0;
+    for (int index = 0; importance && index < MIN(count, size); index++) sum += importance[index];
+    const bool is_known = importance && isnormal(sum);
+    for (int index = 0; index < size; index++) {
+        const float given = is_known && index < count ? importance[index] / sum * (float)size : 1;
+        const float magnitude = block->weights[index] * unit;
+        block->importance[index] =
+            (least_importance + given) * (least_importance + magnitude * magnitude);
+    }
+}
+
 static void write_codes(const block *block, grid grid, uint8_t *packed) {
     const size_t size = (size_t)block->format->block_size;
     const float inverse = inverse_of(grid.scale);
@@ -112,12 +131,15 @@ static void write_codes(const block *block, grid grid, uint8_t *packed) {
             packed[index] = (uint8_t)(codes[2 * index] | codes[2 * index + 1] << 4);
 }
 
-bool quantize_blocks(const quantize_format *format, const float *weights, int64_t count,
-                     quantize_row row) {
+bool quantize_blocks(const quantize_format *format, const float *weights, const float *importance,
+                     int64_t count, quantize_row row) {
     const int64_t size = format->block_size, bits = format->bits;
     block block = {format, (float)((1 << bits) - 1)};
     for (int64_t index = 0; index * size < count; index++) {
         if (!load_block(&block, weights + index * size, count - index * size)) return false;
+        if (format->searches)
+            load_importance(&block, importance ? importance + index * size : NULL,
+                            count - index * size);
         const grid grid = format->searches ? best_grid(&block) : spanning_grid(&block, 1);
         if (!isfinite(grid.scale)) return false;
         write_codes(&block, grid, row.codes + index * size * bits / 8);

@@ -22,9 +22,10 @@ static inline int64_t quantize_packed_size(int64_t count, int bits) {
     return divide_up(count * bits, 8);
 }
 
+// `importance` says how much each weight's squared error counts in a search; null is all alike.
 // False if a weight is not finite, or its scale is not.
-bool quantize_blocks(const quantize_format *format, const float *weights, int64_t count,
-                     quantize_row row);
+bool quantize_blocks(const quantize_format *format, const float *weights, const float *importance,
+                     int64_t count, quantize_row row);
 
 // 4-bit codes whose rows are `stride` bytes apart.
 typedef struct quantize_nibbles {
