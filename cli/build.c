@@ -1,14 +1,12 @@
 // `brazen build`: an engine file.
-#include <string.h>
-
-#include "session.h"
+#include "base/os.h"
+#include "command.h"
 
 static brazen_status *save(const cli_call *call, brazen_engine *engine) {
     const char *path = cli_value(call, "-o");
     if (!path)
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "the engine has no name; give it one, as in '-o model.engine'");
-    STATUS_TRY(cli_check_engine_path(call->arena, engine, call->operands[0], path));
     const double start = os_seconds();
     cli_watch watch = cli_start_watch(call);
     STATUS_TRY(brazen_engine_save(engine, path, &(brazen_progress){cli_show_progress, &watch}));

@@ -96,8 +96,9 @@ static int brazen_main(char **words, cli_call *call) {
 
 int main(int count, char **words) {
     (void)count;
-#ifdef SIGPIPE
-    signal(SIGPIPE, SIG_IGN); // a closed pipe is a failure like any other
+#ifdef SIGPIPE // a closed pipe, or a limit on a file's size, is a failure like any other
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
 #endif
     arena memory = {0};
     cli_call call = {.arena = &memory};

@@ -1,7 +1,5 @@
 #include "session.h"
 
-#include <string.h>
-
 #include "base/text.h"
 
 brazen_status *cli_session_create(cli_session *session, model *model, const char *label) {
@@ -80,15 +78,4 @@ brazen_status *cli_unknown_input(const cli_session *session, const char *name) {
     STATUS_TRY_MEMORY(text_string(&names));
     return status_create(BRAZEN_INVALID_ARGUMENT, "the model has no input '%s'; %s", name,
                          text_string(&names));
-}
-
-brazen_status *cli_check_engine_path(arena *arena, const brazen_engine *engine, const char *model,
-                                     const char *path) {
-    const char *source = os_resolve_path(arena, model);
-    const char *target = os_resolve_path(arena, path);
-    if (source && target && strcmp(source, target) == 0 &&
-        strcmp(brazen_engine_property(engine, "format"), "onnx") == 0)
-        return status_create(BRAZEN_INVALID_ARGUMENT,
-                             "the engine would replace the model '%s'; give it another name", path);
-    return os_check_writable(path);
 }

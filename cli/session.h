@@ -52,7 +52,3 @@ bool cli_feed_is_missing(const cli_feed *feed);
 
 // The failure for a name that no input has.
 brazen_status *cli_unknown_input(const cli_session *session, const char *name);
-
-// Fails if an engine that was opened from `model` cannot or must not be saved at `path`.
-brazen_status *cli_check_engine_path(arena *arena, const brazen_engine *engine, const char *model,
-                                     const char *path);

@@ -4,6 +4,7 @@ import ctypes
 import os
 import random
 import re
+import resource
 import signal
 import subprocess
 import threading
@@ -263,6 +264,30 @@ def test_a_build_that_cannot_work_writes_nothing(model_path, tmp_path):
     assert "cannot hold 'ada'" in refuse("build", model_path, "-o", "a", "--architectures=86,ada")
     assert list(tmp_path.iterdir()) == [model_path]
     assert onnx.load(model_path) == MODEL
+
+
+def test_an_engine_replaces_an_engine_but_no_file_of_its_model(tmp_path):
+    model = save_table(tmp_path / "model.onnx", 1000)
+    onnx.save(onnx.load(model), model, save_as_external_data=True, location="weights")
+    (tmp_path / "link").symlink_to(model)
+    for name in ("model.onnx", "weights", "link"):
+        before = (tmp_path / name).read_bytes()
+        with pytest.raises(brazen.InvalidArgumentError, match="would replace the model's file"):
+            build(model, tmp_path / name)
+        assert (tmp_path / name).read_bytes() == before
+    engine = tmp_path / "engine"
+    build(model, engine)
+    build(engine, engine)
+    assert look_up(engine, 999) == 999
+
+
+def test_a_limit_on_file_sizes_is_an_error_like_any_other(tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2048, 2048))
+
+    model = save_table(tmp_path / "model.onnx", 1000)
+    assert "raise `ulimit -f`" in refuse("build", model, "-o", tmp_path / "a", preexec_fn=limit)
+    assert list(tmp_path.iterdir()) == [model]
 
 
 # --- Progress and interruption ---

@@ -90,10 +90,8 @@ static brazen_status *prepare_engine(cli_session *session) {
     status_log(call->logger, BRAZEN_NOTICE, "Selected Device: %s (%s)",
                brazen_engine_property(session->engine, "device_name"),
                brazen_engine_property(session->engine, "device"));
-    const char *source = model ? model : loaded;
-    if (saved) STATUS_TRY(cli_check_engine_path(call->arena, session->engine, source, saved));
     if (model || saved) {
-        status_log(call->logger, BRAZEN_NOTICE, "Building engine from %s", source);
+        status_log(call->logger, BRAZEN_NOTICE, "Building engine from %s", model ? model : loaded);
         STATUS_TRY(build(session->engine, saved, call->logger));
     }
     status_log(call->logger, BRAZEN_NOTICE, "Engine %s in %g sec.",

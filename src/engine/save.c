@@ -140,8 +140,17 @@ static brazen_status *save_stream(void *self, os_sink sink) {
     return file_write(&saving->draft, (os_sink){save_pass_on, saving});
 }
 
+static brazen_status *save_check_path(saving *saving, const char *path) {
+    const char *target = os_resolve_path(&saving->arena, path);
+    if (target && model_has_source(saving->engine->model, target))
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "the engine would replace the model's file '%s'; give it another name",
+                             path);
+    return os_check_writable(path);
+}
+
 static brazen_status *save_build(saving *saving, const engine_destination *destination) {
-    if (destination->path) STATUS_TRY(os_check_writable(destination->path));
+    if (destination->path) STATUS_TRY(save_check_path(saving, destination->path));
     STATUS_TRY(save_open_absent(saving));
     STATUS_TRY(save_plan_profiles(saving));
     STATUS_TRY(save_report(saving, "writing", saving->planned));

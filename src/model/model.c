@@ -12,17 +12,34 @@ brazen_status *model_create(brazen_allocator allocator, model **created) {
 void model_destroy(model *model) {
     if (!model) return;
     model_destroy(model->container);
-    for (size_t index = 0; index < model->mapping_count; index++)
-        os_unmap_file(&model->mappings[index]);
+    for (size_t index = 0; index < model->file_count; index++)
+        os_unmap_file(&model->files[index].mapping);
     arena_release(&model->arena);
 }
 
 brazen_status *model_map_file(model *model, const char *path, os_mapping *mapping) {
-    os_mapping *kept = ARENA_APPEND(&model->arena, model->mappings, model->mapping_count);
-    STATUS_TRY_MEMORY(kept);
-    STATUS_TRY(os_map_file(path, kept));
-    *mapping = *kept;
+    STATUS_TRY(os_map_file(path, mapping));
+    return model_keep_file(model, path, *mapping);
+}
+
+brazen_status *model_keep_file(model *model, const char *path, os_mapping mapping) {
+    model_file *file = ARENA_APPEND(&model->arena, model->files, model->file_count);
+    if (!file) {
+        os_unmap_file(&mapping);
+        return status_no_memory();
+    }
+    *file = (model_file){mapping, os_resolve_path(&model->arena, path)};
     return NULL;
+}
+
+bool model_has_source(const model *model, const char *path) {
+    for (; model; model = model->container)
+        for (size_t index = 0; index < model->file_count; index++) {
+            const model_file *file = &model->files[index];
+            const bool is_engine = file->mapping.bytes == model->engine_file.bytes;
+            if (!is_engine && file->path && strcmp(file->path, path) == 0) return true;
+        }
+    return false;
 }
 
 static int version_in(const model_opset *opsets, size_t count, const char *domain) {

@@ -79,14 +79,20 @@ typedef struct model_property {
     const char *key, *value;
 } model_property;
 
+// A file that stays mapped for as long as its model lives.
+typedef struct model_file {
+    os_mapping mapping;
+    const char *path; // resolved; null for a pipe
+} model_file;
+
 typedef struct model {
     arena arena;
     model_graph graph;
     model_opset *opsets;
     model_function *functions;
     model_property *metadata;
-    os_mapping *mappings;
-    size_t opset_count, function_count, metadata_count, mapping_count;
+    model_file *files;
+    size_t opset_count, function_count, metadata_count, file_count;
     const char *producer, *domain, *description;
     int64_t version;
     os_mapping engine_file;  // that it was read from; else empty
@@ -125,6 +131,12 @@ void model_destroy(model *model);
 
 // Maps a file for as long as the model lives.
 brazen_status *model_map_file(model *model, const char *path, os_mapping *mapping);
+
+// Takes over the mapping of the file at `path`, even if it fails.
+brazen_status *model_keep_file(model *model, const char *path, os_mapping mapping);
+
+// Whether a resolved path is that of the model's ONNX file or of its external data.
+bool model_has_source(const model *model, const char *path);
 
 // Orders the nodes of every graph, marks the inputs that have a default, and checks that each name
 // that is read is defined once. Nodes that are in order keep it. Reading a model does this.

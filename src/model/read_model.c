@@ -133,14 +133,11 @@ brazen_status *model_read_file_with(model_reader *read, const char *path,
     os_mapping file;
     STATUS_TRY(os_map_file(path, &file));
     brazen_status *status = status_at(read(file.bytes, file.size, &chosen, model), "%s", path);
-    os_mapping *kept =
-        status ? NULL : ARENA_APPEND(&(*model)->arena, (*model)->mappings, (*model)->mapping_count);
-    if (kept) {
-        *kept = file;
-        return NULL;
-    }
-    os_unmap_file(&file);
-    return discard_on_failure(status ? status : status_no_memory(), model);
+    if (status)
+        os_unmap_file(&file);
+    else
+        status = model_keep_file(*model, path, file);
+    return discard_on_failure(status, model);
 }
 
 brazen_status *model_read_file(const char *path, const model_options *options, model **model) {

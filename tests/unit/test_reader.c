@@ -38,8 +38,8 @@ TEST(reader_copies_no_weights_and_maps_a_file_once) {
     CHECK_SUCCESS(model_read_bytes(bytes, strlen(bytes), NULL, &model));
     const model_tensor *weights = model->graph.weights;
     CHECK(weights[0].data == strstr(bytes, "here"));
-    CHECK(model->mapping_count == 1 && memcmp(weights[1].data, "file", 4) == 0);
-    CHECK(weights[1].data == model->mappings[0].bytes && weights[2].data == weights[1].data);
+    CHECK(model->file_count == 1 && memcmp(weights[1].data, "file", 4) == 0);
+    CHECK(weights[1].data == model->files[0].mapping.bytes && weights[2].data == weights[1].data);
     for (size_t index = 0; index < 200; index++)
         CHECK_STRING(model->graph.nodes[index].inputs[0], arena_print(scratch, "n%zu", index));
     model_destroy(model);
