@@ -190,7 +190,8 @@ cli_watch cli_start_watch(const cli_call *call) {
 
 int cli_show_progress(void *watch, const char *stage, double done) {
     cli_watch *self = watch;
-    if (os_seconds() < self->next) return 0;
+    const bool starts_long = done == 0 && (!strcmp(stage, "tuning") || !strcmp(stage, "compiling"));
+    if (os_seconds() < self->next && !starts_long) return 0;
     status_log(self->logger, BRAZEN_NOTICE, "%3.0f%% %s", 100 * done, stage);
     self->next = os_seconds() + quiet_seconds;
     return 0;

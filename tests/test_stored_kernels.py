@@ -103,6 +103,24 @@ def test_named_architectures_need_no_gpu(run_cold):
         assert "compiled" not in log
 
 
+def test_each_architecture_reports_progress_and_can_cancel(tmp_path):
+    shares = []
+
+    def cancel_at_min(stage, done):
+        assert stage == "compiling"
+        shares.append(done)
+        if len(shares) == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        build(precision="fp16", architectures="86,89", progress=cancel_at_min, **RANGE)
+    assert shares == pytest.approx([0, 0.1, 0.2, 0.3, 0.4])
+
+    onnx.save(MODEL, tmp_path / "model.onnx")
+    result = call("build", "model.onnx", "-o", "engine", "--architectures=86", cwd=tmp_path)
+    assert b" 0% compiling" in result.stderr
+
+
 def test_timed_tactics_are_stored_and_not_timed_again(run_cold, tmp_path):
     weights = {"filters": ramp(32, 32, 3, 3)}
     nodes = [node("Conv", "x filters", "y", pads=[1] * 4)]

@@ -51,9 +51,11 @@ static brazen_status *plan_add_step(plan_maker *maker, graph_value *const *outpu
 
     const rehearsal *rehearsal = maker->style->rehearsal;
     const backend_weights none = {.builder = &plan->builder};
-    for (size_t index = 0; rehearsal && index < rehearsal->absent_count; index++)
+    for (size_t index = 0; rehearsal && index < rehearsal->absent_count; index++) {
         STATUS_TRY(plan_make_segment(maker, rehearsal->absent[index], none, outputs, count,
                                      &(segment){0}));
+        if (is_last) STATUS_TRY(rehearsal->report(rehearsal->self, index + 1));
+    }
     backend *device = maker->engine->device;
     if (rehearsal && is_last && device == maker->engine->host) return NULL; // nothing to compile
     STATUS_TRY(plan_make_segment(maker, device, weights_claim_source(&plan->weights), outputs,

@@ -78,8 +78,9 @@ static brazen_status *rehearsal_judge(const rehearsal *rehearsal, brazen_status 
                                       bool read_values) {
     const brazen_code code = brazen_status_code(status);
     const bool is_certain = rehearsal->bound == PROFILES_OPT && !read_values;
-    if (!status || is_certain || code == BRAZEN_DEVICE_ERROR || code == BRAZEN_INTERNAL_ERROR)
-        return status;
+    const bool ends_build =
+        code == BRAZEN_DEVICE_ERROR || code == BRAZEN_INTERNAL_ERROR || code == BRAZEN_CANCELLED;
+    if (!status || is_certain || ends_build) return status;
     status_log(rehearsal->engine->backend_options.logger, BRAZEN_WARNING,
                "the engine lacks kernels for its %s shapes, which fail%s: %s",
                rehearsal_bound_names[rehearsal->bound], read_values ? " on inputs of zeros" : "",

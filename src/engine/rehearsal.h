@@ -13,6 +13,9 @@ typedef struct rehearsal {
     profiles_bound bound;
     backend *const *absent; // GPUs that compile the kernels too
     size_t absent_count;
+    // Hears how many of those have all their kernels, and may cancel.
+    brazen_status *(*report)(void *self, size_t absent_done);
+    void *self;
 } rehearsal;
 
 // A failure that runs with other inputs need not meet is only a warning.

@@ -19,6 +19,7 @@ typedef struct saving {
     backend **absent; // a GPU for each architecture that is named, but is not the engine's
     cache *caches;    // of those
     size_t absent_count;
+    size_t step, step_count; // of planning: one for each bound of each profile
 
     file_draft draft;
     hash_table placed; // tensors, by their addresses and sizes
@@ -53,18 +54,27 @@ static brazen_status *save_open_absent(saving *saving) {
     return NULL;
 }
 
+static brazen_status *save_report_planning(void *self, size_t absent_done) {
+    const saving *saving = self;
+    const bool has_gpu = saving->engine->device->architecture != 0;
+    const char *stage = has_gpu ? "tuning" : saving->absent_count ? "compiling" : "checking";
+    const size_t parts = saving->absent_count + 1;
+    const double done =
+        (double)(saving->step * parts + absent_done) / (double)(saving->step_count * parts);
+    return save_report(saving, stage, saving->planned * done);
+}
+
 static brazen_status *save_plan_profiles(saving *saving) {
     static const profiles_bound order[] = {PROFILES_OPT, PROFILES_MIN, PROFILES_MAX};
     const brazen_engine *engine = saving->engine;
-    const bool has_gpu = engine->device->architecture != 0;
-    const char *stage = has_gpu ? "tuning" : saving->absent_count ? "compiling" : "checking";
-    saving->planned = has_gpu || saving->absent_count ? save_share_of_planning : 0;
-    const size_t count = engine->profiles.count ? engine->profiles.count * PROFILES_BOUNDS : 1;
-    for (size_t step = 0; step < count; step++) {
-        STATUS_TRY(save_report(saving, stage, saving->planned * (double)step / (double)count));
-        STATUS_TRY(rehearsal_run(&(rehearsal){saving->engine, step / PROFILES_BOUNDS,
-                                              order[step % PROFILES_BOUNDS], saving->absent,
-                                              saving->absent_count}));
+    if (engine->device->architecture || saving->absent_count)
+        saving->planned = save_share_of_planning;
+    saving->step_count = MAX(engine->profiles.count * PROFILES_BOUNDS, 1);
+    for (; saving->step < saving->step_count; saving->step++) {
+        STATUS_TRY(save_report_planning(saving, 0));
+        STATUS_TRY(rehearsal_run(&(rehearsal){saving->engine, saving->step / PROFILES_BOUNDS,
+                                              order[saving->step % PROFILES_BOUNDS], saving->absent,
+                                              saving->absent_count, save_report_planning, saving}));
     }
     return NULL;
 }
