@@ -77,6 +77,7 @@ def test_all_inputs_must_lie_in_one_of_several_profiles():
         ({"opt_shapes": "x:1x3x8x8"}, r"'x': its shape is 1x3x8x8, but the model takes 1x4x\["),
         (RANGE | {"opt_shapes": "x:1x4x13x8"}, "opt 1x4x13x8 and max 1x4x12x16 are no range; "),
         (RANGE | {"min_shapes": "x:1x4x0"}, "are no range; give them one rank"),
+        ({"min_shapes": "x:1x4x0x0"}, "min 1x4x0x0 alone would allow only empty tensors; "),
         (RANGE | {"max_shapes": "x:1x4x9x9,x:1x4x20x20"}, "max_shapes gives 2 profiles"),
     ],
 )

@@ -69,11 +69,21 @@ static bool profiles_ascend(const graph_shape *lower, const graph_shape *upper) 
     return lower->rank == upper->rank;
 }
 
+static bool profiles_has_zero(const graph_shape *shape) {
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->extents[axis] == 0) return true;
+    return false;
+}
+
 static brazen_status *profiles_set_range(const ports *inputs, size_t index,
                                          const graph_shape *const *given, arena *arena,
                                          brazen_range *range) {
     const graph_shape *min = given[PROFILES_MIN], *opt = given[PROFILES_OPT];
     const graph_shape *max = given[PROFILES_MAX];
+    if (min && !opt && !max && profiles_has_zero(min))
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "min %s alone would allow only empty tensors; give opt or max too",
+                             graph_shape_text(min).characters);
     if (!opt) opt = max ? max : min;
     range->rank = opt ? opt->rank : -1;
     if (!opt) return NULL;
