@@ -245,9 +245,25 @@ def test_the_precision_that_an_engine_stores(dtype, flags, stored, folder):
     assert stored.encode() in (folder / "model.engine").read_bytes().replace(b"\0", b"=")
 
 
+def test_an_engine_that_is_built_again_keeps_its_precision(folder):
+    trtexec(*FILES, "--fp16", "--skipInference")
+    for flag, precision in [("--noTF32", b"fp16"), ("--stronglyTyped", b"model")]:
+        trtexec("--onnx=model.engine", "--saveEngine=model.engine", flag, "--skipInference")
+        assert b"precision\0" + precision in (folder / "model.engine").read_bytes()
+
+
+def test_a_list_of_formats_may_name_the_inputs_that_hold_no_floats():
+    inputs = [port("input", [2]), port("index", [1], TensorProto.INT64)]
+    save_model("model.onnx", [node("Gather", "input index", "y")], inputs, [port("y", None)])
+    trtexec(*FILES, "--inputIOFormats=fp16:chw,int32:chw", "--skipInference")
+    types = [each.type for each in brazen.InferenceSession("model.engine").get_inputs()]
+    assert types == ["tensor(float16)", "tensor(int64)"]
+
+
 def test_the_tuners_flags_leave_the_engine_as_it_is(folder):
     engines = []
-    for flags in ("", f"{MLRT_TACTICS} {MLRT_TUNER} --builderOptimizationLevel=0 --workspace=1"):
+    others = "--builderOptimizationLevel=0 --workspace=1 --hardwareCompatibilityLevel=ampere+"
+    for flags in ("", f"{MLRT_TACTICS} {MLRT_TUNER} {others} --versionCompatible"):
         trtexec(*FILES, f"--shapes={SMALL}", "--fp16", "--skipInference", *flags.split())
         engines.append((folder / "model.engine").read_bytes())
     assert engines[0] == engines[1]
@@ -264,6 +280,7 @@ def test_the_tuners_flags_leave_the_engine_as_it_is(folder):
         ("--saveEngine=./model.onnx", "would replace the model"),
         ("--loadEngine=model.onnx", "two models"),
         ("--inputIOFormats=fp16:hwc8", "'hwc8'"),
+        ("--inputIOFormats=uint8:chw", "cannot be 'uint8'"),
         ("--outputIOFormats=fp16:chw,fp32:chw", "cannot be mixed"),
         ("--layerPrecisions=/Conv", "has no type"),
         ("--infStreams=0", "from 1 to 64"),

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "engine/options.h"
 #include "trtexec.h"
 
 #define NO_EFFECT "accepted, without effect"
@@ -52,7 +53,9 @@ const cli_command trtexec_command = {
             {"--dumpProfile", NULL, "also time each kernel"},
             {"--avgRuns", "N", NO_EFFECT},
             {"--builderOptimizationLevel", "N", NO_EFFECT},
+            {"--excludeLeanRuntime", NULL, NO_EFFECT},
             {"--explicitBatch", NULL, NO_EFFECT},
+            {"--hardwareCompatibilityLevel", "LEVEL", NO_EFFECT},
             {"--heuristic", NULL, NO_EFFECT},
             {"--l2LimitForTiling", "N", NO_EFFECT},
             {"--maxAuxStreams", "N", NO_EFFECT},
@@ -70,6 +73,7 @@ const cli_command trtexec_command = {
             {"--timingCacheFile", "FILE", NO_EFFECT},
             {"--useGpu", NULL, NO_EFFECT},
             {"--useSpinWait", NULL, NO_EFFECT},
+            {"--versionCompatible", NULL, NO_EFFECT},
             {"--workspace", "N", NO_EFFECT},
             {0},
         },
@@ -115,18 +119,22 @@ static bool has_narrow_weights(const model *model) {
     return false;
 }
 
-static const char *choose_precision(const cli_call *call, const model *model) {
+static brazen_status *set_precision(const cli_call *call, const model *model) {
     const char *narrow = cli_value(call, "--fp16") || cli_value(call, "--best") ? "fp16"
                          : cli_value(call, "--bf16")                            ? "bf16"
                                                                                 : NULL;
-    if (cli_value(call, "--fp32")) return "fp32";
-    if (narrow && !cli_value(call, "--stronglyTyped")) return narrow;
+    const bool keeps_types = cli_value(call, "--stronglyTyped");
+    if (cli_value(call, "--fp32")) return brazen_options_set(call->options, "precision", "fp32");
+    if (narrow && !keeps_types) return brazen_options_set(call->options, "precision", narrow);
     if (narrow)
         status_log(call->logger, BRAZEN_WARNING,
                    "--stronglyTyped keeps the model's types; leave it out to compute in %s",
                    narrow);
     // vs-mlrt passes --noTF32 by habit, which must not slow down a model saved in 16 bits.
-    return cli_value(call, "--noTF32") && !has_narrow_weights(model) ? "fp32" : "model";
+    const bool is_strict = cli_value(call, "--noTF32") && !has_narrow_weights(model);
+    // An engine that is built again keeps its precision, unless a flag names another.
+    return (keeps_types ? brazen_options_set : options_set_default)(call->options, "precision",
+                                                                    is_strict ? "fp32" : "model");
 }
 
 // An item of a list such as "fp16:chw,fp16:chw" or "/Mul:fp32,*:fp16", split at its last colon.
@@ -150,18 +158,27 @@ static brazen_status *read_item(arena *arena, const char **list, list_item *item
     return NULL;
 }
 
-static brazen_status *set_port_type(const cli_call *call, const char *list, const char *key) {
+// Whether `type` stands in a list for one of the ports that hold no floats, which never change.
+static bool is_placeholder(const char *type, const brazen_port *ports, size_t count) {
+    const bool is_whole =
+        text_matches("int*", type) || strcmp(type, "uint8") == 0 || strcmp(type, "bool") == 0;
+    for (size_t index = 0; is_whole && index < count; index++)
+        if (!number_is_float(ports[index].type)) return true;
+    return false;
+}
+
+static brazen_status *set_port_type(const cli_call *call, const char *list, const char *key,
+                                    const brazen_port *ports, size_t count) {
     const char *type = NULL;
     while (list && *list) {
         list_item item;
         STATUS_TRY(read_item(call->arena, &list, &item));
         if (strcmp(item.right, "chw") != 0)
             return status_create(BRAZEN_UNSUPPORTED,
-                                 "tensors cannot be laid out as '%s'; choose chw", item.right);
-        // These stand in the list for the ports that hold no floats, whose types never change.
-        if (!*item.left || strcmp(item.left, "int32") == 0 || strcmp(item.left, "int64") == 0 ||
-            strcmp(item.left, "uint8") == 0 || strcmp(item.left, "bool") == 0)
-            continue;
+                                 "tensors cannot be laid out as '%s'; write fp16:chw, fp32:chw or "
+                                 "chw",
+                                 item.right);
+        if (!*item.left || is_placeholder(item.left, ports, count)) continue;
         if (type && strcmp(type, item.left) != 0)
             return status_create(BRAZEN_UNSUPPORTED,
                                  "%s and %s cannot be mixed; give one type, or plain chw to keep "
@@ -187,10 +204,13 @@ static brazen_status *collect_pins(const char *list, text *nodes) {
 }
 
 static brazen_status *set_types(const cli_call *call, const model *model) {
-    STATUS_TRY(brazen_options_set(call->options, "precision", choose_precision(call, model)));
-    STATUS_TRY_AT(set_port_type(call, cli_value(call, "--inputIOFormats"), "input_type"),
+    const model_graph *graph = &model->graph;
+    STATUS_TRY(set_precision(call, model));
+    STATUS_TRY_AT(set_port_type(call, cli_value(call, "--inputIOFormats"), "input_type",
+                                graph->inputs, graph->input_count),
                   "--inputIOFormats");
-    STATUS_TRY_AT(set_port_type(call, cli_value(call, "--outputIOFormats"), "output_type"),
+    STATUS_TRY_AT(set_port_type(call, cli_value(call, "--outputIOFormats"), "output_type",
+                                graph->outputs, graph->output_count),
                   "--outputIOFormats");
     text nodes = {.arena = call->arena};
     STATUS_TRY_AT(collect_pins(cli_value(call, "--layerPrecisions"), &nodes), "--layerPrecisions");
