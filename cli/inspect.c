@@ -1,4 +1,7 @@
 // `brazen inspect`: what a model takes, gives and consists of.
+#include <string.h>
+
+#include "engine/file.h"
 #include "operators.h"
 #include "print.h"
 #include "profile.h"
@@ -35,8 +38,33 @@ static void print_ports(const char *heading, const brazen_port *ports, size_t co
     }
 }
 
+// What an engine file holds beside its model.
+static brazen_status *print_engine(os_mapping file, arena *arena) {
+    file_contents contents;
+    STATUS_TRY(file_read_table(file, arena, &contents));
+    printf("\nengine, of version %" PRIu32 "\n", contents.version);
+    const os_mapping options = file_find_part(&contents, FILE_OPTIONS);
+    const char *word = arena_copy_text(arena, (const char *)options.bytes, options.size);
+    STATUS_TRY_MEMORY(word);
+    for (const char *end = word + options.size; word + strlen(word) + 1 < end;) {
+        printf("  ");
+        cli_print_column(word, NAME_COLUMN);
+        word += strlen(word) + 1;
+        cli_print_text(stdout, word);
+        putchar('\n');
+        word += strlen(word);
+        if (word < end) word++;
+    }
+    for (const file_part *part = contents.parts; part < contents.parts + contents.part_count;
+         part++)
+        if (part->row.kind == FILE_KERNELS)
+            printf("  %-*ssm_%" PRIu32 "\n", NAME_COLUMN, "stored kernels", part->row.architecture);
+    return NULL;
+}
+
 static brazen_status *print_model(const model *model, arena *arena) {
     print_origin(model);
+    if (model->engine_file.size) STATUS_TRY(print_engine(model->engine_file, arena));
     print_ports("inputs", model->graph.inputs, model->graph.input_count);
     print_ports("outputs", model->graph.outputs, model->graph.output_count);
     return cli_print_operators(model, arena);

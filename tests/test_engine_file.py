@@ -256,6 +256,12 @@ def test_a_foreign_engine_is_explained(start, message, tmp_path):
     assert re.search(f"a.engine: .*{message}", refuse("bench", tmp_path / "a.engine"))
 
 
+def test_inspect_shows_what_an_engine_holds():
+    page = succeed("inspect", engine_files.KEPT / "version_1.engine")
+    assert re.search(r"^engine, of version 1\n +precision +fp16\n", page, re.MULTILINE)
+    assert re.search(r" max_shapes +x:1x4x12x16\n +stored kernels +sm_\d+\n", page)
+
+
 def test_a_build_that_cannot_work_writes_nothing(model_path, tmp_path):
     assert "-o model.engine" in refuse("build", model_path)
     assert "no such file or folder" in refuse("build", model_path, "-o", tmp_path / "no" / "a")
