@@ -103,8 +103,17 @@ def test_no_fusion_gives_each_step_a_kernel(conv):
 
 @pytest.mark.parametrize(
     "spec",
-    ["in:0:1x3x5x7", "'in:0':1x3x5x7", "in*:1x3x5x7", "*:0:1x3x5x7", "in:0:1x3x5x7,*:1x3x9x9"]
-    + ['"in:0":1x3x5x7', '"in:0:1x3x5x7,*:1x3x9x9"', "\"'in:0':1x3x5x7\"", "'in:0:1x3x5x7'\r"],
+    [
+        "in:0:1x3x5x7",
+        "'in:0':1x3x5x7",
+        "in*:1x3x5x7",
+        "*:0:1x3x5x7",
+        "in:0:1x3x5x7,*:1x3x9x9",
+        '"in:0":1x3x5x7',
+        '"in:0:1x3x5x7,*:1x3x9x9"',
+        "\"'in:0':1x3x5x7\"",
+        "'in:0:1x3x5x7'\r",
+    ],
 )
 def test_shape_specs(conv, spec):
     (kernel,) = bench(conv, "--shapes", spec, "--profile")["kernels"]
