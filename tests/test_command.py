@@ -13,7 +13,7 @@ from command_line import call, port, refuse, save_model, succeed
 from environment import GPU, ROOT
 from support import make_graph, make_model, node
 
-COMMANDS = ["upscale", "run", "bench", "build", "inspect", "convert"]
+COMMANDS = ["upscale", "run", "bench", "build", "inspect"]
 HOSTILE = 'a"\\\x1b[2J\n\u009b\u202eé'
 
 
@@ -36,7 +36,7 @@ def bench(model, *words, **options):
     return json.loads(succeed("bench", model, "--json", "--seconds=0.01", *words, **options))
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", [*COMMANDS, "convert"])
 def test_help_has_an_example_and_only_documented_options(name):
     page = succeed(name, "--help")
     example = re.search(r"example:\n  (.*)", page)[1]
