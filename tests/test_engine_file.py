@@ -319,6 +319,12 @@ def test_progress_rises_to_one_and_can_cancel_at_any_point(tmp_path):
         assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"before"]
 
 
+def test_bounds_that_repeat_opt_are_no_steps_of_the_progress():
+    stages = []
+    build(progress=lambda stage, _: stages.append(stage), opt_shapes="x:1x4x6x8")
+    assert stages.count("checking") == 1
+
+
 def test_ctrl_c_cancels_a_build_in_python(tmp_path):
     def press(_stage, done):
         if done == 1:

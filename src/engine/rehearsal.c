@@ -11,7 +11,6 @@ typedef struct rehearsal_inputs {
     rehearsal_input *items;
     size_t largest_bytes;
     const char *unknown; // one that cannot be made up
-    bool repeats_opt;
 } rehearsal_inputs;
 
 static const char *const rehearsal_bound_names[] = {"min", "opt", "max"};
@@ -22,6 +21,17 @@ static graph_shape rehearsal_shape(const brazen_range *range, profiles_bound bou
     for (int axis = 0; axis < shape.rank; axis++)
         if (shape.extents[axis] == 0) shape.extents[axis] = range->opt[axis];
     return shape;
+}
+
+bool rehearsal_is_needed(const profiles *profiles, size_t profile, profiles_bound bound) {
+    const brazen_range *range;
+    for (size_t input = 0; (range = profiles_range(profiles, profile, input)); input++) {
+        if (range->rank < 0) continue;
+        const graph_shape shape = rehearsal_shape(range, bound);
+        const graph_shape best = profiles_shape(range, PROFILES_OPT);
+        if (!graph_shape_equal(&shape, &best)) return true;
+    }
+    return bound == PROFILES_OPT;
 }
 
 // False if the model leaves some of it free.
@@ -37,9 +47,7 @@ static void rehearsal_choose(const rehearsal *rehearsal, size_t index, rehearsal
     const brazen_range *range = profiles_range(&engine->profiles, rehearsal->profile, index);
     rehearsal_input *input = &inputs->items[index];
     if (range && range->rank >= 0) {
-        const graph_shape best = profiles_shape(range, PROFILES_OPT);
         input->shape = rehearsal_shape(range, rehearsal->bound);
-        inputs->repeats_opt &= graph_shape_equal(&input->shape, &best);
     } else if (port->flags & BRAZEN_PORT_HAS_DEFAULT) {
         return;
     } else if (!rehearsal_declared_shape(port, &input->shape)) {
@@ -99,7 +107,7 @@ static brazen_status *rehearsal_try(const rehearsal *rehearsal, rehearsal_inputs
                    "kernels are left to the first run, as input '%s' has no known shape or is no "
                    "tensor of numbers; to store them, give a profile",
                    inputs->unknown);
-    if (inputs->unknown || (inputs->repeats_opt && !is_opt)) return NULL;
+    if (inputs->unknown) return NULL;
     bool read_values = false;
     brazen_status *status = rehearsal_plan(rehearsal, inputs, &read_values);
     return rehearsal_judge(rehearsal, status, read_values);
@@ -108,7 +116,7 @@ static brazen_status *rehearsal_try(const rehearsal *rehearsal, rehearsal_inputs
 brazen_status *rehearsal_run(const rehearsal *rehearsal) {
     arena scratch = {.allocator = rehearsal->engine->arena.allocator};
     rehearsal_inputs inputs = {
-        ARENA_NEW(&scratch, rehearsal_input, rehearsal->engine->inputs.count), .repeats_opt = true};
+        ARENA_NEW(&scratch, rehearsal_input, rehearsal->engine->inputs.count)};
     brazen_status *status = inputs.items ? rehearsal_try(rehearsal, &inputs) : status_no_memory();
     arena_release(&scratch);
     return status;

@@ -18,6 +18,9 @@ typedef struct rehearsal {
     void *self;
 } rehearsal;
 
+// False for a min or a max that only repeats the opt shapes.
+bool rehearsal_is_needed(const profiles *profiles, size_t profile, profiles_bound bound);
+
 // A failure that runs with other inputs need not meet is only a warning.
 brazen_status *rehearsal_run(const rehearsal *rehearsal);
 

@@ -19,7 +19,7 @@ typedef struct saving {
     backend **absent; // a GPU for each architecture that is named, but is not the engine's
     cache *caches;    // of those
     size_t absent_count;
-    size_t step, step_count; // of planning: one for each bound of each profile
+    size_t step, step_count; // among the rehearsals
 
     file_draft draft;
     hash_table placed; // tensors, by their addresses and sizes
@@ -69,12 +69,20 @@ static brazen_status *save_plan_profiles(saving *saving) {
     const brazen_engine *engine = saving->engine;
     if (engine->device->architecture || saving->absent_count)
         saving->planned = save_share_of_planning;
-    saving->step_count = MAX(engine->profiles.count * PROFILES_BOUNDS, 1);
+    rehearsal *steps = NULL;
+    for (size_t index = 0; index < MAX(engine->profiles.count, 1) * PROFILES_BOUNDS; index++) {
+        const size_t profile = index / PROFILES_BOUNDS;
+        const profiles_bound bound = order[index % PROFILES_BOUNDS];
+        if (!rehearsal_is_needed(&engine->profiles, profile, bound)) continue;
+        rehearsal *step = ARENA_APPEND(&saving->arena, steps, saving->step_count);
+        STATUS_TRY_MEMORY(step);
+        *step =
+            (rehearsal){saving->engine,       profile, bound, saving->absent, saving->absent_count,
+                        save_report_planning, saving};
+    }
     for (; saving->step < saving->step_count; saving->step++) {
         STATUS_TRY(save_report_planning(saving, 0));
-        STATUS_TRY(rehearsal_run(&(rehearsal){saving->engine, saving->step / PROFILES_BOUNDS,
-                                              order[saving->step % PROFILES_BOUNDS], saving->absent,
-                                              saving->absent_count, save_report_planning, saving}));
+        STATUS_TRY(rehearsal_run(&steps[saving->step]));
     }
     return NULL;
 }
