@@ -46,8 +46,9 @@ def test_an_identity_model_gives_the_frames_back(tmp_path, device, colours, chan
 
 def test_the_gpu_converts_as_the_cpu_does(gpu, doubler):
     stream = encode(noise_frames(7, 15, 9))
-    on_cpu, on_gpu = (upscale(stream, doubler, device=device) for device in ("cpu", gpu))
+    on_cpu, on_gpu = (upscale(stream, doubler, "--verbose", device=each) for each in ("cpu", gpu))
     assert distance(on_gpu.frames, on_cpu.frames) <= 1
+    assert "node 'unpack_frames" not in on_gpu.said  # the user knows of no such node
 
 
 def test_takes_one_pixel(doubler):

@@ -113,8 +113,8 @@ static brazen_status *engine_configure(brazen_engine *engine, const file_content
     STATUS_TRY(engine_label(engine, engine_describe_ports(engine, options)));
     STATUS_TRY(engine_open_devices(engine, options));
     STATUS_TRY_MEMORY(engine->pins = ARENA_NEW(arena, pins, 1));
-    STATUS_TRY(pins_init(engine->pins, options->wide_nodes, engine->weights, options->logger,
-                         arena->allocator));
+    STATUS_TRY(pins_init(engine->pins, engine->model, options->wide_nodes, engine->weights,
+                         options->logger, arena->allocator));
     return engine_import_kernels(engine, file, options->ignores_stored_kernels);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "engine/segment.h"
+#include "model/edit.h"
 
 enum { PINS_BATCH = 1024, PINS_DEEPEST_BOUND = 12 };
 static const float pins_float16_overflow = 65520; // the least that rounds to infinity
@@ -14,11 +15,14 @@ typedef struct pins_magnitude {
     float largest;
 } pins_magnitude;
 
-brazen_status *pins_init(pins *pins, const char *names, weights_store *weights,
+brazen_status *pins_init(pins *pins, const model *model, const char *names, weights_store *weights,
                          brazen_logger logger, brazen_allocator allocator) {
-    *pins =
-        (struct pins){logger, weights, .arena = {.allocator = allocator},
-                      .magnitudes = {.arena = &pins->arena}, .reported = {.arena = &pins->arena}};
+    *pins = (struct pins){logger,
+                          model,
+                          weights,
+                          .arena = {.allocator = allocator},
+                          .magnitudes = {.arena = &pins->arena},
+                          .reported = {.arena = &pins->arena}};
     for (size_t length = 0; names && *names; names += length + (names[length] == ',')) {
         length = strcspn(names, ",");
         if (length == 0) continue;
@@ -32,6 +36,7 @@ void pins_release(pins *pins) { arena_release(&pins->arena); }
 
 static brazen_status *pins_report(pins *pins, brazen_severity severity, const char *node,
                                   const char *reason) {
+    if (model_edit_added(pins->model, node)) return NULL;
     os_lock(&pins->lock);
     void **place = hash_table_insert(&pins->reported, node, strlen(node));
     const bool is_new = place && !*place;

@@ -1,13 +1,15 @@
 // Finds the nodes that stay in float32 under a 16-bit precision: those that the user names, and
-// products whose weights float16 cannot hold. The log hears of each once.
+// products whose weights float16 cannot hold. The log hears once of each that the user wrote.
 #pragma once
 
 #include "base/os.h"
 #include "engine/weights.h"
+#include "model/model.h"
 
 // An engine's. Any thread may use it, and it must not move.
 typedef struct pins {
     brazen_logger logger;
+    const model *model;
     weights_store *weights;
     const char **patterns;
     size_t pattern_count;
@@ -24,7 +26,7 @@ typedef struct pins_found {
 } pins_found;
 
 // `names` is a list with commas, or null. The pins must be released even if this fails.
-brazen_status *pins_init(pins *pins, const char *names, weights_store *weights,
+brazen_status *pins_init(pins *pins, const model *model, const char *names, weights_store *weights,
                          brazen_logger logger, brazen_allocator allocator);
 void pins_release(pins *pins);
 

@@ -231,3 +231,14 @@ brazen_status *model_wrap_output(model_editor *editor, const char *const *result
     }
     return add_call(editor, call, graph->node_count);
 }
+
+bool model_edit_added(const model *model, const char *node) {
+    for (size_t index = 0; index < model->function_count; index++) {
+        const model_function *function = &model->functions[index];
+        const size_t length = strlen(function->name);
+        if (strcmp(function->domain, domain) == 0 && strncmp(node, function->name, length) == 0 &&
+            node[length] == '/')
+            return true;
+    }
+    return false;
+}

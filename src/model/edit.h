@@ -57,3 +57,6 @@ brazen_status *model_wrap_input(model_editor *editor, const char *result, size_t
 brazen_status *model_wrap_output(model_editor *editor, const char *const *results,
                                  const brazen_port *ports, size_t count, size_t index,
                                  const char *const *others);
+
+// Whether a node, named as "CALL/NODE", is in such a function, and so is none that the user knows.
+bool model_edit_added(const model *model, const char *node);
