@@ -64,6 +64,10 @@ void cli_ffmpeg_kill(cli_ffmpeg *ffmpeg) {
     os_program_finish(&ffmpeg->program, &(text){ffmpeg->arena});
 }
 
+static const char *ratio_word(arena *arena, y4m_ratio ratio) {
+    return arena_print(arena, "%" PRId64 "/%" PRId64, ratio.numerator, ratio.denominator);
+}
+
 // --- Probing ---
 
 static brazen_status *ask(cli_ffmpeg *ffprobe, const char *entries, const char *form,
@@ -115,8 +119,28 @@ static int compare_times(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+// A recording that starts between two key frames has packets that give no frame, so only decoding
+// tells when it starts. The answer has comments, and then the line "stream, decoding time, ...".
+static brazen_status *find_first_frame(cli_ffmpeg *ffmpeg, y4m_ratio tick, int64_t *first) {
+    arena *arena = ffmpeg->arena;
+    const char *path = cli_ffmpeg_path(arena, ffmpeg->path), *base = ratio_word(arena, tick);
+    cli_words words = {arena};
+    cli_split_words(&words, "ffmpeg -nostdin -v quiet -copyts");
+    CLI_ADD_WORDS(&words, "-i", path, "-enc_time_base:v", base);
+    cli_split_words(&words, "-map 0:V:0 -frames:v 1 -fps_mode passthrough -f framecrc pipe:1");
+    STATUS_TRY(cli_ffmpeg_start(ffmpeg, &words, OS_READ_ITS_OUTPUT));
+    text answer = {arena};
+    brazen_status *status = os_stream_read_rest(&ffmpeg->pipe, &answer);
+    cli_ffmpeg_kill(ffmpeg); // a failure recurs in the decoder, which reports it
+    STATUS_TRY(status);
+    STATUS_TRY_MEMORY(text_string(&answer));
+    const char *line = strstr(text_string(&answer), "\n0,");
+    if (line) *first = strtoll(line + strlen("\n0,"), NULL, 10);
+    return NULL;
+}
+
 // Lines read "time,flags", where D marks a frame that an edit list discards.
-static brazen_status *list_times(cli_ffmpeg *ffprobe, cli_video_file *file) {
+static brazen_status *list_times(cli_ffmpeg *ffprobe, int64_t first, cli_video_file *file) {
     text lines = {ffprobe->arena};
     STATUS_TRY(ask(ffprobe, "packet=pts,flags", "csv=p=0", &lines));
     int64_t *times = NULL;
@@ -126,7 +150,7 @@ static brazen_status *list_times(cli_ffmpeg *ffprobe, cli_video_file *file) {
         if (strncmp(line, "N/A", 3) == 0) return NULL;
         char *end;
         const int64_t time = strtoll(line, &end, 10);
-        if (end == line || strcspn(end, "D\n") < strcspn(end, "\n")) continue;
+        if (end == line || time < first || strcspn(end, "D\n") < strcspn(end, "\n")) continue;
         STATUS_TRY_MEMORY(ARENA_APPEND(ffprobe->arena, times, count));
         times[count - 1] = time;
     }
@@ -141,7 +165,7 @@ brazen_status *cli_probe_video(cli_ffmpeg *ffprobe, bool lists_times, cli_video_
     text facts = {ffprobe->arena};
     STATUS_TRY(ask(ffprobe,
                    "stream=pix_fmt,color_space,color_primaries,color_transfer,chroma_location,"
-                   "field_order,r_frame_rate,avg_frame_rate,time_base,start_pts:"
+                   "field_order,r_frame_rate,avg_frame_rate,time_base:"
                    "format=start_time,duration",
                    "default=noprint_wrappers=1", &facts));
     const char *pixels = fact(&facts, "pix_fmt"), *fields = fact(&facts, "field_order");
@@ -163,28 +187,33 @@ brazen_status *cli_probe_video(cli_ffmpeg *ffprobe, bool lists_times, cli_video_
         .duration = number_fact(&facts, "duration"),
     };
     if (file->is_rgb) file->matrix = "bt709";
-    if (!file->tick.numerator) return NULL;
+    if (!lists_times || !file->tick.numerator) return NULL;
     const double start = number_fact(&facts, "start_time") * (double)file->tick.denominator /
                          (double)file->tick.numerator;
-    file->delay = MAX(llround(number_fact(&facts, "start_pts") - start), 0);
+    int64_t first = llround(start);
+    STATUS_TRY(find_first_frame(ffprobe, file->tick, &first));
+    file->delay = MAX(first - llround(start), 0);
     // Each field of interlaced video may be a packet of its own.
     const bool is_progressive = !fields || strcmp(fields, "progressive") == 0;
-    return lists_times && is_progressive ? list_times(ffprobe, file) : NULL;
+    return is_progressive ? list_times(ffprobe, first, file) : NULL;
 }
 
 // --- Decoding ---
 
+// ffmpeg starts its filters anew where a video changes its size, so none may count from its start.
 brazen_status *cli_start_decoder(cli_ffmpeg *ffmpeg, const cli_video_file *file) {
     arena *arena = ffmpeg->arena;
-    const char *rate =
-        arena_print(arena, "%" PRId64 "/%" PRId64, file->rate.numerator, file->rate.denominator);
-    const char *path = cli_ffmpeg_path(arena, file->path);
-    const char *filters = arena_print(arena, "setpts=PTS-STARTPTS,%sformat=" PIXEL_FORMATS,
-                                      file->is_rgb ? "scale=out_color_matrix=bt709," : "");
+    const char *rate = ratio_word(arena, file->rate), *path = cli_ffmpeg_path(arena, file->path);
+    STATUS_TRY_MEMORY(rate);
+    text filters = {arena};
+    if (!file->times) text_print(&filters, "fps=%s,", rate);
+    if (file->is_rgb) text_print(&filters, "scale=out_color_matrix=bt709,");
+    text_print(&filters, "format=" PIXEL_FORMATS);
+    const char *chain = text_string(&filters);
     cli_words words = {arena};
     cli_split_words(&words, "ffmpeg -nostdin -v error");
     if (file->times) CLI_ADD_WORDS(&words, "-r", rate); // on an input, this replaces its times
-    CLI_ADD_WORDS(&words, "-i", path, "-map", "0:V:0", "-vf", filters, "-r", rate);
-    cli_split_words(&words, "-fps_mode cfr -strict -1 -f yuv4mpegpipe pipe:1");
+    CLI_ADD_WORDS(&words, "-i", path, "-map", "0:V:0", "-vf", chain);
+    cli_split_words(&words, "-fps_mode passthrough -strict -1 -f yuv4mpegpipe pipe:1");
     return cli_ffmpeg_start(ffmpeg, &words, OS_READ_ITS_OUTPUT);
 }

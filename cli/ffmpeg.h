@@ -51,7 +51,7 @@ brazen_status *cli_ffmpeg_start(cli_ffmpeg *ffmpeg, cli_words *words, os_pipe_en
 brazen_status *cli_ffmpeg_finish(cli_ffmpeg *ffmpeg, const char *remedy);
 void cli_ffmpeg_kill(cli_ffmpeg *ffmpeg);
 
-// Listing the times reads the whole file, without decoding it.
+// `lists_times` asks for the delay too. It reads the whole file, but decodes only one frame.
 brazen_status *cli_probe_video(cli_ffmpeg *ffprobe, bool lists_times, cli_video_file *file);
 
 // The pipe gives y4m: every frame once if the times are listed, and else at a constant rate.

@@ -14,7 +14,7 @@ static void show(cli_progress *progress, bool is_final) {
     const bool knows_rest = !is_final && progress->total > progress->done;
     fprintf(stderr, "brazen: %" PRId64, progress->done);
     if (knows_rest) fprintf(stderr, " of %" PRId64, progress->total);
-    fprintf(stderr, " %s", progress->unit);
+    fprintf(stderr, " %s%s", progress->unit, knows_rest || progress->done != 1 ? "s" : "");
     if (rate > 0) fprintf(stderr, ", %.*f fps", rate < 10 ? 2 : 1, rate);
     if (rate > 0 && knows_rest) {
         const int64_t left = (int64_t)((double)(progress->total - progress->done) / rate) + 1;

@@ -4,7 +4,7 @@
 
 #include "base/common.h"
 
-// Ready for use as `{.unit = "frames", .total = total}`.
+// Ready for use as `{.unit = "frame", .total = total}`.
 typedef struct cli_progress {
     const char *unit;
     int64_t total; // 0 if unknown

@@ -106,7 +106,7 @@ static brazen_status *open_input(cli_upscaling *job) {
     return NULL;
 }
 
-// What cannot be read twice, and is no y4m, can only be a picture.
+// Other video than y4m is read several times, so it must be a file.
 static brazen_status *dispatch(cli_upscaling *job) {
     const bool is_piped = cli_is_pipe(job->input);
     if (!is_piped && os_file_kind_of(job->input) == OS_FOLDER) return cli_upscale_folder(job);
@@ -119,10 +119,16 @@ static brazen_status *dispatch(cli_upscaling *job) {
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "%s: a picture cannot hold a video; end the name in .y4m or .mkv",
                              job->output);
-    const bool is_picture =
-        wants_picture || is_piped || os_stream_size(&job->stream) == 0 ||
-        succeeds(picture_format_of_bytes(job->start.characters, job->start.length, &format));
-    return is_picture && !is_y4m ? cli_upscale_picture(job) : cli_upscale_video(job);
+    if (is_y4m) return cli_upscale_video(job);
+    if (wants_picture || job->start.length == 0 ||
+        succeeds(picture_format_of_bytes(job->start.characters, job->start.length, &format)))
+        return cli_upscale_picture(job);
+    if (!is_piped && os_stream_size(&job->stream) > 0) return cli_upscale_video(job);
+    return status_create(
+        BRAZEN_INVALID_ARGUMENT,
+        "%s: a pipe must carry a PNG or JPEG picture, or y4m; name a video's file, "
+        "or send it through `ffmpeg -f yuv4mpegpipe`",
+        job->stream.name);
 }
 
 static brazen_status *upscale(const cli_call *call) {

@@ -213,7 +213,7 @@ brazen_status *cli_upscale_folder(cli_upscaling *job) {
     STATUS_TRY(create_output_folder(job));
     os_note_interrupts();
     picture_engine engine = {job};
-    cli_progress progress = {"pictures", (int64_t)count};
+    cli_progress progress = {"picture", (int64_t)count};
     brazen_status *status = NULL;
     for (size_t index = 0; index < count && !status; index++) {
         arena memory = {0};

@@ -44,7 +44,7 @@ static brazen_status *open_decoder(video *video) {
 static brazen_status *open_input(video *video) {
     cli_upscaling *job = video->job;
     video->frames = &job->stream;
-    if (cli_is_y4m_output(job->output) && os_stream_is_at(&job->stream, job->output))
+    if (os_stream_is_at(&job->stream, job->output))
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "%s: the result would overwrite its source; name another file",
                              job->output);
@@ -150,7 +150,7 @@ static brazen_status *describe_output(video *video) {
     if (output->options && cli_is_y4m_output(job->output))
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "--encode: y4m is not encoded; name an output such as out.mkv");
-    video->progress = (cli_progress){"frames", video->header.length * output->factor};
+    video->progress = (cli_progress){"frame", video->header.length * output->factor};
     const frame_format *format = &output->header.format;
     if (cli_is_y4m_output(job->output) && format->family == FRAME_YUV)
         status_log(job->call->logger, BRAZEN_NOTICE,
@@ -193,6 +193,16 @@ static void report_times(const video *video, const pipeline_times *times) {
                times->writing * each);
 }
 
+// Frames get the listed times in order, so those after a lost one come early.
+static void report_lost_frames(const video *video) {
+    const size_t decoded = (size_t)(video->progress.done / video->output.factor);
+    if (decoded >= video->file.time_count) return;
+    status_log(video->job->call->logger, BRAZEN_WARNING,
+               "%s: only %zu of its %zu frames could be decoded, so the picture may run ahead of "
+               "the sound; check the result",
+               video->job->input, decoded, video->file.time_count);
+}
+
 static brazen_status *stream_frames(video *video) {
     pipeline_times times;
     os_note_interrupts();
@@ -209,6 +219,7 @@ static brazen_status *stream_frames(video *video) {
         status = status_create(BRAZEN_INVALID_ARGUMENT,
                                "%s: it has no frames; check the program that wrote it",
                                video->job->stream.name);
+    if (!status) report_lost_frames(video);
     return status_first(cli_video_close(&video->output), status);
 }
 

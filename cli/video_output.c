@@ -169,6 +169,8 @@ static brazen_status *start_encoder(cli_video_output *output) {
     cli_split_words(&words, output->options ? output->options : "-crf 18");
     const char *aside = cli_ffmpeg_path(arena, output->aside);
     CLI_ADD_WORDS(&words, aside);
+    // ffmpeg counts an MPEG stream's time from the first of the tracks in use, so use its video.
+    if (source) cli_split_words(&words, "-map 1:V:0 -c copy -f null -");
     return cli_ffmpeg_start(&output->encoder, &words, OS_WRITE_ITS_INPUT);
 }
 

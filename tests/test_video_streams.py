@@ -21,6 +21,7 @@ from videos import decode, distance, encode, ffmpeg, needs_ffmpeg, noise_frames,
 FRAMES = noise_frames(40, 12, 8, "mono")
 STREAM = encode(FRAMES, "mono")
 HEADER, FRAME = STREAM[: STREAM.index(b"FRAME")], STREAM[-6 - 12 * 8 :]
+MATROSKA = b"\x1aE\xdf\xa3"
 
 
 @pytest.fixture
@@ -101,6 +102,12 @@ def test_does_not_overwrite_its_source(tmp_path):
     assert "overwrite" in refuse("upscale", path, path)
     assert "cannot hold a video" in refuse("upscale", path, tmp_path / "out.png")
     assert path.read_bytes() == STREAM
+    (path := tmp_path / "video.mkv").write_bytes(MATROSKA)
+    assert "overwrite" in refuse("upscale", path, path)
+
+
+def test_a_container_in_a_pipe_is_refused_with_the_way_round(tmp_path):
+    assert "yuv4mpegpipe" in failure(call("upscale", "-", tmp_path / "out.mkv", input=MATROSKA))
 
 
 # --- Endings ---
@@ -257,6 +264,42 @@ def test_decodes_rgb_and_streams_without_times(tmp_path, doubler, name, codec):
 
 
 @needs_ffmpeg
+def test_a_recording_that_starts_between_key_frames_stays_in_step(tmp_path, doubler):
+    whole = ffmpeg(*PATTERN, *TONE, "-c:v", "libx264", "-g", 6, "-bf", 0, "-f", "mpegts", "-")
+    source, result = tmp_path / "in.ts", tmp_path / "out.mkv"
+    source.write_bytes(whole[188 * 5 :])  # within the first frame
+    succeed("upscale", "--model", doubler, *LOSSLESS, source, result)
+    before, after = probe(source), probe(result)
+    start = float(before["format"]["start_time"])
+    decodable = np.array(packets_of(before, "video")[-6:])
+    np.testing.assert_allclose(packets_of(after, "video"), decodable - start, atol=0.002)
+
+
+@needs_ffmpeg
+def test_sound_that_starts_late_stays_late(tmp_path, doubler):
+    source, result = tmp_path / "in.ts", tmp_path / "out.mkv"
+    ffmpeg(*PATTERN, "-itsoffset", 0.3, *TONE, source)
+    succeed("upscale", "--model", doubler, *LOSSLESS, source, result)
+    before, after = (
+        packets_of(report, "audio")[0] - packets_of(report, "video")[0]
+        for report in (probe(source), probe(result))
+    )
+    assert after == pytest.approx(before, abs=0.002)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(("name", "counts"), [("out.mkv", [24]), ("out.y4m", [23, 24])])
+def test_a_video_that_changes_its_size_keeps_its_length(tmp_path, doubler, name, counts):
+    """At a constant rate, ffmpeg may drop the frame that it holds when the size changes."""
+    codec = ["-c:v", "libx264", "-bf", 0, "-f", "mpegts"]
+    later = ["-s", "80x60", "-output_ts_offset", 0.5005]
+    source = tmp_path / "in.ts"
+    source.write_bytes(ffmpeg(*PATTERN, *codec, "-") + ffmpeg(*PATTERN, *codec, *later, "-"))
+    succeed("upscale", "--model", doubler, source, tmp_path / name)
+    assert len(packets_of(probe(tmp_path / name), "video")) in counts
+
+
+@needs_ffmpeg
 def test_interpolated_frames_fall_between_uneven_times(tmp_path):
     source, result = tmp_path / "in.mkv", tmp_path / "out.mkv"
     times = ["-vf", "settb=1/1000,setpts=N*30+N*N*2", "-enc_time_base:v", "1/1000"]
@@ -293,7 +336,7 @@ def test_quotes_ffmpeg_and_keeps_the_old_output(tmp_path, identity):
 
 
 def test_says_when_ffmpeg_is_missing(tmp_path):
-    (tmp_path / "in.mkv").write_bytes(b"\x1aE\xdf\xa3")
+    (tmp_path / "in.mkv").write_bytes(MATROSKA)
     message = refuse("upscale", tmp_path / "in.mkv", "-", variables={"PATH": str(tmp_path)})
     assert "need ffmpeg" in message
 
