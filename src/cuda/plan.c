@@ -124,11 +124,13 @@ static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
     const bool may_overlap = plan->device->limits.architecture >= 90 && plan->step_count > 0;
     cuda_step *step = &plan->steps[plan->step_count++];
     *step = (cuda_step){
-        .tactic = (*draft)->tactic->name,
+        .kernel = choice.kernel,
+.tactic = (*draft)->tactic->name,
         .blocks = launch->blocks,
         .threads = launch->threads,
         .shared_bytes = launch->shared_bytes,
         .starts_early = launch->starts_early && may_overlap,
+.uses_workspace = launch->uses_workspace,
         .arguments = arena_copy(&plan->arena, launch->arguments, launch->argument_bytes, 1),
         .patches = ARENA_NEW(&plan->arena, cuda_patch, launch->binding_count),
     };

@@ -10,10 +10,11 @@ typedef struct cuda_patch {
 } cuda_patch;
 
 typedef struct cuda_step {
-    const char *tactic;
+    const kernel *kernel;
+const char *tactic;
     driver_function *function;
     uint32_t blocks, threads, shared_bytes;
-    bool starts_early;
+    bool starts_early, uses_workspace;
     void *arguments;
     cuda_patch *patches; // the fields that runs decide; those of weights are final
     size_t patch_count;

@@ -53,6 +53,9 @@ typedef struct kernel {
 typedef void kernel_visitor(void *self, const buffer *buffer);
 void kernel_visit_buffers(const kernel *kernel, kernel_visitor *visit, void *self);
 
+// Whether neither writes memory that the other reads or writes.
+bool kernels_are_independent(const kernel *a, const kernel *b);
+
 // The multiplications and additions of a kernel's product, and the bytes that it must move.
 double kernel_operations(const kernel *kernel);
 double kernel_bytes(const kernel *kernel);
