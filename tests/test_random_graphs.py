@@ -12,7 +12,7 @@ from onnx import TensorProto
 
 import environment
 from random_graphs import RandomGraph
-from support import assert_same, make_model, node, run, run_reference
+from support import assert_same, make_model, node, open_session, run, run_reference
 
 CHOSEN = os.environ.get("BRAZEN_RANDOM_GRAPHS")
 # Each graph needs kernels of its own, and the stand-in takes about a second to compile one.
@@ -50,7 +50,15 @@ def check_seeds(chosen, compute, tolerance=2e-5):
 @pytest.mark.parametrize("fusion", ["on", "off"])
 def test_random_graphs(device, fusion):
     chosen = seeds(120 if device == "cpu" else GPU_GRAPHS)
-    check_seeds(chosen, lambda graph: run(graph.model(), graph.feeds, device, fusion=fusion))
+
+    def second_run(graph):
+        """It replays a CUDA graph, over memory that a run on other values has left behind."""
+        session = open_session(graph.model(), device, fusion=fusion)
+        floats = {name: x for name, x in graph.feeds.items() if x.dtype.kind == "f"}
+        session.run(None, graph.feeds | {name: np.ones_like(x) for name, x in floats.items()})
+        return session.run(None, graph.feeds)
+
+    check_seeds(chosen, second_run)
 
 
 def test_random_graphs_in_fp16(gpu):

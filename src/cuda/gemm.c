@@ -232,7 +232,7 @@ static void gemm_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
         cuda_define(launch, "COUNTERS", CUDA_WORKSPACE_COUNTERS);
         cuda_add_int(launch, "splits", splits);
         cuda_add_workspace(launch, "workspace");
-launch->uses_workspace = splits > 1;
+        launch->uses_workspace = splits > 1;
     }
     add_operands(launch, kernel, &plan);
     const int axis = kernel->kind == KERNEL_CONV ? KERNEL_CHANNEL : 2;

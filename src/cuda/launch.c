@@ -196,7 +196,7 @@ void cuda_add_weights(cuda_launch *launch, const char *name, brazen_type type,
 
 void cuda_add_workspace(cuda_launch *launch, const char *name) {
     launch->uses_workspace = true;
-add_pointer(launch, BRAZEN_UINT32, name, (cuda_binding){.kind = CUDA_BIND_WORKSPACE});
+    add_pointer(launch, BRAZEN_UINT32, name, (cuda_binding){.kind = CUDA_BIND_WORKSPACE});
 }
 
 void cuda_add_fault(cuda_launch *launch, const char *name, uint32_t fault) {

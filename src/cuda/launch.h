@@ -69,7 +69,7 @@ typedef struct cuda_launch {
     // The template calls `wait_for_earlier_kernels()` before it touches any memory but weights,
     // so it may start while they finish.
     bool starts_early;
-bool uses_workspace;
+    bool uses_workspace;
 
     unsigned char *arguments; // the bytes of `Arguments`
     size_t argument_bytes, argument_alignment;

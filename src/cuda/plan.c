@@ -125,12 +125,12 @@ static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
     cuda_step *step = &plan->steps[plan->step_count++];
     *step = (cuda_step){
         .kernel = choice.kernel,
-.tactic = (*draft)->tactic->name,
+        .tactic = (*draft)->tactic->name,
         .blocks = launch->blocks,
         .threads = launch->threads,
         .shared_bytes = launch->shared_bytes,
         .starts_early = launch->starts_early && may_overlap,
-.uses_workspace = launch->uses_workspace,
+        .uses_workspace = launch->uses_workspace,
         .arguments = arena_copy(&plan->arena, launch->arguments, launch->argument_bytes, 1),
         .patches = ARENA_NEW(&plan->arena, cuda_patch, launch->binding_count),
     };

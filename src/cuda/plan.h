@@ -11,7 +11,7 @@ typedef struct cuda_patch {
 
 typedef struct cuda_step {
     const kernel *kernel;
-const char *tactic;
+    const char *tactic;
     driver_function *function;
     uint32_t blocks, threads, shared_bytes;
     bool starts_early, uses_workspace;

@@ -92,7 +92,9 @@ static driver_kernel_node plan_describe_node(cuda_step *step) {
 static bool plan_runs_beside(const cuda_step *first, const cuda_step *step) {
     enum { MOST_SIDE_BY_SIDE = 4 };
     for (const cuda_step *other = first; other < step; other++)
-        if ((other->uses_workspace && step->uses_workspace) || !kernels_are_independent(other->kernel, step->kernel)) return false;
+        if ((other->uses_workspace && step->uses_workspace) ||
+            !kernels_are_independent(other->kernel, step->kernel))
+            return false;
     return step - first < MOST_SIDE_BY_SIDE;
 }
 
@@ -102,16 +104,18 @@ static brazen_status *plan_chain_nodes(cuda_plan *plan, driver_graph *graph) {
     static const driver_edge early = {.from_port = DRIVER_KERNEL_NODE_PORT_PROGRAMMATIC,
                                       .type = DRIVER_DEPENDENCY_TYPE_PROGRAMMATIC};
     const cuda_driver *driver = &plan->device->driver;
-const cuda_step *group = plan->steps, *group_before = group;
-for (cuda_step *step = plan->steps; step < plan->steps + plan->step_count; step++) { const driver_kernel_node node = plan_describe_node(step); DRIVER_TRY(driver, cuGraphAddKernelNode, &step->node, graph, NULL, 0, &node);
+    const cuda_step *group = plan->steps, *group_before = group;
+    for (cuda_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        const driver_kernel_node node = plan_describe_node(step);
+        DRIVER_TRY(driver, cuGraphAddKernelNode, &step->node, graph, NULL, 0, &node);
         step->node_is_stale = false;
         if (!plan_runs_beside(group, step)) {
-group_before = group;
-group = step;
-}
-for (const cuda_step *before = group_before; before < group; before++)
-DRIVER_TRY(driver, cuGraphAddDependencies, graph, &before->node, &step->node,
-                   step->starts_early ? &early : &plain, 1);
+            group_before = group;
+            group = step;
+        }
+        for (const cuda_step *before = group_before; before < group; before++)
+            DRIVER_TRY(driver, cuGraphAddDependencies, graph, &before->node, &step->node,
+                       step->starts_early ? &early : &plain, 1);
     }
     return DRIVER_CALL(driver, cuGraphInstantiateWithFlags, &plan->executable, graph, 0);
 }

@@ -15,6 +15,7 @@ typedef struct operation {
     const void *source; // null for the payload
     void *payload;
     size_t size;
+    size_t level; // in a graph, the length of the longest chain of nodes before it
 } operation;
 
 typedef struct operations {
@@ -33,10 +34,9 @@ struct driver_event {
     double seconds; // 0 until the stream has come this far
 };
 
-// Only chains: node n, which is named by the number n + 1, depends on node n - 1.
+// Node n is named by the number n + 1, and depends only on earlier ones.
 struct driver_graph {
     operations nodes;
-    size_t edge_count;
 };
 
 struct driver_executable {
@@ -96,7 +96,7 @@ void standin_finish_all_streams(void) {
 static driver_result stream_enqueue(driver_stream *handle, operation work) {
     driver_stream *stream = stream_of(handle);
     if (stream->capture) {
-        stream->capture->edge_count = stream->capture->nodes.count;
+        work.level = stream->capture->nodes.count;
         operations_add(&stream->capture->nodes, work);
         return DRIVER_SUCCESS;
     }
@@ -305,17 +305,18 @@ driver_result cuGraphAddDependencies_v2(driver_graph *graph, driver_node *const 
                                         driver_node *const *to, const driver_edge *edges,
                                         size_t count) {
     STANDIN_ENTER();
-    const uintptr_t next = ++graph->edge_count;
-    if (count != 1 || (uintptr_t)*from != next || (uintptr_t)*to != next + 1 || edges->type)
-        return standin_refuse("a graph must be a chain of plain edges");
+    const uintptr_t before = (uintptr_t)*from - 1, after = (uintptr_t)*to - 1;
+    if (count != 1 || before >= after || after >= graph->nodes.count || edges->type)
+        return standin_refuse("a graph's edges must be plain, and lead to later nodes");
+    operation *nodes = graph->nodes.items;
+    nodes[after].level = MAX(nodes[after].level, nodes[before].level + 1);
     return DRIVER_SUCCESS;
 }
 
 driver_result cuGraphInstantiateWithFlags(driver_executable **result, driver_graph *graph,
                                           unsigned long long flags) {
     STANDIN_ENTER();
-    if (flags || graph->edge_count + 1 < graph->nodes.count)
-        return standin_refuse("a graph has nodes in no order");
+    if (flags) return DRIVER_INVALID_VALUE;
     standin_log("instantiate", "graph");
     driver_executable *executable = standin_resize(NULL, sizeof *executable);
     *executable = (driver_executable){0};
@@ -334,6 +335,7 @@ driver_result cuGraphExecKernelNodeSetParams_v2(driver_executable *executable, d
         return DRIVER_INVALID_VALUE;
     standin_log("update", work.launch.kernel->name);
     free(executable->nodes.items[index].payload);
+    work.level = executable->nodes.items[index].level;
     executable->nodes.items[index] = operation_copy(work);
     return DRIVER_SUCCESS;
 }
@@ -349,7 +351,11 @@ driver_result cuGraphLaunch(driver_executable *executable, driver_stream *stream
     STANDIN_ENTER();
     if (stream_of(stream)->capture) return standin_refuse("a graph is launched during a capture");
     standin_log("replay", "graph");
-    for (size_t index = 0; index < executable->nodes.count; index++)
-        stream_enqueue(stream, executable->nodes.items[index]);
+    // Neighbours that nothing orders run backwards, so that a missing edge shows.
+    const operation *nodes = executable->nodes.items;
+    for (size_t first = 0, end = 0; first < executable->nodes.count; first = end) {
+        while (end < executable->nodes.count && nodes[end].level == nodes[first].level) end++;
+        for (size_t index = end; index-- > first;) stream_enqueue(stream, nodes[index]);
+    }
     return DRIVER_SUCCESS;
 }
