@@ -154,7 +154,7 @@ static brazen_status *describe_output(video *video) {
     const frame_format *format = &output->header.format;
     if (cli_is_y4m_output(job->output) && format->family == FRAME_YUV)
         status_log(job->call->logger, BRAZEN_NOTICE,
-                   "y4m carries no matrix; tag the encode with -colorspace %s%s%s",
+                   "y4m carries no matrix; give ffmpeg -colorspace %s%s%s before its -i",
                    frame_matrix_name(format->matrix),
                    format->x_shift ? " -chroma_sample_location " : "",
                    format->x_shift ? frame_siting_name(format->siting) : "");

@@ -200,6 +200,11 @@ def packets_of(report, kind, key="pts_time"):
     return sorted(float(each[key]) for each in report["packets"] if each["codec_type"] == kind)
 
 
+def mean_colour(path):
+    rgb = ffmpeg("-i", path, "-pix_fmt", "rgb24", "-f", "rawvideo", "-")
+    return np.frombuffer(rgb, np.uint8).reshape(-1, 3).mean(0)
+
+
 def stream_of(report, kind):
     (stream,) = (each for each in report["streams"] if each["codec_type"] == kind)
     return stream
@@ -220,7 +225,8 @@ def test_keeps_audio_subtitles_timing_and_tags(tmp_path, doubler, suffix, subtit
     options += ["-chroma_sample_location", "-pix_fmt"]
     words = [word for pair in zip(options, tags.values(), strict=True) for word in pair]
     name = "-a:b $(touch c) 'd'.mkv"  # an option, a protocol and a command
-    words += ["-vf", "setsar=4/3", "-c:a", "ac3", "-c:s", "srt", "-metadata", "title=Tone"]
+    frames = "setsar=4/3,setparams=color_primaries=bt2020:color_trc=smpte2084"
+    words += ["-vf", frames, "-c:a", "ac3", "-c:s", "srt", "-metadata", "title=Tone"]
     ffmpeg(*PATTERN, *TONE, "-i", tmp_path / "words.srt", *words, f"file:{tmp_path / name}")
     succeed("upscale", "--model", doubler, "--", name, f"-x:y{suffix}", cwd=tmp_path)
 
@@ -246,7 +252,7 @@ def test_keeps_uneven_times_and_every_sample(tmp_path, doubler, pixels):
     succeed("upscale", "--model", doubler, *LOSSLESS, source, result)
     assert packets_of(probe(result), "video") == packets_of(probe(source), "video")
 
-    y4m = ["-fps_mode", "passthrough", "-r", "25", "-strict", "-1", "-f", "yuv4mpegpipe", "-"]
+    y4m = ["-fps_mode", "passthrough", "-strict", "-1", "-f", "yuv4mpegpipe", "-"]
     before, after = (ffmpeg("-r", 25, "-i", path, *y4m) for path in (source, result))
     siting = stream_of(probe(source), "video").get("chroma_location", "left")
     assert distance(decode(after).frames, upscale(before, doubler, "--siting", siting).frames) == 0
@@ -343,7 +349,9 @@ def test_says_when_ffmpeg_is_missing(tmp_path):
 
 @needs_ffmpeg
 def test_the_recipes_in_the_manual_work(tmp_path):
-    ffmpeg(*PATTERN, *TONE, "-pix_fmt", "yuv420p", tmp_path / "in.mkv")
+    flat = ["-vf", "drawbox=color=0xCC7326:thickness=fill,setparams=colorspace=bt709"]
+    ffmpeg(*PATTERN, *TONE, *flat, "-pix_fmt", "yuv420p", tmp_path / "in.mkv")
+    colour = mean_colour(tmp_path / "in.mkv")
     videos.save_repeater(tmp_path / "model.onnx")
     (tmp_path / "frames").mkdir()
     Image.new("RGB", (4, 4)).save(tmp_path / "frames" / "1.png")
@@ -359,6 +367,7 @@ def test_the_recipes_in_the_manual_work(tmp_path):
         report = probe(tmp_path / "out.mkv")
         assert (stream_of(report, "video")["width"], len(packets_of(report, "video"))) == (128, 12)
         assert packets_of(report, "audio")
+        assert np.abs(mean_colour(tmp_path / "out.mkv") - colour).max() <= 3
         (tmp_path / "out.mkv").unlink()
 
 
