@@ -40,3 +40,8 @@ def _choose_gpu():
 os.environ.setdefault("BRAZEN_LIBRARY", str(BUILD / "libbrazen.so"))
 os.environ.pop("BRAZEN_DEVICE", None)
 GPU = _choose_gpu()
+
+
+def owns_gpu():
+    """Whether the GPU's count of free memory is this process's alone."""
+    return GPU != "real" or "PYTEST_XDIST_WORKER" not in os.environ

@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from command_line import call, port, refuse, save_model, succeed
-from environment import GPU, ROOT
+from environment import GPU, ROOT, owns_gpu
 from support import make_graph, make_model, node
 
 COMMANDS = ["upscale", "run", "bench", "build", "inspect"]
@@ -84,7 +84,8 @@ def test_bench_reports_the_time_and_each_kernel(conv, device):
     assert 0 < report["min_ms"] <= report["median_ms"] <= report["max_ms"]
     assert 0 < report["context_seconds"] < report["first_result_seconds"]
     assert report["runs"] >= 3
-    assert report["device_memory_bytes"] >= 4 * 8 * 16 * 24
+    if device == "cpu" or owns_gpu():
+        assert report["device_memory_bytes"] >= 4 * 8 * 16 * 24
     (kernel,) = report["kernels"]
     assert sorted(kernel["nodes"]) == ["conv", "relu"]
     operations = kernel["tflops"] * 1e12 * kernel["ms"] / 1e3

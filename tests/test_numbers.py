@@ -91,6 +91,11 @@ def test_floats_round_as_in_ml_dtypes(convert, name):
     special = np.float32([0, -0.0, np.inf, -np.inf, np.nan])
     near = [np.nextafter(ties, np.float32(side)) for side in (-np.inf, np.inf)]
     values = np.concatenate([special, ties, *near, steps.astype(np.float32), anything])
+    if name == "float8_e8m0fnu":
+        # Some releases of ml_dtypes round these up, though the lowest value is the nearest.
+        disputed = (values > 2.0**-127) & (values < 1.5 * 2.0**-127)
+        assert (convert(values[disputed], name).astype(np.float64) == 2.0**-127).all()
+        values = values[~disputed]
     assert_same(convert(values, name), values.astype(name))
 
 

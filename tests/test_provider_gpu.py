@@ -228,9 +228,9 @@ def test_memory_is_flat_as_sessions_come_and_go(device, request):
             open_provider(model, device).run(None, x)
         return np.array([resident_bytes(), -driver.free_bytes() if driver else 0])
 
-    before = cycle(30)
+    before = cycle(count)  # a real driver's own pools grow by a few MB at first
     host, gpu = cycle(count) - before
     print(f"{count} sessions: {host} more bytes on the host, and {gpu} on the GPU")
     # Other processes share a real GPU's count, and AddressSanitizer holds freed memory back.
-    assert gpu == 0 or (environment.GPU == "real" and "PYTEST_XDIST_WORKER" in os.environ)
+    assert gpu == 0 or not environment.owns_gpu()
     assert host < 1 << 20 or "asan" in os.environ.get("LD_PRELOAD", "")
