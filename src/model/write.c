@@ -122,6 +122,9 @@ static void write_value(writer *writer, const model_attribute *attribute, size_t
     case MODEL_INTEGER:
     case MODEL_INTEGERS: wire_put_number(file, tag, (uint64_t)attribute->integers[index]); break;
     case MODEL_STRING:
+        wire_put_bytes(file, tag, attribute->strings[0],
+                       MAX(attribute->string_size, strlen(attribute->strings[0])));
+        break;
     case MODEL_STRINGS: wire_put_string(file, tag, attribute->strings[index]); break;
     case MODEL_TENSOR: write_tensor(writer, tag, attribute->tensor); break;
     case MODEL_GRAPH: write_graph(writer, tag, attribute->graph); break;
