@@ -72,8 +72,8 @@ target_link_libraries(brazen_static PUBLIC brazen_objects)
 target_link_libraries(brazen_shared PUBLIC brazen_objects)
 set_target_properties(brazen_static brazen_shared PROPERTIES OUTPUT_NAME brazen)
 
-# The builder of language models. It is in both libraries, but of the static one's users only those
-# that call it need json-c.
+# The quantizer, and the builder of language models. They are in both libraries, but of the static
+# one's users only those that call the builder need json-c.
 file(GLOB llm_sources CONFIGURE_DEPENDS src/quantize/*.c src/llm/*.c)
 add_library(brazen_llm OBJECT ${llm_sources})
 target_include_directories(brazen_llm PRIVATE include src)

@@ -41,7 +41,8 @@ typedef struct cli_command {
     brazen_status *(*run)(const cli_call *call);
 } cli_command;
 
-extern const cli_command cli_upscale, cli_run, cli_bench, cli_build, cli_inspect, cli_convert;
+extern const cli_command cli_upscale, cli_run, cli_bench, cli_build, cli_inspect, cli_convert,
+    cli_quantize;
 extern const cli_option cli_shared_options[];
 
 // Reads the words after the command's name, which end in null. `--help` needs no operands.

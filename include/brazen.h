@@ -254,6 +254,17 @@ BRAZEN_API brazen_status *brazen_convert(const char *checkpoint, const char *fol
                                          const brazen_options *options,
                                          const brazen_progress *progress);
 
+// --- Quantization -----------------------------------------------------------------------------
+
+// Writes the ONNX model at `source` to `target` with the weights of its MatMuls quantized. A
+// failure leaves `target` as it was. `settings` are "KEY=VALUE" as in docs/quantization.md, and
+// then null. `options` give the threads, the allocator and the logger. The last three arguments may
+// be null.
+BRAZEN_API brazen_status *brazen_quantize(const char *source, const char *target,
+                                          const char *const *settings,
+                                          const brazen_options *options,
+                                          const brazen_progress *progress);
+
 #ifdef __cplusplus
 }
 #endif

@@ -62,7 +62,7 @@ def rounded(matrix, bits=4, block=32, *, symmetric=True):
         scale = np.where(high > -low, high, low) / -zero
     else:
         scale = (high - low) / top
-        zero = np.floor(0.5 - low * (1 / scale))
+        zero = np.floor(0.5 - low / scale)
     scale, zero = scale[..., None], zero[..., None]
     codes = np.clip(np.floor(blocks * (1 / scale) + zero + 0.5), 0, top)
     return ((codes - zero) * scale).reshape(rows, -1)[:, :columns]

@@ -143,6 +143,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "engine_save": (_STATUS, _HANDLE, c_char_p, POINTER(CProgress)),
     "engine_write": (_STATUS, _HANDLE, CWriter, POINTER(CProgress)),
     "convert": (_STATUS, *[c_char_p] * 4, POINTER(c_char_p), _HANDLE, POINTER(CProgress)),
+    "quantize": (_STATUS, c_char_p, c_char_p, POINTER(c_char_p), _HANDLE, POINTER(CProgress)),
     "context_create": (_STATUS, _HANDLE, c_void_p, _NEW_HANDLE),
     "context_destroy": (None, _HANDLE),
     "context_bind_input": (_STATUS, _HANDLE, c_char_p, _TENSORS, c_size_t),

@@ -11,7 +11,8 @@ enum {
     STRIP_COLUMNS = 32, // an even number, so that no two strips share a byte
 };
 
-static const float least_importance = 0.1f; // beside a typical one of 1
+static const float least_importance = 0.1f;   // beside a typical one of 1
+static const float almost_half = 0.49999997f; // adding 0.5 would round this very number up to 1
 
 typedef struct grid {
     float scale, zero_point;
@@ -19,14 +20,19 @@ typedef struct grid {
 
 typedef struct block {
     const quantize_format *format;
-    float top; // the highest code
-    float weights[QUANTIZE_LARGEST_BLOCK], importance[QUANTIZE_LARGEST_BLOCK];
-    float low, high; // their range, widened to hold 0
+    float top;       // the highest code
+    float low, high; // the range of the weights, widened to hold 0
+    float weights[QUANTIZE_LARGEST_BLOCK], importance[QUANTIZE_LARGEST_BLOCK]; // for a search
 } block;
 
 static inline float nearest_code(float steps, float top) {
     steps = steps > 0 ? steps : 0;
-    return (float)(int)((steps < top ? steps : top) + 0.5f);
+    return (float)(int)((steps < top ? steps : top) + almost_half);
+}
+
+static inline float nearest_code_away(float level, float zero_point, float top) {
+    level = MIN(MAX(level, -zero_point), top - zero_point);
+    return (float)(int)(level + copysignf(almost_half, level)) + zero_point;
 }
 
 static float inverse_of(float scale) { return scale != 0 ? 1 / scale : 0; }
@@ -44,9 +50,10 @@ static grid spanning_grid(const block *block, float stretch) {
         const float largest = block->high > -block->low ? block->high : block->low;
         return (grid){stored_scale(block, largest / (-middle * stretch)), middle};
     }
-    const float scale = stored_scale(block, (block->high - block->low) / (block->top * stretch));
+    const float scale = (block->high - block->low) / (block->top * stretch);
     const float spare = block->top * (1 - stretch) / 2;
-    return (grid){scale, nearest_code(spare - block->low * inverse_of(scale), block->top)};
+    const float below = scale != 0 ? -block->low / scale : 0;
+    return (grid){stored_scale(block, scale), nearest_code(spare + below, block->top)};
 }
 
 // Keeps the codes that a grid gives, and sets its scale by least squares. Returns by how much that
@@ -87,48 +94,70 @@ static grid best_grid(const block *block) {
     return best;
 }
 
-static bool load_block(block *block, const float *weights, int64_t count) {
-    float low = 0, high = 0;
-    bool is_finite = true;
-    for (int index = 0; index < block->format->block_size; index++) {
-        const float weight = block->weights[index] = index < count ? weights[index] : 0;
-        low = MIN(low, weight);
-        high = MAX(high, weight);
-        is_finite &= fabsf(weight) < INFINITY;
+// Magnitudes order as their bits do, and compilers vectorize a search among integers.
+static bool measure_block(block *block, const float *weights, int64_t count) {
+    int32_t below = 0, above = 0;
+    for (int64_t index = 0; index < count; index++) {
+        int32_t bits;
+        memcpy(&bits, &weights[index], sizeof bits);
+        const int32_t negated = bits ^ INT32_MIN;
+        above = MAX(above, bits);
+        below = MAX(below, negated);
     }
-    block->low = low;
-    block->high = high;
-    return is_finite;
+    float depth;
+    memcpy(&depth, &below, sizeof depth);
+    memcpy(&block->high, &above, sizeof above);
+    block->low = 0 - depth;
+    return isfinite(depth) && isfinite(block->high);
 }
 
 // An estimate of importance may be wrong, so no weight counts for nothing. Large weights count
 // more: they meet the inputs that matter, and a plain fit would clip them.
-static void load_importance(block *block, const float *importance, int64_t count) {
+static void load_search(block *block, const float *weights, const float *importance,
+                        int64_t count) {
     const int size = block->format->block_size;
     const float unit = inverse_of(MAX(block->high, -block->low));
     float sum = 0;
-    for (int index = 0; importance && index < MIN(count, size); index++) sum += importance[index];
+    for (int index = 0; importance && index < count; index++) sum += importance[index];
     const bool is_known = importance && isnormal(sum);
     for (int index = 0; index < size; index++) {
         const float given = is_known && index < count ? importance[index] / sum * (float)size : 1;
+        block->weights[index] = index < count ? weights[index] : 0;
         const float magnitude = block->weights[index] * unit;
         block->importance[index] =
             (least_importance + given) * (least_importance + magnitude * magnitude);
     }
 }
 
-static void write_codes(const block *block, grid grid, uint8_t *packed) {
-    const size_t size = (size_t)block->format->block_size;
-    const float inverse = inverse_of(grid.scale);
-    uint8_t codes[QUANTIZE_LARGEST_BLOCK] = {0};
-    for (size_t index = 0; index < size; index++)
-        codes[index] =
-            (uint8_t)nearest_code(block->weights[index] * inverse + grid.zero_point, block->top);
-    if (block->format->bits == 8)
-        memcpy(packed, codes, size);
+static void pack_codes(const uint8_t *codes, int64_t count, int bits, uint8_t *restrict packed) {
+    if (bits == 8)
+        memcpy(packed, codes, (size_t)count);
+    else if (bits == 4)
+        for (const uint8_t *code = codes; code < codes + count; code += 2)
+            *packed++ = (uint8_t)(code[0] | code[1] << 4);
     else
-        for (size_t index = 0; index < size / 2; index++)
-            packed[index] = (uint8_t)(codes[2 * index] | codes[2 * index + 1] << 4);
+        for (const uint8_t *code = codes; code < codes + count; code += 4)
+            *packed++ = (uint8_t)(code[0] | code[1] << 2 | code[2] << 4 | code[3] << 6);
+}
+
+// A block of fewer weights than its size is padded with its zero point.
+static void write_codes(const block *block, grid grid, const float *weights, int64_t count,
+                        uint8_t *packed) {
+    const quantize_format format = *block->format;
+    const float inverse = inverse_of(grid.scale), zero_point = grid.zero_point, top = block->top;
+    uint8_t codes[QUANTIZE_LARGEST_BLOCK];
+    for (int64_t start = 0; start < format.block_size; start += QUANTIZE_LARGEST_BLOCK) {
+        const int64_t size = MIN(format.block_size - start, QUANTIZE_LARGEST_BLOCK);
+        const int64_t filled = MIN(MAX(count - start, 0), size);
+        if (filled < size) memset(codes, (int)zero_point, sizeof codes);
+        for (int64_t index = 0; format.ties_away && index < filled; index++)
+            codes[index] =
+                (uint8_t)nearest_code_away(weights[start + index] * inverse, zero_point, top);
+        for (int64_t index = 0; !format.ties_away && index < filled; index++)
+            codes[index] =
+                (uint8_t)nearest_code(weights[start + index] * inverse + zero_point, top);
+        pack_codes(codes, size, format.bits, packed + start * format.bits / 8);
+    }
 }
 
 bool quantize_blocks(const quantize_format *format, const float *weights, const float *importance,
@@ -136,18 +165,18 @@ bool quantize_blocks(const quantize_format *format, const float *weights, const 
     const int64_t size = format->block_size, bits = format->bits;
     block block = {format, (float)((1 << bits) - 1)};
     for (int64_t index = 0; index * size < count; index++) {
-        if (!load_block(&block, weights + index * size, count - index * size)) return false;
+        const int64_t start = index * size, filled = MIN(count - start, size);
+        if (!measure_block(&block, weights + start, filled)) return false;
         if (format->searches)
-            load_importance(&block, importance ? importance + index * size : NULL,
-                            count - index * size);
+            load_search(&block, weights + start, importance ? importance + start : NULL, filled);
         const grid grid = format->searches ? best_grid(&block) : spanning_grid(&block, 1);
         if (!isfinite(grid.scale)) return false;
-        write_codes(&block, grid, row.codes + index * size * bits / 8);
+        write_codes(&block, grid, weights + start, filled, row.codes + start * bits / 8);
         row.scales[index] = grid.scale;
         if (format->is_symmetric) continue;
         uint8_t *byte = &row.zero_points[index * bits / 8];
-        *byte =
-            (uint8_t)(index * bits % 8 ? *byte | (int)grid.zero_point << 4 : (int)grid.zero_point);
+        const int64_t shift = index * bits % 8;
+        *byte = (uint8_t)((shift ? *byte : 0) | (int)grid.zero_point << shift);
     }
     return true;
 }

@@ -3,13 +3,14 @@
 
 #include "base/thread_pool.h"
 
-enum { QUANTIZE_LARGEST_BLOCK = 256 };
+enum { QUANTIZE_LARGEST_BLOCK = 256 }; // that can be searched
 
 typedef struct quantize_format {
-    int bits, block_size;   // 4 or 8; a multiple of 16
+    int bits, block_size;   // 2, 4 or 8; whole bytes, and a multiple of 16 for a search
     bool is_symmetric;      // every zero point is the middle code, and scales may be negative
     bool searches;          // tries many scales for each block, and keeps the one that errs least
     brazen_type scale_type; // that the scales are rounded to
+    bool ties_away;         // a tie goes away from the zero point, and not up
 } quantize_format;
 
 // As MatMulNBits has them: packed with the low bits first, and each row padded to whole bytes.

@@ -1,0 +1,162 @@
+// Blocks run down the weight's columns, so strips of columns are turned into rows first. Where ONNX
+// Runtime's quantizer rounds in a way of its own, this does too, to give the same codes.
+#include "quantize/matrix.h"
+
+#include "base/number.h"
+#include "quantize/block.h"
+
+enum { STRIP_COLUMNS = 64, TILE_ROWS = 16 };
+
+typedef struct matrix_job {
+    const model_tensor *weight;
+    quantize_format format;
+    thread_pool *pool;
+    arena *arena, scratch;
+    int64_t rows, columns;
+    int64_t blocks, code_bytes, zero_point_bytes; // of a column
+    quantize_row first_column;
+    float *strips; // one for each worker
+    int64_t pitch; // between a strip's columns
+    atomic_bool overflows;
+} matrix_job;
+
+bool quantize_matrix_accepts(const model_tensor *weight) {
+    return weight->rank == 2 && weight->count > 0 &&
+           (weight->type == BRAZEN_FLOAT32 || number_is_16_bit_float(weight->type));
+}
+
+static void load_strip(const matrix_job *job, int64_t first, int64_t width, float *strip) {
+    const brazen_type type = job->weight->type;
+    const int64_t size = (int64_t)number_bytes(type);
+    float tile[TILE_ROWS][STRIP_COLUMNS];
+    for (int64_t top = 0; top < job->rows; top += TILE_ROWS) {
+        const int64_t height = MIN(job->rows - top, TILE_ROWS);
+        const char *source = (const char *)job->weight->data + (top * job->columns + first) * size;
+        for (int64_t row = 0; row < height; row++)
+            number_convert(BRAZEN_FLOAT32, tile[row], type, source + row * job->columns * size,
+                           (size_t)width);
+        for (int64_t column = 0; column < width; column++)
+            for (int64_t row = 0; row < height; row++)
+                strip[column * job->pitch + top + row] = tile[row][column];
+    }
+}
+
+static void quantize_strip(void *context, int64_t index, int worker) {
+    matrix_job *job = context;
+    const int64_t first = index * STRIP_COLUMNS, width = MIN(job->columns - first, STRIP_COLUMNS);
+    float *strip = job->strips + worker * MIN(job->columns, STRIP_COLUMNS) * job->pitch;
+    load_strip(job, first, width, strip);
+    for (int64_t column = first; column < first + width; column++, strip += job->pitch) {
+        const quantize_row target = {job->first_column.codes + column * job->code_bytes,
+                                     job->first_column.zero_points + column * job->zero_point_bytes,
+                                     job->first_column.scales + column * job->blocks};
+        if (!quantize_blocks(&job->format, strip, NULL, job->rows, target)) job->overflows = true;
+    }
+}
+
+static brazen_status *quantize_columns(matrix_job *job, arena *home) {
+    const size_t columns = (size_t)job->columns;
+    quantize_row *first = &job->first_column;
+    first->codes = arena_allocate(home, columns, (size_t)job->code_bytes);
+    first->zero_points = arena_allocate(home, columns, (size_t)job->zero_point_bytes);
+    first->scales = ARENA_NEW(&job->scratch, float, columns *(size_t)job->blocks);
+    job->pitch = job->rows + TILE_ROWS; // a power of two would crowd one set of the cache
+    job->strips = arena_allocate(&job->scratch,
+                                 (size_t)thread_pool_size(job->pool) * MIN(columns, STRIP_COLUMNS),
+                                 (size_t)job->pitch * sizeof(float));
+    STATUS_TRY_MEMORY(first->codes && first->zero_points && first->scales && job->strips);
+    thread_pool_run(job->pool, divide_up(job->columns, STRIP_COLUMNS), quantize_strip, job);
+    if (!job->overflows) return NULL;
+    return status_create(
+        BRAZEN_INVALID_MODEL,
+        "its weight '%s' holds a NaN, an infinity or too wide a range; exclude the node",
+        job->weight->name);
+}
+
+// --- The parts. Each function gives one whose data are null if memory ran out. ---
+
+// A last extent of 0 is left out.
+static model_tensor make_part(matrix_job *job, brazen_type type, const void *data,
+                              const int64_t shape[3]) {
+    const int rank = shape[2] ? 3 : 2;
+    const int64_t *extents = arena_copy(job->arena, shape, (size_t)rank, sizeof *shape);
+    return (model_tensor){
+        "", type, rank, extents, shape[0] * shape[1] * MAX(shape[2], 1), extents ? data : NULL};
+}
+
+static model_tensor make_scales(matrix_job *job, const float *scales, const int64_t shape[3]) {
+    const brazen_type type = job->weight->type;
+    const size_t count = (size_t)(job->columns * job->blocks);
+    void *data = scales ? arena_allocate(job->arena, count, number_bytes(type)) : NULL;
+    if (data) number_convert(type, data, BRAZEN_FLOAT32, scales, count);
+    return make_part(job, type, data, shape);
+}
+
+static model_tensor turn_scales(matrix_job *job) {
+    float *turned = ARENA_NEW(&job->scratch, float, (size_t)(job->columns * job->blocks));
+    const float *scale = job->first_column.scales;
+    for (int64_t column = 0; turned && column < job->columns; column++)
+        for (int64_t block = 0; block < job->blocks; block++)
+            turned[block * job->columns + column] = *scale++;
+    return make_scales(job, turned, (int64_t[3]){job->blocks, job->columns});
+}
+
+static model_tensor turn_codes(matrix_job *job, const uint8_t *bytes, int64_t count,
+                               int64_t stride) {
+    const bool is_signed = job->format.is_symmetric;
+    uint8_t *turned =
+        ARENA_NEW(job->arena, uint8_t, (size_t)quantize_packed_size(count * job->columns, 4));
+    if (turned)
+        quantize_transpose(job->pool, (quantize_nibbles){bytes, job->columns, count, stride},
+                           is_signed, turned);
+    return make_part(job, is_signed ? BRAZEN_INT4 : BRAZEN_UINT4, turned,
+                     (int64_t[3]){count, job->columns});
+}
+
+static brazen_status *make_operator_parts(matrix_job *job, model_tensor *parts) {
+    STATUS_TRY(quantize_columns(job, job->arena));
+    const quantize_row first = job->first_column;
+    parts[QUANTIZE_CODES] =
+        make_part(job, BRAZEN_UINT8, first.codes,
+                  (int64_t[3]){job->columns, job->blocks, job->code_bytes / job->blocks});
+    parts[QUANTIZE_SCALES] =
+        make_scales(job, first.scales, (int64_t[3]){job->columns, job->blocks});
+    parts[QUANTIZE_ZERO_POINTS] = make_part(job, BRAZEN_UINT8, first.zero_points,
+                                            (int64_t[3]){job->columns, job->zero_point_bytes});
+    return NULL;
+}
+
+static brazen_status *make_qdq_parts(matrix_job *job, model_tensor *parts) {
+    STATUS_TRY(quantize_columns(job, &job->scratch));
+    const quantize_row first = job->first_column;
+    parts[QUANTIZE_CODES] = turn_codes(job, first.codes, job->rows, job->code_bytes);
+    parts[QUANTIZE_SCALES] = turn_scales(job);
+    parts[QUANTIZE_ZERO_POINTS] =
+        turn_codes(job, first.zero_points, job->blocks, job->zero_point_bytes);
+    return NULL;
+}
+
+brazen_status *quantize_matrix(const model_tensor *weight, const quantize_settings *settings,
+                               thread_pool *pool, arena *arena,
+                               model_tensor parts[QUANTIZE_PARTS]) {
+    const bool is_qdq = settings->form == QUANTIZE_QDQ;
+    const quantize_format format = {settings->bits, settings->block_size, settings->is_symmetric,
+                                    .scale_type = weight->type == BRAZEN_FLOAT16 ? BRAZEN_FLOAT16
+                                                                                 : BRAZEN_FLOAT32,
+                                    .ties_away = is_qdq};
+    matrix_job job = {weight,
+                      format,
+                      pool,
+                      arena,
+                      {.allocator = arena->allocator},
+                      weight->extents[0],
+                      weight->extents[1]};
+    job.blocks = divide_up(job.rows, format.block_size);
+    job.code_bytes = quantize_packed_size(job.blocks * format.block_size, format.bits);
+    job.zero_point_bytes = quantize_packed_size(job.blocks, format.bits);
+    brazen_status *status = (is_qdq ? make_qdq_parts : make_operator_parts)(&job, parts);
+    arena_release(&job.scratch);
+    STATUS_TRY(status);
+    for (int part = 0; part < QUANTIZE_PARTS; part++) STATUS_TRY_MEMORY(parts[part].data);
+    return NULL;
+}

@@ -1,0 +1,148 @@
+// From an ONNX file to its quantized one, with the external data beside it if need be.
+#include <string.h>
+
+#include "engine/options.h"
+#include "model/write.h"
+#include "quantize/rewrite.h"
+
+enum {
+    LEAST_EXTERNAL_BYTES = 1024, // shape inference wants small tensors inside
+    DATA_ALIGNMENT = 64,
+    LARGEST_MESSAGE = INT32_MAX, // that protobuf reads
+    LARGEST_ONNXRUNTIME_BLOCK = 256,
+};
+
+typedef struct output {
+    model *model;
+    const char *path, *data_path;
+    text file;
+    os_mapping *pieces; // the tensors in the external data
+    size_t piece_count;
+    int64_t data_size;
+} output;
+
+// --- Writing ---
+
+static brazen_status *place_outside(void *self, const void *data, size_t size, model_place *place) {
+    output *output = self;
+    if (size < LEAST_EXTERNAL_BYTES) return NULL;
+    os_mapping *piece = ARENA_APPEND(&output->model->arena, output->pieces, output->piece_count);
+    STATUS_TRY_MEMORY(piece);
+    *piece = (os_mapping){data, size};
+    const char *slash = strrchr(output->data_path, '/');
+    *place = (model_place){slash ? slash + 1 : output->data_path, (uint64_t)output->data_size};
+    output->data_size += round_up((int64_t)size, DATA_ALIGNMENT);
+    return NULL;
+}
+
+static brazen_status *write_data(void *self, os_sink sink) {
+    static const uint8_t padding[DATA_ALIGNMENT];
+    const output *output = self;
+    for (size_t index = 0; index < output->piece_count; index++) {
+        const os_mapping piece = output->pieces[index];
+        STATUS_TRY(sink.write(sink.self, piece.bytes, piece.size));
+        STATUS_TRY(sink.write(sink.self, padding, -piece.size % DATA_ALIGNMENT));
+    }
+    return NULL;
+}
+
+// The data are written while the model's file is still aside, so that neither replaces an older one
+// until every byte of both is there.
+static brazen_status *write_both(void *self, os_sink sink) {
+    const output *output = self;
+    STATUS_TRY(sink.write(sink.self, output->file.characters, output->file.length));
+    return os_stream_file(output->data_path, write_data, self);
+}
+
+static brazen_status *check_spares_source(model *model, const char *path) {
+    const char *resolved = os_resolve_path(&model->arena, path);
+    if (!resolved || !model_has_source(model, resolved)) return NULL;
+    return status_create(BRAZEN_INVALID_ARGUMENT,
+                         "the result would replace the model's file '%s'; give it another name",
+                         path);
+}
+
+static brazen_status *save(output *output, quantize_data data) {
+    model *model = output->model;
+    STATUS_TRY(model_write(model, (model_placer){place_outside, output}, &output->file));
+    const bool fits = output->data_size + (int64_t)output->file.length < LARGEST_MESSAGE;
+    if (!fits && data == QUANTIZE_INSIDE)
+        return status_create(
+            BRAZEN_INVALID_ARGUMENT,
+            "the result is over 2 GB, which one ONNX file cannot hold; allow external data");
+    if (output->piece_count && (!fits || data == QUANTIZE_OUTSIDE)) {
+        STATUS_TRY(check_spares_source(model, output->data_path));
+        return os_stream_file(output->path, write_both, output);
+    }
+    text whole = {.arena = &model->arena};
+    STATUS_TRY(model_write(model, (model_placer){0}, &whole));
+    return os_write_file(output->path, whole.characters, whole.length);
+}
+
+// --- The whole job ---
+
+// A model keeps no type such as a map. A plain output can do without, as runtimes infer it.
+static brazen_status *check_ports(const brazen_port *ports, size_t count, bool are_inputs) {
+    for (size_t index = 0; index < count; index++)
+        if (ports[index].type == BRAZEN_UNDEFINED && (are_inputs || ports[index].flags))
+            return status_create(
+                BRAZEN_UNSUPPORTED,
+                "the type of '%s' cannot be written; export the model with tensors at its edges",
+                ports[index].name);
+    return NULL;
+}
+
+static void log_outcome(const quantize_settings *settings, size_t count, brazen_logger logger) {
+    for (size_t index = 0; index < settings->filter_count; index++)
+        if (!settings->filters[index].has_matched)
+            status_log(logger, BRAZEN_WARNING,
+                       "'%s' names no MatMul of a constant matrix; check the name",
+                       settings->filters[index].pattern);
+    if (settings->form == QUANTIZE_OPERATOR && settings->block_size > LARGEST_ONNXRUNTIME_BLOCK)
+        status_log(logger, BRAZEN_WARNING,
+                   "ONNX Runtime 1.24 miscomputes blocks of over 256 on a CPU; choose smaller ones "
+                   "for it");
+    if (count == 0)
+        status_log(logger, BRAZEN_WARNING,
+                   "nothing was quantized; only a MatMul of a constant float matrix can be");
+    else
+        status_log(logger, BRAZEN_DETAIL, "MatMul nodes quantized: %zu", count);
+}
+
+static brazen_status *quantize(model *model, const char *target, const char *const *words,
+                               const brazen_options *options, brazen_progress progress) {
+    quantize_settings settings;
+    STATUS_TRY(quantize_settings_read(words, &model->arena, &settings));
+    STATUS_TRY(check_ports(model->graph.inputs, model->graph.input_count, true));
+    STATUS_TRY(check_ports(model->graph.outputs, model->graph.output_count, false));
+    STATUS_TRY(check_spares_source(model, target));
+    STATUS_TRY(os_check_writable(target));
+    output output = {
+        model, target, arena_print(&model->arena, "%s.data", target), {.arena = &model->arena}};
+    STATUS_TRY_MEMORY(output.data_path);
+
+    thread_pool *pool;
+    size_t count;
+    STATUS_TRY(thread_pool_create(model->arena.allocator, options->threads, &pool));
+    brazen_status *status = quantize_rewrite(model, &settings, pool, progress, &count);
+    thread_pool_destroy(pool);
+    STATUS_TRY(status);
+    STATUS_TRY(save(&output, (quantize_data)settings.data));
+    log_outcome(&settings, count, options->logger);
+    return NULL;
+}
+
+brazen_status *brazen_quantize(const char *source, const char *target, const char *const *settings,
+                               const brazen_options *options, const brazen_progress *progress) {
+    if (!source || !target)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "a path is null; give the model's and the result's");
+    options = options_or_defaults(options);
+    const model_options reading = options_for_model(options);
+    model *model;
+    STATUS_TRY(model_read_file(source, &reading, &model));
+    brazen_status *status =
+        quantize(model, target, settings, options, progress ? *progress : (brazen_progress){0});
+    model_destroy(model);
+    return status;
+}
