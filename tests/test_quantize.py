@@ -16,6 +16,7 @@ from brazen._job import Job
 from brazen._library import library
 from brazen.quantization import QuantFormat
 from brazen.quantization.matmul_4bits_quantizer import MatMul4BitsQuantizer
+from brazen.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from brazen.quantization.matmul_nbits_quantizer import (
     DefaultWeightOnlyQuantConfig,
     MatMulNBitsQuantizer,
@@ -128,6 +129,45 @@ def test_qdq_codes_are_onnxruntimes(size, columns, dtype, symmetric):
     assert ours.pop("w_DQ_scales") == scales.tobytes()
     assert ours.pop("w_DQ_Q4") == codes.tobytes()
     assert ours == ({} if symmetric else {"w_DQ_zero_points": zeros.tobytes()})
+
+
+@pytest.mark.parametrize("kind", [MatMulBnb4Quantizer.FP4, MatMulBnb4Quantizer.NF4])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("size", [16, 256])
+def test_bnb4_codes_are_onnxruntimes(size, dtype, kind):
+    weight = awkward(333, 131, dtype)
+    codes, largest = (
+        np.zeros(-(-weight.size // 2), np.uint8),
+        np.zeros(-(-weight.size // size), dtype),
+    )
+    reference.quantize_matmul_bnb4(codes, weight.T.copy(), largest, size, kind, 131, 333)
+    ours = weights_of(quantized(product(weight), kind, size, kind=MatMulBnb4Quantizer).graph)
+    assert_same([ours["w_Bnb4"], ours["w_absmax"]], [codes, largest], 0, 0)
+
+
+@pytest.mark.parametrize("kind", [MatMulBnb4Quantizer.FP4, MatMulBnb4Quantizer.NF4])
+def test_bnb4_runs_as_in_onnxruntime(kind, device):
+    model = quantized(product(noise(37, 9)), kind, 16, kind=MatMulBnb4Quantizer)
+    assert types_of(model) == ["MatMulBnb4"]
+    compare(model, {"x": noise(3, 37)}, device)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("quant_type", 2, "quant_type"),
+        ("N", 10, "the weights is 167"),
+        ("block_size", 32, "absmax is 21"),
+        ("transB", 0, "for training"),
+    ],
+)
+def test_a_bnb4_node_that_does_not_fit_is_refused(name, value, message):
+    attributes = {"K": 37, "N": 9, "block_size": 16, "quant_type": 1, name: value}
+    model = quantized(product(noise(37, 9)), 1, 16, kind=MatMulBnb4Quantizer)
+    changed = node("MatMulBnb4", "x w_Bnb4 w_absmax", "y", domain="com.microsoft", **attributes)
+    model.graph.node[0].CopyFrom(changed)
+    with pytest.raises(brazen.Error, match=message):
+        run(model, {"x": noise(3, 37)}, "cpu")
 
 
 def test_large_blocks_follow_the_formula():
@@ -296,6 +336,7 @@ def test_other_methods_are_refused(settings):
     ("words", "expected"),
     [
         ("--exclude f*", ["MatMul", "MatMulNBits"]),
+        ("--nf4 --exclude second", ["MatMulBnb4", "MatMul"]),
         ("--include first --bits 8", ["MatMulNBits", "MatMul"]),
         ("--include * --exclude first --qdq --symmetric", ["MatMul", "DequantizeLinear", "MatMul"]),
         ("--external-data --block-size 16 --accuracy-level 1", ["MatMulNBits"] * 2),
@@ -323,6 +364,7 @@ def test_a_name_that_matches_nothing_is_reported(source):
         ("--block-size 48", "a power of two"),
         ("--qdq --bits 8", "has 4 bits"),
         ("--qdq --block-size 7", "odd"),
+        ("--fp4 --bits 8", "no choice of bits"),
         ("--fp16", "for running a model"),
         ("-o model.onnx", "would replace"),
         ("-o absent/small.onnx", "absent"),
@@ -342,6 +384,7 @@ def test_a_failure_keeps_the_older_file(source, value):
     onnx.save(product(weight), source)
     target.write_bytes(b"older")
     assert "node 'm' (MatMul): its weight 'w'" in refuse("quantize", source, "-o", target)
+    assert "its weight 'w'" in refuse("quantize", source, "-o", target, "--nf4")
     assert target.read_bytes() == b"older"
 
 

@@ -1,4 +1,5 @@
 // ONNX Runtime's operators on weights that are quantized in blocks.
+#include "ops/bnb4.h"
 #include "ops/families.h"
 #include "ops/matmul.h"
 
@@ -89,6 +90,34 @@ static graph_value *block_matmul_lower(graph_builder *builder, op_node *node) {
     return bias ? graph_add(builder, y, bias) : y;
 }
 
+// Blocks and bytes run across the ends of rows, and a byte's first code is in its high bits.
+static graph_value *block_bnb4_lower(graph_builder *builder, op_node *node) {
+    const int64_t inputs = op_required_integer(node, "K", 1, INT32_MAX);
+    const int64_t outputs = op_required_integer(node, "N", 1, INT32_MAX);
+    const int64_t size = op_required_integer(node, "block_size", 16, INT32_MAX);
+    const int64_t type = op_required_integer(node, "quant_type", OP_BNB4_FP4, OP_BNB4_NF4);
+    if (graph_failed(builder)) return NULL;
+    if (!op_integer(node, "transB", 1))
+        return graph_fail(builder, BRAZEN_UNSUPPORTED,
+                          "transB=0 is for training; export the model for inference");
+    const int64_t count = inputs * outputs, pairs = divide_up(count, 2);
+    graph_value *codes =
+        block_unpack(builder, node->inputs[1], "the weights", 4, GRAPH_SHAPE(2 * pairs));
+    graph_value *scales =
+        block_shaped(builder, node->inputs[2], "absmax", GRAPH_SHAPE(divide_up(count, size)));
+    if (graph_failed(builder)) return NULL;
+    codes = graph_reshape(builder, codes, GRAPH_SHAPE(pairs, 2));
+    codes =
+        graph_reshape(builder, graph_slice(builder, codes, 1, 1, 2, -1), GRAPH_SHAPE(2 * pairs));
+    codes = graph_cast(builder, graph_slice(builder, codes, 0, 0, count, 1), BRAZEN_INT64);
+    graph_value *levels = graph_constant(builder, BRAZEN_FLOAT32, GRAPH_SHAPE(OP_BNB4_CODES),
+                                         op_bnb4_levels[type], GRAPH_FROM_WEIGHTS);
+    const op_quantized weights = {graph_take(builder, levels, 0, codes), scales};
+    graph_value *matrix = block_dequantize(builder, weights, (block_axis){0, count, size});
+    matrix = graph_reshape(builder, matrix, GRAPH_SHAPE(outputs, inputs));
+    return op_matmul(builder, node->inputs[0], op_transpose(builder, matrix));
+}
+
 // Codes in bytes are packed along the last axis.
 static op_quantized block_read_table(const op_node *node, block_axis *blocks) {
     graph_builder *builder = node->builder;
@@ -135,6 +164,7 @@ static graph_value *block_gather_lower(graph_builder *builder, op_node *node) {
 
 const op_definition op_block_weights_family[] = {
     {"GatherBlockQuantized", block_gather_lower, 3, 4, .domain = OP_MICROSOFT},
+    {"MatMulBnb4", block_bnb4_lower, 3, 3, .domain = OP_MICROSOFT},
     {"MatMulNBits", block_matmul_lower, 3, 6, .domain = OP_MICROSOFT},
     {0},
 };

@@ -2,10 +2,13 @@
 // Runtime's quantizer rounds in a way of its own, this does too, to give the same codes.
 #include "quantize/matrix.h"
 
+#include <math.h>
+
 #include "base/number.h"
 #include "quantize/block.h"
+#include "quantize/bnb4.h"
 
-enum { STRIP_COLUMNS = 64, TILE_ROWS = 16 };
+enum { STRIP_COLUMNS = 64, TILE_ROWS = 16, RUN_BLOCKS = 256 };
 
 typedef struct matrix_job {
     const model_tensor *weight;
@@ -17,6 +20,7 @@ typedef struct matrix_job {
     quantize_row first_column;
     float *strips; // one for each worker
     int64_t pitch; // between a strip's columns
+    op_bnb4_type bnb4_type;
     atomic_bool overflows;
 } matrix_job;
 
@@ -66,27 +70,49 @@ static brazen_status *quantize_columns(matrix_job *job, arena *home) {
                                  (size_t)job->pitch * sizeof(float));
     STATUS_TRY_MEMORY(first->codes && first->zero_points && first->scales && job->strips);
     thread_pool_run(job->pool, divide_up(job->columns, STRIP_COLUMNS), quantize_strip, job);
-    if (!job->overflows) return NULL;
-    return status_create(
-        BRAZEN_INVALID_MODEL,
-        "its weight '%s' holds a NaN, an infinity or too wide a range; exclude the node",
-        job->weight->name);
+    return NULL;
+}
+
+// --- MatMulBnb4, whose blocks run on from column to column, so the whole matrix is turned first
+// ---
+
+static void turn_strip(void *context, int64_t index, int worker) {
+    (void)worker;
+    const matrix_job *job = context;
+    const int64_t first = index * STRIP_COLUMNS;
+    load_strip(job, first, MIN(job->columns - first, STRIP_COLUMNS),
+               job->strips + first * job->pitch);
+}
+
+static void quantize_run(void *context, int64_t index, int worker) {
+    (void)worker;
+    matrix_job *job = context;
+    const int64_t size = job->format.block_size;
+    const int64_t end = MIN((index + 1) * RUN_BLOCKS * size, job->weight->count);
+    for (int64_t start = index * RUN_BLOCKS * size; start < end; start += size) {
+        const float largest =
+            quantize_bnb4_block(job->bnb4_type, job->strips + start, MIN(end - start, size),
+                                job->first_column.codes + start / 2);
+        job->first_column.scales[start / size] = largest;
+        if (!isfinite(largest)) job->overflows = true;
+    }
 }
 
 // --- The parts. Each function gives one whose data are null if memory ran out. ---
 
-// A last extent of 0 is left out.
+// Last extents of 0 are left out.
 static model_tensor make_part(matrix_job *job, brazen_type type, const void *data,
                               const int64_t shape[3]) {
-    const int rank = shape[2] ? 3 : 2;
-    const int64_t *extents = arena_copy(job->arena, shape, (size_t)rank, sizeof *shape);
-    return (model_tensor){
-        "", type, rank, extents, shape[0] * shape[1] * MAX(shape[2], 1), extents ? data : NULL};
+    model_tensor part = {"", type, .extents = arena_copy(job->arena, shape, 3, sizeof *shape),
+                         .count = 1};
+    while (part.rank < 3 && shape[part.rank]) part.count *= shape[part.rank++];
+    part.data = part.extents ? data : NULL;
+    return part;
 }
 
 static model_tensor make_scales(matrix_job *job, const float *scales, const int64_t shape[3]) {
     const brazen_type type = job->weight->type;
-    const size_t count = (size_t)(job->columns * job->blocks);
+    const size_t count = (size_t)(shape[0] * MAX(shape[1], 1));
     void *data = scales ? arena_allocate(job->arena, count, number_bytes(type)) : NULL;
     if (data) number_convert(type, data, BRAZEN_FLOAT32, scales, count);
     return make_part(job, type, data, shape);
@@ -121,6 +147,7 @@ static brazen_status *make_operator_parts(matrix_job *job, model_tensor *parts) 
                   (int64_t[3]){job->columns, job->blocks, job->code_bytes / job->blocks});
     parts[QUANTIZE_SCALES] =
         make_scales(job, first.scales, (int64_t[3]){job->columns, job->blocks});
+    if (job->format.is_symmetric) return NULL;
     parts[QUANTIZE_ZERO_POINTS] = make_part(job, BRAZEN_UINT8, first.zero_points,
                                             (int64_t[3]){job->columns, job->zero_point_bytes});
     return NULL;
@@ -131,19 +158,42 @@ static brazen_status *make_qdq_parts(matrix_job *job, model_tensor *parts) {
     const quantize_row first = job->first_column;
     parts[QUANTIZE_CODES] = turn_codes(job, first.codes, job->rows, job->code_bytes);
     parts[QUANTIZE_SCALES] = turn_scales(job);
+    if (job->format.is_symmetric) return NULL;
     parts[QUANTIZE_ZERO_POINTS] =
         turn_codes(job, first.zero_points, job->blocks, job->zero_point_bytes);
     return NULL;
 }
 
+static brazen_status *make_bnb4_parts(matrix_job *job, model_tensor *parts) {
+    const int64_t count = job->weight->count, bytes = quantize_packed_size(count, 4);
+    const int64_t blocks = divide_up(count, job->format.block_size);
+    quantize_row *all = &job->first_column;
+    all->codes = ARENA_NEW(job->arena, uint8_t, (size_t)bytes);
+    all->scales = ARENA_NEW(&job->scratch, float, (size_t)blocks);
+    job->strips = ARENA_NEW(&job->scratch, float, (size_t)count);
+    job->pitch = job->rows;
+    STATUS_TRY_MEMORY(all->codes && all->scales && job->strips);
+    thread_pool_run(job->pool, divide_up(job->columns, STRIP_COLUMNS), turn_strip, job);
+    thread_pool_run(job->pool, divide_up(blocks, RUN_BLOCKS), quantize_run, job);
+    parts[QUANTIZE_CODES] = make_part(job, BRAZEN_UINT8, all->codes, (int64_t[3]){bytes});
+    parts[QUANTIZE_SCALES] = make_scales(job, all->scales, (int64_t[3]){blocks});
+    return NULL;
+}
+
+static brazen_status *(*const makers[])(matrix_job *job, model_tensor *parts) = {
+    [QUANTIZE_OPERATOR] = make_operator_parts,
+    [QUANTIZE_QDQ] = make_qdq_parts,
+    [QUANTIZE_FP4] = make_bnb4_parts,
+    [QUANTIZE_NF4] = make_bnb4_parts,
+};
+
 brazen_status *quantize_matrix(const model_tensor *weight, const quantize_settings *settings,
                                thread_pool *pool, arena *arena,
                                model_tensor parts[QUANTIZE_PARTS]) {
-    const bool is_qdq = settings->form == QUANTIZE_QDQ;
     const quantize_format format = {settings->bits, settings->block_size, settings->is_symmetric,
                                     .scale_type = weight->type == BRAZEN_FLOAT16 ? BRAZEN_FLOAT16
                                                                                  : BRAZEN_FLOAT32,
-                                    .ties_away = is_qdq};
+                                    .ties_away = settings->form == QUANTIZE_QDQ};
     matrix_job job = {weight,
                       format,
                       pool,
@@ -154,9 +204,16 @@ brazen_status *quantize_matrix(const model_tensor *weight, const quantize_settin
     job.blocks = divide_up(job.rows, format.block_size);
     job.code_bytes = quantize_packed_size(job.blocks * format.block_size, format.bits);
     job.zero_point_bytes = quantize_packed_size(job.blocks, format.bits);
-    brazen_status *status = (is_qdq ? make_qdq_parts : make_operator_parts)(&job, parts);
+    job.bnb4_type = quantize_bnb4_type(settings);
+    for (int part = 0; part < QUANTIZE_PARTS; part++) parts[part] = (model_tensor){0};
+    brazen_status *status = makers[settings->form](&job, parts);
     arena_release(&job.scratch);
     STATUS_TRY(status);
-    for (int part = 0; part < QUANTIZE_PARTS; part++) STATUS_TRY_MEMORY(parts[part].data);
-    return NULL;
+    for (int part = 0; part < QUANTIZE_PARTS; part++)
+        STATUS_TRY_MEMORY(parts[part].data || !parts[part].type);
+    if (!job.overflows) return NULL;
+    return status_create(
+        BRAZEN_INVALID_MODEL,
+        "its weight '%s' holds a NaN, an infinity or too wide a range; exclude the node",
+        weight->name);
 }

@@ -98,9 +98,9 @@ static void log_outcome(const quantize_settings *settings, size_t count, brazen_
             status_log(logger, BRAZEN_WARNING,
                        "'%s' names no MatMul of a constant matrix; check the name",
                        settings->filters[index].pattern);
-    if (settings->form == QUANTIZE_OPERATOR && settings->block_size > LARGEST_ONNXRUNTIME_BLOCK)
+    if (settings->form != QUANTIZE_QDQ && settings->block_size > LARGEST_ONNXRUNTIME_BLOCK)
         status_log(logger, BRAZEN_WARNING,
-                   "ONNX Runtime 1.24 miscomputes blocks of over 256 on a CPU; choose smaller ones "
+                   "ONNX Runtime 1.24 cannot run blocks of over 256 on a CPU; choose smaller ones "
                    "for it");
     if (count == 0)
         status_log(logger, BRAZEN_WARNING,

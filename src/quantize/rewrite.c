@@ -34,6 +34,7 @@ typedef struct rewriter {
     thread_pool *pool;
     brazen_progress progress;
     hash_table names; // of the values in every graph
+    const char *tag;  // ends the names of codes and of nodes
     survey *surveys;
     size_t node_count;
     double total, done; // elements of the chosen weights
@@ -143,10 +144,9 @@ static brazen_status *add_parts(rewriter *rewriter, definition *matrix) {
     arena *arena = &rewriter->model->arena;
     model_tensor parts[QUANTIZE_PARTS];
     STATUS_TRY(quantize_matrix(&matrix->weight, settings, rewriter->pool, arena, parts));
-    const char *const endings[] = {(char[]){'Q', (char)('0' + settings->bits), 0}, "scales",
+    const char *const endings[] = {rewriter->tag, quantize_is_bnb4(settings) ? "absmax" : "scales",
                                    "zero_points"};
-    for (int index = 0; index < (settings->is_symmetric ? QUANTIZE_ZERO_POINTS : QUANTIZE_PARTS);
-         index++) {
+    for (int index = 0; index < QUANTIZE_PARTS && parts[index].data; index++) {
         matrix->parts[index] = parts[index].name = claim_name(
             rewriter, arena_print(arena, "%s%s_%s", matrix->weight.name,
                                   settings->form == QUANTIZE_QDQ ? "_DQ" : "", endings[index]));
@@ -159,26 +159,31 @@ static brazen_status *add_parts(rewriter *rewriter, definition *matrix) {
     return report(rewriter);
 }
 
-static void name_after(model_editor *editor, const model_node *node, const char *role, int bits) {
+static void name_after(model_editor *editor, const model_node *node, const char *role,
+                       const char *tag) {
     const char *name =
-        *node->name ? arena_print(&editor->model->arena, "%s%s_Q%d", node->name, role, bits) : "";
+        *node->name ? arena_print(&editor->model->arena, "%s%s_%s", node->name, role, tag) : "";
     editor->failed |= !name;
     model_set_name(editor, name);
 }
 
-static void add_operator(const quantize_settings *settings, model_editor *editor,
-                         const model_node *node, const definition *matrix) {
-    MODEL_NODE(editor, "MatMulNBits", node->inputs[0], matrix->parts[QUANTIZE_CODES],
-               matrix->parts[QUANTIZE_SCALES], matrix->parts[QUANTIZE_ZERO_POINTS]);
-    name_after(editor, node, "", settings->bits);
+static void add_operator(const rewriter *rewriter, model_editor *editor, const model_node *node,
+                         const definition *matrix) {
+    const quantize_settings *settings = rewriter->settings;
+    const bool is_bnb4 = quantize_is_bnb4(settings);
+    MODEL_NODE(editor, is_bnb4 ? "MatMulBnb4" : "MatMulNBits", node->inputs[0],
+               matrix->parts[QUANTIZE_CODES], matrix->parts[QUANTIZE_SCALES],
+               matrix->parts[QUANTIZE_ZERO_POINTS]);
+    name_after(editor, node, "", rewriter->tag);
     model_set_domain(editor, QUANTIZE_OPERATOR_DOMAIN);
     MODEL_SET_OUTPUTS(editor, node->outputs[0]);
     model_set_integer(editor, "K", matrix->weight.extents[0]);
     model_set_integer(editor, "N", matrix->weight.extents[1]);
     if (settings->accuracy_level)
         model_set_integer(editor, "accuracy_level", settings->accuracy_level);
-    model_set_integer(editor, "bits", settings->bits);
+    if (!is_bnb4) model_set_integer(editor, "bits", settings->bits);
     model_set_integer(editor, "block_size", settings->block_size);
+    if (is_bnb4) model_set_integer(editor, "quant_type", quantize_bnb4_type(settings));
 }
 
 // Each MatMul gets a DequantizeLinear of its own, so that a runtime can fuse the two.
@@ -189,12 +194,12 @@ static void add_qdq(rewriter *rewriter, model_editor *editor, const model_node *
         rewriter, arena_print(&editor->model->arena, "%s_output", matrix->parts[QUANTIZE_CODES]));
     editor->failed |= !floats;
     model_edit_node(editor, "DequantizeLinear", matrix->parts);
-    name_after(editor, node, "_DQ", settings->bits);
+    name_after(editor, node, "_DQ", rewriter->tag);
     MODEL_SET_OUTPUTS(editor, floats);
     model_set_integer(editor, "axis", 0);
     model_set_integer(editor, "block_size", settings->block_size);
     MODEL_NODE(editor, "MatMul", node->inputs[0], floats);
-    name_after(editor, node, "_matmul", settings->bits);
+    name_after(editor, node, "_matmul", rewriter->tag);
     MODEL_SET_OUTPUTS(editor, node->outputs[0]);
 }
 
@@ -215,7 +220,7 @@ static brazen_status *replace_nodes(rewriter *rewriter, const survey *survey) {
         } else if (rewriter->settings->form == QUANTIZE_QDQ) {
             add_qdq(rewriter, &editor, node, matrix);
         } else {
-            add_operator(rewriter->settings, &editor, node, matrix);
+            add_operator(rewriter, &editor, node, matrix);
         }
     }
     STATUS_TRY_MEMORY(!editor.failed);
@@ -244,6 +249,9 @@ static void remove_floats(const survey *survey) {
 brazen_status *quantize_rewrite(model *model, quantize_settings *settings, thread_pool *pool,
                                 brazen_progress progress, size_t *count) {
     rewriter rewriter = {model, settings, pool, progress, {.arena = &model->arena}};
+    rewriter.tag =
+        quantize_is_bnb4(settings) ? "Bnb4" : arena_print(&model->arena, "Q%d", settings->bits);
+    STATUS_TRY_MEMORY(rewriter.tag);
     STATUS_TRY(survey_graph(&rewriter, &model->graph, NULL));
     *count = rewriter.node_count;
     if (*count == 0) return NULL;

@@ -12,14 +12,14 @@ enum { LARGEST_BLOCK = 1 << 20, SMALLEST_OPERATOR_BLOCK = 16 };
 static const struct key {
     const char *name;
     size_t field;
-    const char *words[3]; // stand for 0, 1 and 2; a key with none takes a number
+    const char *words[4]; // stand for 0, 1 and so on; a key with none takes a number
     int least, most;
 } keys[] = {
     {"bits", FIELD(bits), .least = 2, .most = 8},
     {"block_size", FIELD(block_size), .least = 2, .most = LARGEST_BLOCK},
     {"accuracy_level", FIELD(accuracy_level), .most = 4},
     {"symmetric", FIELD(is_symmetric), {"off", "on"}},
-    {"form", FIELD(form), {"operator", "qdq"}},
+    {"form", FIELD(form), {"operator", "qdq", "fp4", "nf4"}},
     {"external_data", FIELD(data), {"auto", "on", "off"}},
 };
 
@@ -34,12 +34,16 @@ static brazen_status *read_number(const struct key *key, const char *value, int 
     return NULL;
 }
 
-static brazen_status *read_choice(const struct key *key, const char *value, int *field) {
-    const char *const *words = key->words;
-    for (*field = 0; *field < (int)ARRAY_COUNT(key->words) && words[*field]; ++*field)
-        if (strcmp(value, words[*field]) == 0) return NULL;
-    return status_create(BRAZEN_INVALID_ARGUMENT, "no such value; choose %s or %s%s%s", words[0],
-                         words[1], words[2] ? " or " : "", words[2] ? words[2] : "");
+static brazen_status *read_choice(const struct key *key, const char *value, arena *arena,
+                                  int *field) {
+    text choices = {.arena = arena};
+    for (*field = 0; *field < (int)ARRAY_COUNT(key->words) && key->words[*field]; ++*field) {
+        if (strcmp(value, key->words[*field]) == 0) return NULL;
+        text_print(&choices, " %s", key->words[*field]);
+    }
+    STATUS_TRY_MEMORY(text_string(&choices));
+    return status_create(BRAZEN_INVALID_ARGUMENT, "no such value; choose one of:%s",
+                         text_string(&choices));
 }
 
 static const char *value_for(const char *word, const char *key) {
@@ -51,7 +55,9 @@ static brazen_status *read_setting(const char *word, arena *arena, quantize_sett
     for (const struct key *key = keys; key < keys + ARRAY_COUNT(keys); key++) {
         const char *value = value_for(word, key->name);
         int *field = (int *)((char *)settings + key->field);
-        if (value) return (key->words[0] ? read_choice : read_number)(key, value, field);
+        if (value)
+            return key->words[0] ? read_choice(key, value, arena, field)
+                                 : read_number(key, value, field);
     }
     const char *included = value_for(word, "include"), *excluded = value_for(word, "exclude");
     if (!included && !excluded)
@@ -66,9 +72,12 @@ static brazen_status *read_setting(const char *word, arena *arena, quantize_sett
 static const char *find_fault(const quantize_settings *settings) {
     const int bits = settings->bits, size = settings->block_size;
     if (bits & (bits - 1)) return "weights are not packed at that many bits; choose 2, 4 or 8";
-    if (settings->form == QUANTIZE_OPERATOR)
+    if (quantize_is_bnb4(settings) &&
+        (bits != 4 || settings->is_symmetric || settings->accuracy_level))
+        return "FP4 and NF4 have no choice of bits, symmetry or accuracy; leave those out";
+    if (settings->form != QUANTIZE_QDQ)
         return size < SMALLEST_OPERATOR_BLOCK || size & (size - 1)
-                   ? "MatMulNBits has no such block size; give a power of two from 16, or ask for "
+                   ? "the operator has no such block size; give a power of two from 16, or ask for "
                      "the QDQ form"
                    : NULL;
     if (bits != 4) return "the QDQ form has 4 bits; ask for those, or for the operator form";
