@@ -152,6 +152,16 @@ def test_matmul_of_other_types(level, dtype):
     assert_same(compute([node("MatMul", "a b", "y")], a=a, b=b), a @ b, 0, 0)
 
 
+@pytest.mark.parametrize("columns", [5, 32, 47, 130])
+def test_matmul_of_bytes_fills_every_tile_shape(level, columns):
+    random = np.random.default_rng(0)
+    a = random.integers(0, 256, (23, 777), np.uint8)
+    b = random.integers(-128, 128, (777, columns), np.int8)
+    weights = {"b": b, "zero": np.uint8(200)}
+    actual = compute([node("MatMulInteger", "a b zero", "y")], weights, a=a)
+    assert_same(actual, (a.astype(np.int32) - 200) @ b)
+
+
 @pytest.mark.parametrize(
     ("operator", "exact"),
     [

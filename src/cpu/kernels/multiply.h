@@ -34,6 +34,11 @@ KERNEL_INLINE void begin_tile(const cpu_product *product, int64_t first, int row
             UNROLLED                                                                               \
                 for (ptrdiff_t index = 0; index < vectors; index++)
 
+KERNEL_INLINE void advance_forecast(const cpu_product *product, int rows, int vectors) {
+    if (product->forecast->next < product->forecast->count)
+        cpu_forecast_advance(product->forecast, product->depth * rows * vectors / BLOCK_VECTORS);
+}
+
 KERNEL_INLINE void end_tile(const cpu_product *product, int64_t first, int rows, int vectors,
                             tile_sums sums) {
     const ptrdiff_t row_stride = product->c_row_stride, panel_stride = product->c_panel_stride;
@@ -53,8 +58,7 @@ KERNEL_INLINE void end_tile(const cpu_product *product, int64_t first, int rows,
     }
     FOR_EACH_SUM
     vector_store(c + row * row_stride + vector_offset(index, panel_stride), sums[row][index]);
-    if (product->forecast->next < product->forecast->count)
-        cpu_forecast_advance(product->forecast, product->depth * rows * vectors / BLOCK_VECTORS);
+    advance_forecast(product, rows, vectors);
 }
 
 KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int rows, int vectors) {
@@ -80,16 +84,46 @@ KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int 
     end_tile(product, first, rows, vectors, sums);
 }
 
+typedef uint32_t vector_words __attribute__((vector_size(sizeof(vector))));
+
+// The same tile for int32, whose sums wrap and have no finish.
+KERNEL_INLINE void multiply_integer_tile(const cpu_product *product, int64_t first, int rows,
+                                         int vectors) {
+    const ptrdiff_t row_stride = product->c_row_stride, panel_stride = product->c_panel_stride;
+    uint32_t *c = (uint32_t *)product->c + first * row_stride;
+    const uint32_t *a = product->a, *b = product->b;
+    vector_words sums[MOST_ROWS][MOST_VECTORS];
+    FOR_EACH_SUM {
+        const uint32_t *sum = c + row * row_stride + vector_offset(index, panel_stride);
+        sums[row][index] = (vector_words)(product->accumulates ? vector_load(sum) : (vector){0});
+    }
+    for (int64_t k = 0; k < product->depth; k++, b += product->b_depth_stride) {
+        FOR_EACH_SUM
+        sums[row][index] +=
+            a[product->rows[first + row] + product->depths[k]] *
+            (vector_words)vector_load(b + vector_offset(index, product->b_panel_stride));
+    }
+    FOR_EACH_SUM
+    vector_store(c + row * row_stride + vector_offset(index, panel_stride),
+                 (vector)sums[row][index]);
+    advance_forecast(product, rows, vectors);
+}
+
 #define MICROKERNEL(rows, panels)                                                                  \
     KERNEL void multiply_##rows##x##panels(const cpu_product *product, int64_t first,              \
                                            int64_t end) {                                          \
         for (; first < end; first += (rows))                                                       \
             multiply_tile(product, first, rows, (panels)*BLOCK_VECTORS);                           \
+    }                                                                                              \
+    KERNEL void multiply_integers_##rows##x##panels(const cpu_product *product, int64_t first,     \
+                                                    int64_t end) {                                 \
+        for (; first < end; first += (rows))                                                       \
+            multiply_integer_tile(product, first, rows, (panels)*BLOCK_VECTORS);                   \
     }
 MICROKERNELS(MICROKERNEL)
 
 // The other types take one row at a time. Unsigned sums wrap as signed ones do.
-#define OTHER_TYPES(X) X(FLOAT64, double) X(INT32, uint32_t) X(INT64, uint64_t)
+#define OTHER_TYPES(X) X(FLOAT64, double) X(INT64, uint64_t)
 
 #define PLAIN_MICROKERNEL(type, T)                                                                 \
     KERNEL void multiply_##type(const cpu_product *product, int64_t first, int64_t end) {          \
@@ -110,9 +144,12 @@ MICROKERNELS(MICROKERNEL)
 OTHER_TYPES(PLAIN_MICROKERNEL)
 
 #define MICROKERNEL_ROW(rows, panels) {BRAZEN_FLOAT32, rows, panels, multiply_##rows##x##panels},
+#define INTEGER_MICROKERNEL_ROW(rows, panels)                                                      \
+    {BRAZEN_INT32, rows, panels, multiply_integers_##rows##x##panels},
 #define PLAIN_MICROKERNEL_ROW(type, T) {BRAZEN_##type, 1, 1, multiply_##type},
 static const cpu_microkernel microkernels[] = {
-    MICROKERNELS(MICROKERNEL_ROW) OTHER_TYPES(PLAIN_MICROKERNEL_ROW){0},
+    MICROKERNELS(MICROKERNEL_ROW) MICROKERNELS(INTEGER_MICROKERNEL_ROW)
+        OTHER_TYPES(PLAIN_MICROKERNEL_ROW){0},
 };
 
 KERNEL_INLINE void depthwise_tile(const cpu_product *product, int64_t first, int rows) {
