@@ -4,6 +4,7 @@ project(brazen VERSION 0.1.0 LANGUAGES C)
 option(BRAZEN_WERROR "Treat warnings as errors" OFF)
 option(BRAZEN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(BRAZEN_TESTS "Build the C tests and the GPU stand-in" OFF)
+option(BRAZEN_EMULATED "Build only the library's core, and its tests for an emulator" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -21,6 +22,10 @@ add_compile_options(-fwrapv -fno-math-errno -fno-trapping-math -Wall -Wextra -Wp
                     -Wno-missing-field-initializers $<$<BOOL:${BRAZEN_WERROR}>:-Werror>)
 # A parameter may be named after its type, as in `arena *arena`.
 add_compile_options($<$<C_COMPILER_ID:GNU>:-Wshadow=local>)
+# Without this, a 32-bit system may fail to list a folder or to open a large file.
+if(CMAKE_SIZEOF_VOID_P EQUAL 4)
+  add_compile_definitions(_FILE_OFFSET_BITS=64)
+endif()
 if(BRAZEN_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
@@ -71,6 +76,12 @@ add_library(brazen_shared SHARED)
 target_link_libraries(brazen_static PUBLIC brazen_objects)
 target_link_libraries(brazen_shared PUBLIC brazen_objects)
 set_target_properties(brazen_static brazen_shared PROPERTIES OUTPUT_NAME brazen)
+
+# What follows links other libraries, which a cross compiler does not bring.
+if(BRAZEN_EMULATED)
+  add_subdirectory(tests)
+  return()
+endif()
 
 # The quantizer, and the builder of language models. They are in both libraries, but of the static
 # one's users only those that call the builder need json-c.

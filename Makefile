@@ -5,6 +5,7 @@
 # make test-sanitizer      the same under AddressSanitizer and UndefinedBehaviorSanitizer
 # make test-gpu            the same on a real GPU, failing without one
 # make test-gpu-sanitizer  the same under compute-sanitizer
+# make test-arm            the CPU backend, cross-compiled for 64- and 32-bit ARM, under qemu
 # make test-exports        trained models from Hugging Face, against ONNX Runtime; downloads 1 GB
 # make lint, make format   check the code, or tidy its layout
 #
@@ -34,7 +35,7 @@ WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
 SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \
                   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.[ch]pp' -o -name '*.cc')
 
-.PHONY: all demo vapoursynth test test-sanitizer test-gpu test-gpu-sanitizer test-exports test-build lint format clean
+.PHONY: all demo vapoursynth test test-sanitizer test-gpu test-gpu-sanitizer test-arm test-exports test-build lint format clean
 .NOTPARALLEL:
 
 all:
@@ -70,6 +71,22 @@ test-exports: test-build
 	@$(if $(INSTALL_PYTHON),$(INSTALL) exports)
 	@BRAZEN_EXPORTS="$${BRAZEN_EXPORTS:-$(abspath $(BUILD))/exports}" \
 	    $(MAKE) test WORKERS=0 PYTEST_FLAGS="tests/test_exports.py $(PYTEST_FLAGS)"
+
+# $(call test_emulated,TRIPLE,EMULATOR,CFLAGS)
+define test_emulated
+@$(MAKE) all BUILD=$(BUILD)/$1 CMAKE_FLAGS="-DBRAZEN_EMULATED=ON -DCMAKE_SYSTEM_NAME=Linux \
+    -DCMAKE_C_COMPILER=$1-gcc -DCMAKE_C_FLAGS=$3 -DCMAKE_EXE_LINKER_FLAGS=-static $(CMAKE_FLAGS)"
+@BRAZEN_TEST_GPU=none BRAZEN_EMULATOR="$2" BRAZEN_EMULATED_BUILD="$(BUILD)/$1" $(PYTEST)
+endef
+
+# qemu 7 itself aborts when a forked child starts threads.
+test-arm: PYTEST_FLAGS = tests/test_unit.py tests/test_cpu.py tests/test_node_cases.py \
+                         -k "not avx and not cuda and not survives_a_fork"
+# Where sizes have 32 bits, some checks against 64-bit limits are always true.
+test-arm: test-build
+	@$(INSTALL) arm
+	$(call test_emulated,aarch64-linux-gnu,qemu-aarch64 -cpu cortex-a53)
+	$(call test_emulated,arm-linux-gnueabihf,qemu-arm,-Wno-type-limits)
 
 # Python is not instrumented, so the runtime is preloaded, and it never frees all of its memory,
 # so leaks are sought only in programs that have an options file.

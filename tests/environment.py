@@ -4,6 +4,8 @@ BRAZEN_BUILD     the build folder; build/ by default
 BRAZEN_SHARED    the folder with models/ and photos/; ../shared by default
 BRAZEN_TEST_GPU  `real` demands a real GPU and `none` leaves the GPU out; by default the stand-in is
                  used if it is built, or else a real GPU if there is one
+BRAZEN_EMULATOR  a command such as `qemu-aarch64`, under which the C tests, the node tests and
+                 `support.run` use the build in BRAZEN_EMULATED_BUILD
 """
 
 import ctypes
@@ -14,6 +16,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("BRAZEN_BUILD") or ROOT / "build").resolve()
 SHARED = Path(os.environ.get("BRAZEN_SHARED") or ROOT.parent / "shared").resolve()
+EMULATOR = os.environ.get("BRAZEN_EMULATOR", "").split()
+EMULATED_BUILD = Path(os.environ["BRAZEN_EMULATED_BUILD"]).resolve() if EMULATOR else BUILD
 STAND_IN = BUILD / "standin"
 SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
 

@@ -11,6 +11,8 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import brazen
+import emulator
+from environment import EMULATOR
 
 OPSET = 21
 
@@ -94,6 +96,8 @@ def open_reference(model):
 
 
 def run(model, feeds, device, **options):
+    if EMULATOR:
+        return emulator.run(_source(model), feeds, device=device, **{"precision": "fp32"} | options)
     return open_session(model, device, **options).run(None, feeds)
 
 

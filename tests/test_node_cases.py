@@ -14,7 +14,8 @@ import pytest
 from onnx import numpy_helper
 
 import brazen.backend
-from support import assert_same
+from environment import EMULATOR
+from support import assert_same, run
 
 FOLDER = Path(
     os.environ.get("BRAZEN_NODE_CASES") or Path(onnx.__file__).parent / "backend/test/data/node"
@@ -23,6 +24,7 @@ CASES = sorted(path.parent.name for path in FOLDER.glob("*/model.onnx"))
 
 # The stand-in takes a second to compile a kernel, so it runs one case in this many.
 STAND_IN_STRIDE = int(os.environ.get("BRAZEN_STAND_IN_STRIDE", "40"))
+EMULATOR_STRIDE = 8
 
 # Patterns of cases, and why they fail. A case that passes must not match.
 KNOWN_FAILURES = {
@@ -71,11 +73,18 @@ def with_known_failure(name):
 def test_case(name, device, stand_in):
     if stand_in and zlib.crc32(name.encode()) % STAND_IN_STRIDE:
         pytest.skip("not in the stand-in's sample")
+    if EMULATOR and zlib.crc32(name.encode()) % EMULATOR_STRIDE:
+        pytest.skip("not in the emulator's sample")
     folder = FOLDER / name
     graph = onnx.load(folder / "model.onnx").graph
     prepared = brazen.backend.prepare(folder / "model.onnx", device.upper())
     data_sets = sorted(folder.glob("test_data_set_*"))
     assert data_sets
     for data_set in data_sets:
-        outputs = prepared.run(read_values(data_set, "input", graph.input))
+        inputs = read_values(data_set, "input", graph.input)
+        if EMULATOR:
+            feeds = {port.name: value for port, value in zip(graph.input, inputs)}
+            outputs = run(folder / "model.onnx", feeds, device)
+        else:
+            outputs = prepared.run(inputs)
         assert_same(outputs, read_values(data_set, "output", graph.output), *tolerances(folder))

@@ -4,19 +4,20 @@ import subprocess
 
 import pytest
 
-from environment import BUILD
+from environment import EMULATED_BUILD, EMULATOR
 
-PROGRAM = BUILD / "unit_tests"
+PROGRAM = EMULATED_BUILD / "unit_tests"
 
 
 def names():
     if not PROGRAM.exists():
         reason = f"{PROGRAM} is not built; configure with -DBRAZEN_TESTS=ON"
         return [pytest.param("", marks=pytest.mark.skip(reason=reason))]
-    return sorted(subprocess.check_output([PROGRAM], text=True).split())
+    return sorted(subprocess.check_output([*EMULATOR, PROGRAM], text=True).split())
 
 
 @pytest.mark.parametrize("name", names())
 def test_unit(name, tmp_path):
-    result = subprocess.run([PROGRAM, name], cwd=tmp_path, capture_output=True, timeout=300)
+    command = [*EMULATOR, PROGRAM, name]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=300)
     assert result.returncode == 0, result.stderr.decode(errors="replace")

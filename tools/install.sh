@@ -2,6 +2,7 @@
 # Installs what is missing for a task, and touches no network when nothing is.
 #
 #   install.sh [build] [test] [lint]   system packages
+#   install.sh arm                     Debian's cross compilers for ARM, and qemu
 #   install.sh python                  .venv, with tests/requirements.txt
 #   install.sh nvrtc DIR               NVIDIA's NVRTC wheel, linked into DIR
 #   install.sh nvrtc-for-gpu DIR       the same, but only where there is a driver
@@ -30,6 +31,11 @@ test   program:ffmpeg              ffmpeg           ffmpeg-free          ffmpeg
 lint   program:clang-format        clang-format     clang-tools-extra    clang
 lint   program:clang-tidy          clang-tidy       clang-tools-extra    clang
 venv   module:ensurepip            python3-venv     python3              python
+arm    program:aarch64-linux-gnu-gcc    gcc-aarch64-linux-gnu
+arm    libc:aarch64-linux-gnu           libc6-dev-arm64-cross
+arm    program:arm-linux-gnueabihf-gcc  gcc-arm-linux-gnueabihf
+arm    libc:arm-linux-gnueabihf         libc6-dev-armhf-cross
+arm    program:qemu-aarch64             qemu-user
 '
 
 fail() {
@@ -39,6 +45,7 @@ fail() {
 
 has_program() { command -v "$1" >/dev/null || [ -x ".venv/bin/$1" ]; }
 has_module() { python3 -c "import $1" 2>/dev/null; }
+has_libc() { "$1-gcc" -print-file-name=libc.a 2>/dev/null | grep -q /; }
 has_header() { echo "#include <$1>" | cc -E -isystem .deps/usr/include - >/dev/null 2>&1; }
 
 # Prints the missing packages of the tasks that follow $1, which names the distribution.
@@ -100,6 +107,13 @@ install_packages() {
             "  Debian, Ubuntu:  apt-get install $(missing debian "$@")" \
             "  Fedora:          dnf install $(missing fedora "$@")" \
             "  Arch:            pacman -S $(missing arch "$@")"
+}
+
+install_arm() {
+    [ -n "$(missing debian arm)" ] || return 0
+    echo "Installing $(missing debian arm)"
+    apt_install arm || fail "The check for ARM needs Debian or Ubuntu; there, run as root:" \
+        "  apt-get install $(missing debian arm)"
 }
 
 pip_install() {
@@ -206,6 +220,7 @@ install_onnxruntime_headers() {
 
 case ${1:?name a task} in
 onnxruntime-headers) install_onnxruntime_headers ;;
+arm) install_arm ;;
 python) install_python ;;
 vapoursynth) install_vapoursynth ;;
 exports) pip_install -r tests/requirements.txt -r tests/requirements-exports.txt ;;

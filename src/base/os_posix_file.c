@@ -87,6 +87,7 @@ static int map_descriptor(int descriptor, os_mapping *mapping) {
     if (S_ISFIFO(facts.st_mode)) return read_pipe(descriptor, mapping);
     if (!S_ISREG(facts.st_mode)) return S_ISDIR(facts.st_mode) ? EISDIR : ENODEV;
     if (facts.st_size == 0) return 0;
+    if ((off_t)(size_t)facts.st_size != facts.st_size) return ENOMEM;
     void *bytes = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (bytes == MAP_FAILED) return errno;
     *mapping = (os_mapping){bytes, (size_t)facts.st_size};
