@@ -25,6 +25,8 @@ def generate_matmuls(path: Path, gigabytes: float) -> None:
     for node in model.graph.node:
         node.op_type = "MatMul"
         node.ClearField("attribute")
+    for weight in model.graph.initializer:  # without a length, onnx reads to the end of the file
+        weight.external_data.add(key="length", value=str(4 * WIDTH**2))
     onnx.save(model, path)
 
 
