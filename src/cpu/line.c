@@ -2,15 +2,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/wide.h"
 #include "cpu/plan.h"
 
 enum { ELEMENTS_PER_TASK = 1 << 14, SCAN_CHUNK = 512, INSERTION_RUN = 8, LEAST_NEWCOMERS = 64 };
-
-typedef union wide {
-    double real;
-    int64_t whole;
-    uint64_t natural;
-} wide;
 
 typedef struct lines {
     const kernel *kernel;
@@ -38,7 +33,7 @@ static void scan_chunk(wide *values, int64_t first, int64_t count, brazen_type t
     } else if (type == BRAZEN_FLOAT64) {
         SCAN_WITH(real, isnan(a) || (least ? a < b : a > b) ? a : b)
     } else if (type == BRAZEN_INT64) {
-        SCAN_WITH(whole, least ? MIN(a, b) : MAX(a, b))
+        SCAN_WITH(integer, least ? MIN(a, b) : MAX(a, b))
     } else {
         SCAN_WITH(natural, least ? MIN(a, b) : MAX(a, b))
     }
@@ -60,15 +55,6 @@ static void scan_line(const lines *lines, cpu_worker *worker, const char *source
 }
 
 // --- Sorts ---
-
-// A number that orders as the value does.
-static uint64_t sort_key(wide value, brazen_type type) {
-    const uint64_t sign = UINT64_C(1) << 63;
-    if (type == BRAZEN_UINT64) return value.natural;
-    if (type == BRAZEN_INT64) return value.natural ^ sign;
-    if (isnan(value.real)) return UINT64_MAX;
-    return value.real < 0 ? ~value.natural : value.natural | sign;
-}
 
 static void insertion_sort(int64_t *order, int64_t first, int64_t end, const wide *keys) {
     for (int64_t next = first; next < end; next++) {
@@ -120,7 +106,7 @@ static void sort_line(const lines *lines, cpu_worker *worker, const char *source
     number_convert(lines->wide_type, keys, lines->kernel->sources[0]->type, source, (size_t)length);
     const wide *bar = NULL;
     for (int64_t index = 0; index < length; index++) {
-        keys[index].natural = sort_key(keys[index], lines->wide_type) ^ flip;
+        keys[index].natural = wide_sort_key(keys[index], lines->wide_type) ^ flip;
         if (bar && keys[index].natural >= bar->natural) continue;
         ranking.order[ranking.count++] = index;
         if (ranking.count < most) continue;

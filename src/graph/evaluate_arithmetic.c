@@ -4,13 +4,8 @@
 #include <string.h>
 #include <tgmath.h>
 
+#include "base/wide.h"
 #include "graph/evaluate.h"
-
-typedef union wide {
-    double real;
-    int64_t integer;
-    uint64_t natural;
-} wide;
 
 typedef wide wide_function(graph_function function, wide left, wide right);
 
@@ -172,15 +167,6 @@ typedef struct sort_entry {
     int64_t index;
 } sort_entry;
 
-// Keys order as their numbers do.
-static uint64_t sort_key(wide number, brazen_type type) {
-    const uint64_t sign = UINT64_C(1) << 63;
-    if (type == BRAZEN_UINT64) return number.natural;
-    if (type == BRAZEN_INT64) return number.natural ^ sign;
-    if (isnan(number.real)) return UINT64_MAX;
-    return number.real < 0 ? ~number.natural : number.natural | sign;
-}
-
 static int sort_compare(const void *left, const void *right) {
     const sort_entry *a = left, *b = right;
     if (a->key != b->key) return a->key < b->key ? -1 : 1;
@@ -195,7 +181,7 @@ brazen_status *graph_evaluate_sort(const graph_evaluation *evaluation) {
     int64_t *result = (void *)evaluation->result;
     for (int64_t first = 0, count = graph_count(x); first < count; first += length) {
         for (int64_t index = 0; index < length; index++) {
-            const uint64_t key = sort_key(load(x, first + index), arithmetic_of(x->type).type);
+            const uint64_t key = wide_sort_key(load(x, first + index), arithmetic_of(x->type).type);
             entries[index] = (sort_entry){value->descending ? ~key : key, index};
         }
         qsort(entries, (size_t)length, sizeof *entries, sort_compare);
