@@ -72,21 +72,20 @@ test-exports: test-build
 	@BRAZEN_EXPORTS="$${BRAZEN_EXPORTS:-$(abspath $(BUILD))/exports}" \
 	    $(MAKE) test WORKERS=0 PYTEST_FLAGS="tests/test_exports.py $(PYTEST_FLAGS)"
 
-# $(call test_emulated,TRIPLE,EMULATOR,CFLAGS)
+# $(call test_emulated,TRIPLE,EMULATOR)
 define test_emulated
 @$(MAKE) all BUILD=$(BUILD)/$1 CMAKE_FLAGS="-DBRAZEN_EMULATED=ON -DCMAKE_SYSTEM_NAME=Linux \
-    -DCMAKE_C_COMPILER=$1-gcc -DCMAKE_C_FLAGS=$3 -DCMAKE_EXE_LINKER_FLAGS=-static $(CMAKE_FLAGS)"
+    -DCMAKE_C_COMPILER=$1-gcc -DCMAKE_EXE_LINKER_FLAGS=-static $(CMAKE_FLAGS)"
 @BRAZEN_TEST_GPU=none BRAZEN_EMULATOR="$2" BRAZEN_EMULATED_BUILD="$(BUILD)/$1" $(PYTEST)
 endef
 
 # qemu 7 itself aborts when a forked child starts threads.
 test-arm: PYTEST_FLAGS = tests/test_unit.py tests/test_cpu.py tests/test_node_cases.py \
                          -k "not avx and not cuda and not survives_a_fork"
-# Where sizes have 32 bits, some checks against 64-bit limits are always true.
 test-arm: test-build
 	@$(INSTALL) arm
 	$(call test_emulated,aarch64-linux-gnu,qemu-aarch64 -cpu cortex-a53)
-	$(call test_emulated,arm-linux-gnueabihf,qemu-arm,-Wno-type-limits)
+	$(call test_emulated,arm-linux-gnueabihf,qemu-arm)
 
 # Python is not instrumented, so the runtime is preloaded, and it never frees all of its memory,
 # so leaks are sought only in programs that have an options file.

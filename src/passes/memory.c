@@ -47,8 +47,9 @@ static size_t take(planner *planner, size_t size) {
         planner->end = last.offset;
         planner->gap_count--;
     }
-    planner->overflows |=
-        __builtin_add_overflow(planner->end, size, &planner->end) || planner->end > INT64_MAX / 2;
+    const bool wraps = __builtin_add_overflow(planner->end, size, &planner->end);
+    const uint64_t end = planner->end;
+    planner->overflows |= wraps || end > INT64_MAX / 2;
     return planner->end - size;
 }
 
