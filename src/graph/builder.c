@@ -41,10 +41,13 @@ graph_value *graph_fail(graph_builder *builder, brazen_code code, const char *fo
     return &builder->failed;
 }
 
-void *graph_allocate(graph_builder *builder, size_t count, size_t size) {
-    void *memory = arena_allocate(builder->arena, count, size);
+void *graph_check_memory(graph_builder *builder, void *memory) {
     if (!memory) graph_fail_with(builder, status_no_memory());
     return memory;
+}
+
+void *graph_allocate(graph_builder *builder, size_t count, size_t size) {
+    return graph_check_memory(builder, arena_allocate(builder->arena, count, size));
 }
 
 void graph_begin_node(graph_builder *builder, const char *name, graph_origin origin) {

@@ -43,6 +43,13 @@ bool graph_check_same_type(graph_builder *builder, const graph_value *a, const g
 // Widens `shape` to what it and `other` broadcast to.
 bool graph_join_shapes(graph_builder *builder, graph_shape *shape, const graph_shape *other);
 
+// Passes an allocation's result on, and fails the builder if it is null.
+void *graph_check_memory(graph_builder *builder, void *memory);
+
+// As ARENA_APPEND, for an array that lives as long as the graph.
+#define GRAPH_APPEND(builder, items, count)                                                        \
+    graph_check_memory(builder, ARENA_APPEND((builder)->arena, items, count))
+
 // Zeroed memory that lives as long as the graph. Null, and a failed builder, if there is none.
 void *graph_allocate(graph_builder *builder, size_t count, size_t size);
 

@@ -41,9 +41,7 @@ static int *emitter_slot(const emitter *emitter, const program_instruction *inst
 }
 
 static void *emitter_allocate(emitter *emitter, size_t count, size_t size) {
-    void *memory = arena_allocate(emitter->scratch, count, size);
-    if (!memory) graph_fail_with(emitter->builder, status_no_memory());
-    return memory;
+    return graph_check_memory(emitter->builder, arena_allocate(emitter->scratch, count, size));
 }
 
 static bool emitter_grow(emitter *emitter) {

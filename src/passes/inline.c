@@ -9,11 +9,8 @@ void inline_credit_node(scheduler *scheduler, const graph_value *value) {
     if (!value->node || !value->node[0]) return;
     for (size_t index = kernel->node_count; index-- > 0;)
         if (kernel->nodes[index] == value->node) return;
-    const char **node = ARENA_APPEND(scheduler->builder->arena, kernel->nodes, kernel->node_count);
-    if (node)
-        *node = value->node;
-    else
-        graph_fail_with(scheduler->builder, status_no_memory());
+    const char **node = GRAPH_APPEND(scheduler->builder, kernel->nodes, kernel->node_count);
+    if (node) *node = value->node;
 }
 
 static int inline_scalar(scheduler *scheduler, graph_value *value) {
@@ -32,11 +29,8 @@ static int inline_scalar(scheduler *scheduler, graph_value *value) {
 uint32_t inline_add_fault(scheduler *scheduler, const graph_value *value) {
     schedule *schedule = scheduler->schedule;
     const graph_value **fault =
-        ARENA_APPEND(scheduler->builder->arena, schedule->faults, schedule->fault_count);
-    if (fault)
-        *fault = value;
-    else
-        graph_fail_with(scheduler->builder, status_no_memory());
+        GRAPH_APPEND(scheduler->builder, schedule->faults, schedule->fault_count);
+    if (fault) *fault = value;
     return (uint32_t)schedule->fault_count;
 }
 

@@ -7,9 +7,7 @@
 // Returns false if there is no memory for it.
 static bool begin_kernel(scheduler *scheduler, kernel_kind kind, graph_value *anchor) {
     schedule *schedule = scheduler->schedule;
-    scheduler->kernel =
-        ARENA_APPEND(scheduler->builder->arena, schedule->kernels, schedule->kernel_count);
-    if (!scheduler->kernel) graph_fail_with(scheduler->builder, status_no_memory());
+    scheduler->kernel = GRAPH_APPEND(scheduler->builder, schedule->kernels, schedule->kernel_count);
     if (graph_failed(scheduler->builder)) return false;
     *scheduler->kernel = (kernel){.kind = kind,
                                   .position = (int)schedule->kernel_count - 1,

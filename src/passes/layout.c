@@ -119,12 +119,8 @@ buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role 
     schedule *schedule = scheduler->schedule;
     buffer *added = graph_allocate(scheduler->builder, 1, sizeof *added);
     if (!added) return NULL;
-    buffer **entry =
-        ARENA_APPEND(scheduler->builder->arena, schedule->buffers, schedule->buffer_count);
-    if (!entry) {
-        graph_fail_with(scheduler->builder, status_no_memory());
-        return NULL;
-    }
+    buffer **entry = GRAPH_APPEND(scheduler->builder, schedule->buffers, schedule->buffer_count);
+    if (!entry) return NULL;
     *added = (buffer){.index = (int)schedule->buffer_count - 1,
                       .role = role,
                       .value = value,

@@ -36,12 +36,9 @@ static void note_indexing(scheduler *scheduler, const graph_value *value) {
         number_is_float(value->type) || !number_is_float(value->inputs[0]->type))
         return;
     schedule *schedule = scheduler->schedule;
-    const char **node = ARENA_APPEND(scheduler->builder->arena, schedule->indexing_nodes,
-                                     schedule->indexing_node_count);
-    if (node)
-        *node = value->node;
-    else
-        graph_fail_with(scheduler->builder, status_no_memory());
+    const char **node =
+        GRAPH_APPEND(scheduler->builder, schedule->indexing_nodes, schedule->indexing_node_count);
+    if (node) *node = value->node;
 }
 
 static void reach(scheduler *scheduler, graph_value *value) {
@@ -50,11 +47,9 @@ static void reach(scheduler *scheduler, graph_value *value) {
     attention_recognise(scheduler, value);
     value->order = (int)scheduler->value_count;
     graph_value **entry =
-        ARENA_APPEND(&scheduler->scratch, scheduler->values, scheduler->value_count);
-    if (entry)
-        *entry = value;
-    else
-        graph_fail_with(scheduler->builder, status_no_memory());
+        graph_check_memory(scheduler->builder, ARENA_APPEND(&scheduler->scratch, scheduler->values,
+                                                            scheduler->value_count));
+    if (entry) *entry = value;
 }
 
 static int compare_ids(const void *a, const void *b) {

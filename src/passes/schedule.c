@@ -3,9 +3,7 @@
 #include "passes/placement.h"
 
 void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size) {
-    void *memory = arena_allocate(&scheduler->scratch, count, size);
-    if (!memory) graph_fail_with(scheduler->builder, status_no_memory());
-    return memory;
+    return graph_check_memory(scheduler->builder, arena_allocate(&scheduler->scratch, count, size));
 }
 
 brazen_status *schedule_create(graph_builder *builder, graph_value *const *outputs, size_t count,
