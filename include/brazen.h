@@ -254,6 +254,60 @@ BRAZEN_API brazen_status *brazen_convert(const char *checkpoint, const char *fol
                                          const brazen_options *options,
                                          const brazen_progress *progress);
 
+// --- Tokenizers -------------------------------------------------------------------------------
+
+// A tokenizer belongs to one thread at a time. What one of its functions gives stays valid until
+// the next call of that function. Text is UTF-8, ends in a zero that its `size` does not count, and
+// may hold others; `size` may be null. The static library needs json-c, PCRE2 and utf8proc here.
+typedef struct brazen_tokenizer brazen_tokenizer;
+
+// Reads the folder's tokenizer.json, and its chat template if it has one. `options` give the
+// allocator, and may be null.
+BRAZEN_API brazen_status *brazen_tokenizer_open(const char *folder, const brazen_options *options,
+                                                brazen_tokenizer **tokenizer);
+// Destroy its streams first.
+BRAZEN_API void brazen_tokenizer_destroy(brazen_tokenizer *tokenizer);
+
+enum {
+    // Encoding adds those that the model expects around a plain text; a chat has them already.
+    // Decoding keeps them, and drops them otherwise.
+    BRAZEN_SPECIAL_TOKENS = 1,
+    // A chat ends with the opening of the assistant's turn.
+    BRAZEN_GENERATION_PROMPT = 2,
+};
+
+// Returns the id of a token as the vocabulary spells it, or -1.
+BRAZEN_API int32_t brazen_tokenizer_id(const brazen_tokenizer *tokenizer, const char *token);
+
+BRAZEN_API brazen_status *brazen_tokenizer_encode(brazen_tokenizer *tokenizer, const char *text,
+                                                  size_t size, int32_t flags, const int32_t **ids,
+                                                  size_t *count);
+
+// Ids that have no token give no text, and bytes that make no character give U+FFFD.
+BRAZEN_API brazen_status *brazen_tokenizer_decode(brazen_tokenizer *tokenizer, const int32_t *ids,
+                                                  size_t count, int32_t flags, const char **text,
+                                                  size_t *size);
+
+// Renders a chat as the text to encode. `chat` is JSON: a list of messages, or an object with that
+// list as "messages" and the template's other variables, such as "tools" or "enable_thinking".
+// A null `chat_template` means the folder's.
+BRAZEN_API brazen_status *brazen_tokenizer_render_chat(brazen_tokenizer *tokenizer,
+                                                       const char *chat, const char *chat_template,
+                                                       int32_t flags, const char **text,
+                                                       size_t *size);
+
+// Decodes one id at a time, and never splits a character. It may have a thread of its own.
+typedef struct brazen_text_stream brazen_text_stream;
+
+BRAZEN_API brazen_status *brazen_text_stream_create(const brazen_tokenizer *tokenizer,
+                                                    int32_t flags, brazen_text_stream **stream);
+BRAZEN_API void brazen_text_stream_destroy(brazen_text_stream *stream);
+
+// Gives the text that `id` completes, which may be empty. An `id` of -1 gives what was held back,
+// and starts a new text.
+BRAZEN_API brazen_status *brazen_text_stream_decode(brazen_text_stream *stream, int32_t id,
+                                                    const char **text, size_t *size);
+
 // --- Quantization -----------------------------------------------------------------------------
 
 // Writes the ONNX model at `source` to `target` with the weights of its MatMuls quantized. A
