@@ -40,7 +40,7 @@ def matmul_case(bits, zero_points, *, grouped):
     return model, feeds, (feeds["x"] @ matrix.T + weights["c"]).astype(np.float32)
 
 
-@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("bits", range(1, 9))
 @pytest.mark.parametrize("zero_points", [None, "packed", "float"])
 @pytest.mark.parametrize("grouped", [False, True])
 def test_matmul_n_bits(bits, zero_points, grouped):
@@ -55,7 +55,7 @@ def test_matmul_n_bits_on_the_gpu(gpu):
 
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
-    [("bits", 3, "3 bits"), ("N", 6, "the weights"), ("K", 2**31 - 1, "the weights")],
+    [("bits", 9, "9 bits"), ("N", 6, "the weights"), ("K", 2**31 - 1, "the weights")],
 )
 def test_matmul_n_bits_checks_its_attributes(name, value, cause):
     model, feeds, _ = matmul_case(4, None, grouped=False)

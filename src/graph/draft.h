@@ -18,6 +18,9 @@ graph_value *graph_broadcast(graph_builder *builder, graph_value *x, const graph
 // x, whose axes become those of `shape` from `first` on.
 graph_value *graph_spread(graph_builder *builder, graph_value *x, const graph_shape *shape,
                           int first, graph_origin origin);
+// `view` must stay inside x.
+graph_value *graph_view_of(graph_builder *builder, graph_value *x, const graph_view *view,
+                           const graph_shape *shape);
 graph_value *graph_iota(graph_builder *builder, int64_t count, graph_origin origin);
 
 // What a primitive gives for the empty operand x: copies of `element`, or of zero if that is null.

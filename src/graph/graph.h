@@ -115,6 +115,7 @@ typedef struct graph_value {
         const char *complaint; // of GRAPH_REQUIRE: cause and remedy, a string literal
     };
     const void *data; // the elements, perhaps unaligned, if constant or evaluated; else null
+    const struct graph_codes *codes; // if it is known to be quantized: see codes.h
     hash identity;    // equal for equal computations, also between graphs of one model
     const char *node; // the name of the model's node that first made it; lives as long as the model
     int holds;        // how many of the model's names for it have readers yet to come

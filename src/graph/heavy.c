@@ -1,6 +1,7 @@
 // Values whose elements each depend on many: reductions, scans, sorts and products.
 #include <string.h>
 
+#include "graph/codes.h"
 #include "graph/draft.h"
 #include "graph/evaluate.h"
 
@@ -108,6 +109,7 @@ graph_value *graph_matmul(graph_builder *builder, graph_value *a, graph_value *b
         a = graph_batched(builder, a, &batch);
         b = graph_batched(builder, b, &batch);
     }
+    if (b->origin == GRAPH_FROM_WEIGHTS) graph_find_codes(builder, b);
     const graph_shape shape = GRAPH_SHAPE(a->shape.extents[0], a->shape.extents[1], n);
     graph_value *product =
         graph_product(builder, (graph_value){GRAPH_MATMUL, .shape = shape}, a, b);

@@ -94,6 +94,12 @@ static graph_value *graph_commit_view(graph_builder *builder, graph_value *draft
     return view;
 }
 
+graph_value *graph_view_of(graph_builder *builder, graph_value *x, const graph_view *view,
+                           const graph_shape *shape) {
+    graph_value draft = {GRAPH_VIEW, x->type, x->origin, .shape = *shape, .view = *view};
+    return graph_commit_view(builder, &draft, x);
+}
+
 graph_value *graph_permute(graph_builder *builder, graph_value *x, graph_axes order) {
     const int rank = x->shape.rank;
     graph_value draft = graph_view_draft(x, GRAPH_FROM_WEIGHTS);

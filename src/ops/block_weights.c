@@ -1,14 +1,22 @@
 // ONNX Runtime's operators on weights that are quantized in blocks.
+#include "graph/codes.h"
 #include "ops/bnb4.h"
 #include "ops/families.h"
 #include "ops/matmul.h"
 
+enum { BLOCK_ACCURACY_INT8 = 4 };
+
 static int block_read_bits(const op_node *node) {
     const int64_t bits = op_integer(node, "bits", 4);
-    if (bits == 2 || bits == 4 || bits == 8) return (int)bits;
+    if (bits >= 1 && bits <= 8) return (int)bits;
     graph_fail(node->builder, BRAZEN_UNSUPPORTED,
-               "it has weights of %" PRId64 " bits; quantize to 2, 4 or 8", bits);
+               "it has weights of %" PRId64 " bits; quantize to between 1 and 8", bits);
     return 8;
+}
+
+// The extents that unpacking makes up follow from attributes, not from the first input's shape.
+static void block_begin_weights(const op_node *node) {
+    node->builder->extent_origin = MIN(node->inputs[1]->origin, GRAPH_FROM_SHAPES);
 }
 
 // Gives x this shape, which it may have had flat.
@@ -17,6 +25,25 @@ static graph_value *block_shaped(graph_builder *builder, graph_value *x, const c
     if (!graph_check_shape(builder, &shape)) return x;
     if (graph_count(x) != graph_shape_count(&shape)) op_check_shape(builder, x, role, shape);
     return graph_reshape(builder, x, shape);
+}
+
+// Codes of any width: each lies in one byte, or goes on into the next.
+static graph_value *block_unpack_bits(graph_builder *builder, graph_value *bytes, int bits,
+                                      int64_t count) {
+    const int last = bytes->shape.rank - 1;
+    graph_value *first_bits =
+        graph_binary_scalar(builder, GRAPH_MULTIPLY, op_positions(builder, count, 0, 1), bits);
+    graph_value *places = graph_binary_scalar(builder, GRAPH_SHIFT_RIGHT, first_bits, 3);
+    graph_value *wide = graph_cast(builder, bytes, BRAZEN_UINT16);
+    graph_value *next =
+        graph_take(builder, wide, last, graph_binary_scalar(builder, GRAPH_ADD, places, 1));
+    graph_value *pairs = graph_binary(builder, GRAPH_OR, graph_take(builder, wide, last, places),
+                                      graph_binary_scalar(builder, GRAPH_SHIFT_LEFT, next, 8));
+    graph_value *shifts = graph_binary_scalar(builder, GRAPH_AND, first_bits, 7);
+    pairs =
+        graph_binary(builder, GRAPH_SHIFT_RIGHT, pairs, graph_cast(builder, shifts, BRAZEN_UINT16));
+    return graph_cast(builder, graph_binary_scalar(builder, GRAPH_AND, pairs, (1 << bits) - 1),
+                      BRAZEN_UINT8);
 }
 
 // The codes of `shape`, from bytes in which each row of the last axis starts on a new one.
@@ -30,38 +57,54 @@ static graph_value *block_unpack(graph_builder *builder, graph_value *bytes, con
     shape.extents[last] = divide_up(count * bits, 8);
     bytes = block_shaped(builder, bytes, role, shape);
     if (bits == 8) return bytes;
+    if (bits != 2 && bits != 4) return block_unpack_bits(builder, bytes, bits, count);
     shape.extents[last] *= 8 / bits;
     graph_value *codes =
         graph_unpack(builder, bytes, bits == 4 ? BRAZEN_UINT4 : BRAZEN_UINT2, shape);
     return graph_slice(builder, codes, last, 0, count, 1);
 }
 
-static graph_value *block_middle(graph_builder *builder, int bits) {
-    return graph_scalar(builder, BRAZEN_FLOAT32, 1 << (bits - 1));
+// The first input times the transpose of the weights.
+static graph_value *block_multiply(graph_builder *builder, graph_value *x, graph_codes weights) {
+    graph_value *matrix =
+        graph_cast(builder, graph_dequantize(builder, weights), weights.scales->type);
+    return op_matmul(builder, x, op_transpose(builder, matrix));
 }
 
-// How the elements of an axis find their block: by `groups`, if that is not null, or by position.
-typedef struct block_axis {
-    int axis;
-    int64_t extent, size;
-    graph_value *groups;
-} block_axis;
+// Whether sorting the depth by `groups` would put each group into one whole block.
+static bool block_groups_fill_blocks(graph_builder *builder, graph_value *groups, int64_t size) {
+    if (groups->origin != GRAPH_FROM_WEIGHTS) return false;
 
-static graph_value *block_spread(graph_builder *builder, graph_value *x, block_axis blocks) {
-    if (!x || x->shape.rank == 0) return x;
-    if (blocks.groups)
-        return graph_take(builder, x, blocks.axis,
-                          op_checked_index(builder, blocks.groups, x->shape.extents[blocks.axis]));
-    x = op_repeat(builder, x, blocks.axis, MIN(blocks.size, MAX(blocks.extent, 1)), true);
-    return graph_slice(builder, x, blocks.axis, 0, blocks.extent, 1);
+    const int64_t *members = graph_read_integers(builder, groups), depth = graph_count(groups);
+
+    const int64_t blocks = divide_up(depth, size);
+    int64_t *counts = graph_allocate(builder, (size_t)blocks, sizeof *counts);
+    if (graph_failed(builder)) return false;
+    for (int64_t place = 0; place < depth; place++) {
+        const int64_t group = members[place];
+        if (group < 0 || group >= blocks || ++counts[group] > MIN(size, depth - group * size))
+            return false;
+    }
+    return true;
 }
 
-static graph_value *block_dequantize(graph_builder *builder, op_quantized x, block_axis blocks) {
-    return op_dequantize(builder, x.codes, block_spread(builder, x.scale, blocks),
-                         block_spread(builder, x.zero_point, blocks));
+// With `groups`, each element of the depth names its scale and its zero point.
+static graph_value *block_multiply_grouped(graph_builder *builder, graph_value *x,
+                                           graph_codes weights, graph_value *groups) {
+    const int last = x->shape.rank - 1;
+    if (last >= 0 && x->shape.extents[last] == graph_count(groups) &&
+        block_groups_fill_blocks(builder, groups, weights.block)) {
+        graph_value *order = graph_sort(builder, groups, 0, false);
+        weights.codes = graph_take(builder, weights.codes, 1, order);
+        return block_multiply(builder, graph_take(builder, x, last, order), weights);
+    }
+    groups = op_checked_index(builder, groups, weights.scales->shape.extents[1]);
+    weights.scales = graph_take(builder, weights.scales, 1, groups);
+    if (weights.zeros) weights.zeros = graph_take(builder, weights.zeros, 1, groups);
+    weights.block = 1;
+    return block_multiply(builder, x, weights);
 }
 
-// `accuracy_level` only permits less precision.
 static graph_value *block_matmul_lower(graph_builder *builder, op_node *node) {
     graph_value *zero_points = node->inputs[3], *groups = node->inputs[4], *bias = node->inputs[5];
     const int64_t inputs = op_required_integer(node, "K", 1, INT32_MAX);
@@ -71,22 +114,29 @@ static graph_value *block_matmul_lower(graph_builder *builder, op_node *node) {
     if (op_integer(node, "weight_prepacked", 0))
         return graph_fail(builder, BRAZEN_UNSUPPORTED,
                           "its weights are in CUTLASS's order; build it without prepacking");
+    block_begin_weights(node);
     const graph_shape grid = GRAPH_SHAPE(outputs, divide_up(inputs, size));
     graph_value *codes = block_unpack(builder, node->inputs[1], "the weights", bits,
                                       GRAPH_SHAPE(outputs, grid.extents[1] * size));
-    op_quantized weights = {graph_slice(builder, codes, 1, 0, inputs, 1),
-                            block_shaped(builder, node->inputs[2], "the scales", grid),
-                            block_middle(builder, bits)};
+    graph_codes weights = {
+        .codes = graph_slice(builder, codes, 1, 0, inputs, 1),
+        .scales = block_shaped(builder, node->inputs[2], "the scales", grid),
+        .axis = 1,
+        .block = size,
+        .bits = bits,
+        .offset = zero_points ? 0 : 1 << (bits - 1),
+        .rounds_input = op_integer(node, "accuracy_level", 0) == BLOCK_ACCURACY_INT8,
+    };
     if (zero_points && number_is_float(zero_points->type))
-        weights.zero_point = block_shaped(builder, zero_points, "the zero points", grid);
+        weights.zeros = block_shaped(builder, zero_points, "the zero points", grid);
     else if (zero_points)
-        weights.zero_point = block_unpack(builder, zero_points, "the zero points", bits, grid);
+        weights.zeros = block_unpack(builder, zero_points, "the zero points", bits, grid);
     if (groups && op_check_rank(node, groups, "g_idx", 1, 1)) // it may be padded to whole blocks
         groups = graph_slice(builder, groups, 0, 0, inputs, 1);
     if (!op_check_shape(builder, bias, "the bias", GRAPH_SHAPE(outputs))) return NULL;
 
-    graph_value *matrix = block_dequantize(builder, weights, (block_axis){1, inputs, size, groups});
-    graph_value *y = op_matmul(builder, node->inputs[0], op_transpose(builder, matrix));
+    graph_value *y = groups ? block_multiply_grouped(builder, node->inputs[0], weights, groups)
+                            : block_multiply(builder, node->inputs[0], weights);
     return bias ? graph_add(builder, y, bias) : y;
 }
 
@@ -100,6 +150,7 @@ static graph_value *block_bnb4_lower(graph_builder *builder, op_node *node) {
     if (!op_integer(node, "transB", 1))
         return graph_fail(builder, BRAZEN_UNSUPPORTED,
                           "transB=0 is for training; export the model for inference");
+    block_begin_weights(node);
     const int64_t count = inputs * outputs, pairs = divide_up(count, 2);
     graph_value *codes =
         block_unpack(builder, node->inputs[1], "the weights", 4, GRAPH_SHAPE(2 * pairs));
@@ -109,57 +160,67 @@ static graph_value *block_bnb4_lower(graph_builder *builder, op_node *node) {
     codes = graph_reshape(builder, codes, GRAPH_SHAPE(pairs, 2));
     codes =
         graph_reshape(builder, graph_slice(builder, codes, 1, 1, 2, -1), GRAPH_SHAPE(2 * pairs));
-    codes = graph_cast(builder, graph_slice(builder, codes, 0, 0, count, 1), BRAZEN_INT64);
-    graph_value *levels = graph_constant(builder, BRAZEN_FLOAT32, GRAPH_SHAPE(OP_BNB4_CODES),
-                                         op_bnb4_levels[type], GRAPH_FROM_WEIGHTS);
-    const op_quantized weights = {graph_take(builder, levels, 0, codes), scales};
-    graph_value *matrix = block_dequantize(builder, weights, (block_axis){0, count, size});
-    matrix = graph_reshape(builder, matrix, GRAPH_SHAPE(outputs, inputs));
-    return op_matmul(builder, node->inputs[0], op_transpose(builder, matrix));
+    codes = graph_slice(builder, codes, 0, 0, count, 1);
+
+    int64_t block = MIN(size, inputs); // the largest that crosses neither a row's end nor a block's
+    while (size % block || inputs % block) block--;
+    scales = op_repeat(builder, scales, 0, MIN(size, count) / block, true);
+    scales = graph_slice(builder, scales, 0, 0, count / block, 1);
+    const graph_codes weights = {
+        .codes = graph_reshape(builder, codes, GRAPH_SHAPE(outputs, inputs)),
+        .scales = graph_reshape(builder, scales, GRAPH_SHAPE(outputs, inputs / block)),
+        .axis = 1,
+        .block = block,
+        .levels = op_bnb4_levels[type],
+    };
+    return block_multiply(builder, node->inputs[0], weights);
 }
 
 // Codes in bytes are packed along the last axis.
-static op_quantized block_read_table(const op_node *node, block_axis *blocks) {
+static graph_codes block_read_table(const op_node *node, int axis, int64_t size) {
     graph_builder *builder = node->builder;
-    op_quantized table = {node->inputs[0], node->inputs[2], node->inputs[3]};
+    graph_codes table = {node->inputs[0], node->inputs[2], node->inputs[3], axis, size};
     const bool in_bytes = table.codes->type == BRAZEN_UINT8;
-    const int bits = in_bytes ? block_read_bits(node) : 8;
     graph_shape shape = table.codes->shape;
-    shape.extents[shape.rank - 1] *= 8 / bits;
-    if (in_bytes) table.codes = block_unpack(builder, table.codes, "the data", bits, shape);
-    blocks->extent = shape.extents[blocks->axis];
-    shape.extents[blocks->axis] = divide_up(blocks->extent, blocks->size);
-    op_check_shape(builder, table.scale, "the scales", shape);
+    if (in_bytes) {
+        table.bits = block_read_bits(node);
+        shape.extents[shape.rank - 1] = shape.extents[shape.rank - 1] * 8 / table.bits;
+        table.codes = block_unpack(builder, table.codes, "the data", table.bits, shape);
+    }
+    shape.extents[axis] = divide_up(shape.extents[axis], size);
+    op_check_shape(builder, table.scales, "the scales", shape);
     if (!in_bytes)
-        op_check_shape(builder, table.zero_point, "the zero points", shape);
-    else if (table.zero_point)
-        table.zero_point = block_unpack(builder, table.zero_point, "the zero points", bits, shape);
+        op_check_shape(builder, table.zeros, "the zero points", shape);
+    else if (table.zeros)
+        table.zeros = block_unpack(builder, table.zeros, "the zero points", table.bits, shape);
     else
-        table.zero_point = block_middle(builder, bits);
+        table.offset = 1 << (table.bits - 1);
     return table;
 }
 
 static graph_value *block_gather_lower(graph_builder *builder, op_node *node) {
     const int rank = node->inputs[0]->shape.rank;
     const int axis = op_axis(node, op_integer(node, "gather_axis", 0), rank);
-    block_axis blocks = {op_axis(node, op_integer(node, "quantize_axis", 1), rank),
-                         .size = op_integer(node, "block_size", 128)};
+    const int block_axis = op_axis(node, op_integer(node, "quantize_axis", 1), rank);
+    const int64_t size = op_integer(node, "block_size", 128);
     if (graph_failed(builder)) return NULL;
-    if (blocks.size < 1 || blocks.size > INT32_MAX)
+    if (size < 1 || size > INT32_MAX)
         return graph_fail(builder, BRAZEN_INVALID_MODEL,
-                          "its block_size is %" PRId64 "; make it 16 or more", blocks.size);
-    op_quantized table = block_read_table(node, &blocks);
+                          "its block_size is %" PRId64 "; make it 16 or more", size);
+    graph_codes table = block_read_table(node, block_axis, size);
+    const brazen_type type = table.scales->type;
     graph_value *indices =
         op_checked_index(builder, node->inputs[1], table.codes->shape.extents[axis]);
-    if (axis == blocks.axis)
-        return graph_take(builder, block_dequantize(builder, table, blocks), axis, indices);
+    if (axis == table.axis)
+        return graph_take(builder, graph_cast(builder, graph_dequantize(builder, table), type),
+                          axis, indices);
 
     // Only the rows that are taken become floats.
     table.codes = graph_take(builder, table.codes, axis, indices);
-    table.scale = graph_take(builder, table.scale, axis, indices);
-    if (node->inputs[3]) table.zero_point = graph_take(builder, table.zero_point, axis, indices);
-    if (blocks.axis > axis) blocks.axis += indices->shape.rank - 1;
-    return graph_failed(builder) ? NULL : block_dequantize(builder, table, blocks);
+    table.scales = graph_take(builder, table.scales, axis, indices);
+    if (table.zeros) table.zeros = graph_take(builder, table.zeros, axis, indices);
+    if (table.axis > axis) table.axis += indices->shape.rank - 1;
+    return graph_cast(builder, graph_dequantize(builder, table), type);
 }
 
 const op_definition op_block_weights_family[] = {

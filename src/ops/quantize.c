@@ -1,4 +1,5 @@
 // Linear quantization: by tensor, by axis and by block.
+#include "graph/codes.h"
 #include "ops/compose.h"
 
 static graph_value *op_as_float(graph_builder *builder, graph_value *x) {
@@ -28,8 +29,9 @@ graph_value *op_dequantize(graph_builder *builder, graph_value *x, graph_value *
                       scale->type);
 }
 
-// The scale or the zero point, in a shape that broadcasts to the first input's; null if omitted.
-static graph_value *op_spread_parameter(graph_builder *builder, const op_node *node, int input) {
+// The scale or the zero point, as `graph_codes` has it; null if omitted. It sets the blocks.
+static graph_value *op_read_parameter(const op_node *node, int input, graph_codes *codes) {
+    graph_builder *builder = node->builder;
     const char *role = input == 1 ? "the scale" : "the zero point";
     const graph_shape *shape = &node->inputs[0]->shape;
     graph_value *parameter = node->inputs[input];
@@ -45,9 +47,17 @@ static graph_value *op_spread_parameter(graph_builder *builder, const op_node *n
                           "%s has the shape %s; give one number, or the shape %s", role,
                           graph_shape_text(&parameter->shape).characters,
                           graph_shape_text(&expected).characters);
-    if (block <= 0) return op_along_axis(builder, parameter, axis, shape->rank);
-    return graph_slice(builder, op_repeat(builder, parameter, axis, block, true), axis, 0, extent,
-                       1);
+    codes->axis = axis, codes->block = block;
+    return block > 0 ? parameter : op_along_axis(builder, parameter, axis, shape->rank);
+}
+
+// The same, in a shape that broadcasts to the first input's.
+static graph_value *op_spread_parameter(graph_builder *builder, const op_node *node, int input) {
+    graph_codes codes = {0};
+    graph_value *parameter = op_read_parameter(node, input, &codes);
+    if (codes.block <= 0) return parameter;
+    return graph_slice(builder, op_repeat(builder, parameter, codes.axis, codes.block, true),
+                       codes.axis, 0, node->inputs[0]->shape.extents[codes.axis], 1);
 }
 
 // In these operators, a type of 0 is the default.
@@ -72,10 +82,11 @@ static graph_value *op_lower_quantize(graph_builder *builder, op_node *node) {
 }
 
 static graph_value *op_lower_dequantize(graph_builder *builder, op_node *node) {
-    graph_value *scale = op_spread_parameter(builder, node, 1);
-    graph_value *zero_point = op_spread_parameter(builder, node, 2);
-    graph_value *y = op_dequantize(builder, node->inputs[0], op_widen(builder, scale), zero_point);
-    return graph_cast(builder, y, op_optional_type(node, "output_dtype", scale->type));
+    graph_codes codes = {node->inputs[0]};
+    codes.scales = op_read_parameter(node, 1, &codes);
+    codes.zeros = op_read_parameter(node, 2, &codes);
+    return graph_cast(builder, graph_dequantize(builder, codes),
+                      op_optional_type(node, "output_dtype", codes.scales->type));
 }
 
 // The range always takes in 0. A tensor of zeros gets a scale of 1, as in ONNX Runtime.
