@@ -308,6 +308,66 @@ BRAZEN_API void brazen_text_stream_destroy(brazen_text_stream *stream);
 BRAZEN_API brazen_status *brazen_text_stream_decode(brazen_text_stream *stream, int32_t id,
                                                     const char **text, size_t *size);
 
+// --- Generating text --------------------------------------------------------------------------
+
+// A decoder and its weights. It may be shared between threads, each with generators of its own.
+// The static library needs json-c here.
+typedef struct brazen_language_model brazen_language_model;
+
+// Opens a folder as `brazen_convert` and onnxruntime-genai's builder write it. `config` is JSON
+// that stands in for its genai_config.json. Both it and `options` may be null.
+BRAZEN_API brazen_status *brazen_language_model_open(const char *folder, const char *config,
+                                                     const brazen_options *options,
+                                                     brazen_language_model **model);
+// Destroy its generators first.
+BRAZEN_API void brazen_language_model_destroy(brazen_language_model *model);
+
+// As `brazen_engine_property`.
+BRAZEN_API const char *brazen_language_model_property(const brazen_language_model *model,
+                                                      const char *key);
+
+// A batch of token sequences, with their cache. It belongs to one thread at a time. A call that
+// fails leaves the sequences as they were. What a call gives stays valid until the next call that
+// takes the generator as mutable.
+typedef struct brazen_generator brazen_generator;
+
+// `settings` are "KEY=VALUE" as in docs/generation.md, and then null. They may be null.
+BRAZEN_API brazen_status *brazen_generator_create(brazen_language_model *model,
+                                                  const char *const *settings,
+                                                  brazen_generator **generator);
+BRAZEN_API void brazen_generator_destroy(brazen_generator *generator);
+
+// Has the model read `counts[i]` more tokens of sequence i. `tokens` holds those of one sequence
+// after those of the other. A sequence that had ended goes on if it is given any.
+BRAZEN_API brazen_status *brazen_generator_append(brazen_generator *generator,
+                                                  const int32_t *tokens, const size_t *counts);
+
+// Chooses a token for each sequence, or gives -1 for one that has ended. A sequence ends at
+// `max_length`, or with a token that ends a text, which is given here but does not join it.
+BRAZEN_API brazen_status *brazen_generator_next(brazen_generator *generator, int32_t *tokens);
+
+// Whether all sequences have ended.
+BRAZEN_API int brazen_generator_is_done(const brazen_generator *generator);
+
+// Returns null past the last sequence.
+BRAZEN_API const int32_t *brazen_generator_sequence(const brazen_generator *generator, size_t index,
+                                                    size_t *length);
+
+// Cuts the sequences to at most `length` tokens, and keeps the cache of those.
+BRAZEN_API brazen_status *brazen_generator_rewind(brazen_generator *generator, size_t length);
+
+// The logits that the next tokens are chosen from, as float32 [batch, 1, vocabulary] on the host.
+// Those that are set hold until the sequences change.
+BRAZEN_API brazen_status *brazen_generator_logits(brazen_generator *generator,
+                                                  const brazen_tensor **logits);
+BRAZEN_API brazen_status *brazen_generator_set_logits(brazen_generator *generator,
+                                                      const brazen_tensor *logits);
+
+// Gives an output of the model on the host: a part of the cache, or else its values at all the
+// positions that the latest `append` or `next` added, with zeros after those of a shorter sequence.
+BRAZEN_API brazen_status *brazen_generator_output(brazen_generator *generator, const char *name,
+                                                  const brazen_tensor **tensor);
+
 // --- Quantization -----------------------------------------------------------------------------
 
 // Writes the ONNX model at `source` to `target` with the weights of its MatMuls quantized. A

@@ -82,6 +82,10 @@ typedef struct backend_functions {
     // The bytes in use on the device beyond those when the backend was created.
     size_t (*memory_used)(backend *backend);
     size_t (*memory_free)(backend *backend);
+
+    // Marks the stream's work so far, and waits only for its previous mark. A fault is left for
+    // `wait` to give. Null where all work is done by the call that asks for it.
+    brazen_status *(*trail)(backend_stream *stream, bool *has_fault);
 } backend_functions;
 
 struct backend {

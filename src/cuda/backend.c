@@ -202,6 +202,7 @@ static const backend_functions cuda_functions = {
     .copy = cuda_copy,
     .wait = cuda_wait,
     .lap = cuda_lap,
+    .trail = cuda_trail,
     .plan_create = cuda_plan_create,
     .plan_destroy = cuda_plan_destroy,
     .plan_run = cuda_plan_run,

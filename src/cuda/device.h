@@ -24,7 +24,7 @@ typedef struct cuda_stream {
     uint32_t *fault;
     void *fault_on_device;
     void *workspace; // see `cuda_add_workspace`
-    driver_event *last_lap;
+    driver_event *last_lap, *last_mark;
 } cuda_stream;
 
 // A device that is not open yet. With its limits filled in, schedules can be made for its target.
@@ -53,6 +53,7 @@ brazen_status *cuda_copy(backend_stream *stream, void *target, brazen_memory tar
                          const void *source, brazen_memory source_memory, size_t size);
 brazen_status *cuda_wait(backend_stream *stream, uint32_t *fault);
 brazen_status *cuda_lap(backend_stream *stream, double *seconds);
+brazen_status *cuda_trail(backend_stream *stream, bool *has_fault);
 
 // Records a new event in the stream. The caller destroys it, if it is not null, also on failure.
 brazen_status *cuda_stream_mark(const cuda_stream *stream, driver_event **event);

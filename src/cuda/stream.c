@@ -43,6 +43,7 @@ void cuda_stream_destroy(backend_stream *opaque) {
         if (stream->workspace) device->driver.cuMemFree(stream->workspace);
         if (stream->fault) device->driver.cuMemFreeHost(stream->fault);
         if (stream->last_lap) device->driver.cuEventDestroy(stream->last_lap);
+        if (stream->last_mark) device->driver.cuEventDestroy(stream->last_mark);
         if (stream->owned) device->driver.cuStreamDestroy(stream->handle);
         cuda_leave(device, NULL);
     }
@@ -98,5 +99,18 @@ brazen_status *cuda_lap(backend_stream *opaque, double *seconds) {
     if (!status) status = DRIVER_CALL(driver, cuStreamSynchronize, stream->handle);
     if (!status && start) status = cuda_seconds_between(driver, start, stream->last_lap, seconds);
     if (start) driver->cuEventDestroy(start);
+    return cuda_leave(stream->device, status);
+}
+
+brazen_status *cuda_trail(backend_stream *opaque, bool *has_fault) {
+    cuda_stream *stream = (cuda_stream *)opaque;
+    const cuda_driver *driver = &stream->device->driver;
+    STATUS_TRY(cuda_enter(stream->device));
+    driver_event *previous = stream->last_mark;
+    stream->last_mark = NULL;
+    brazen_status *status = cuda_stream_mark(stream, &stream->last_mark);
+    if (!status && previous) status = DRIVER_CALL(driver, cuEventSynchronize, previous);
+    if (previous) driver->cuEventDestroy(previous);
+    *has_fault = *stream->fault != 0;
     return cuda_leave(stream->device, status);
 }

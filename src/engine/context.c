@@ -242,6 +242,12 @@ brazen_status *brazen_context_wait(brazen_context *context) {
     return engine_label(context->engine, status);
 }
 
+brazen_status *context_trail(brazen_context *context) {
+    bool has_fault = false;
+    STATUS_TRY(context->run.device->functions->trail(context->run.stream, &has_fault));
+    return has_fault ? brazen_context_wait(context) : NULL;
+}
+
 static brazen_status *context_run_once(brazen_context *context) {
     STATUS_TRY(brazen_context_enqueue(context));
     return brazen_context_wait(context);

@@ -27,6 +27,9 @@ backend *engine_backend(const brazen_engine *engine);
 double engine_backend_seconds(const brazen_engine *engine);
 backend_stream *context_stream(const brazen_context *context);
 
+// Waits for what had been enqueued at the previous call, and leaves the GPU the work since.
+brazen_status *context_trail(brazen_context *context);
+
 // Finds memory for an unbound output once a run knows its type and shape, by setting the tensor's
 // `data` and `memory`. Null `data` leave the output with the context.
 typedef struct context_placer {

@@ -31,7 +31,7 @@ colours colours_of_yuv(const char *luma, const char *chroma, frame_matrix matrix
 colours colours_of_rgb_in_16_bits(model_editor *editor, const char *planes) {
     const char *levels = nodes_times(editor, nodes_clip(editor, planes, 0, 1), UINT16_MAX);
     colours result =
-        colours_of_rgb(nodes_cast(editor, nodes_plus(editor, levels, 0.5), BRAZEN_UINT16));
+        colours_of_rgb(model_edit_cast(editor, nodes_plus(editor, levels, 0.5), BRAZEN_UINT16));
     for (int row = 0; row < 3; row++) result.to_rgb.rows[row][row] /= UINT16_MAX;
     return result;
 }
@@ -58,7 +58,7 @@ static const char *mixed(model_editor *editor, colours colours, colours_matrix f
         const char *list = model_edit_floats(editor, weights, (size_t)count);
         list = MODEL_NODE(editor, "Reshape", list, MODEL_INTEGERS_OF(editor, count, 1, 1));
         const char *term =
-            MODEL_NODE(editor, "Mul", nodes_cast(editor, plane, BRAZEN_FLOAT32), list);
+            MODEL_NODE(editor, "Mul", model_edit_cast(editor, plane, BRAZEN_FLOAT32), list);
         sum = sum ? MODEL_NODE(editor, "Add", sum, term) : term;
     }
     return sum;
@@ -94,17 +94,17 @@ static levels levels_of(const frame_format *format, bool is_chroma) {
 static const char *values_of(model_editor *editor, const char *samples, const frame_format *format,
                              bool is_chroma) {
     const levels levels = levels_of(format, is_chroma);
-    const char *wide = nodes_cast(editor, samples, BRAZEN_FLOAT32);
+    const char *wide = model_edit_cast(editor, samples, BRAZEN_FLOAT32);
     return nodes_times(editor, nodes_plus(editor, wide, -levels.zero), 1 / levels.span);
 }
 
 static const char *samples_of(model_editor *editor, const char *values, const frame_format *format,
                               bool is_chroma) {
-    if (number_is_float(format->type)) return nodes_cast(editor, values, format->type);
+    if (number_is_float(format->type)) return model_edit_cast(editor, values, format->type);
     const levels levels = levels_of(format, is_chroma);
     const char *codes = nodes_plus(editor, nodes_times(editor, values, levels.span), levels.zero);
     codes = nodes_clip(editor, codes, 0, ldexp(1, format->bits) - 1);
-    return nodes_cast(editor, MODEL_NODE(editor, "Round", codes), format->type);
+    return model_edit_cast(editor, MODEL_NODE(editor, "Round", codes), format->type);
 }
 
 // --- Chroma, by the Catmull-Rom filter both ways ----------------------------------------------
@@ -140,8 +140,8 @@ static const char *halved(model_editor *editor, const char *padded, int axis, bo
     const char *sum = NULL;
     for (int tap = 0; tap < TAPS; tap++) {
         if (weights[cosited][tap] == 0) continue;
-        const char *term = nodes_slice(editor, padded, axis, tap, tap - TAPS, 2);
-        term = nodes_cast(editor, term, BRAZEN_FLOAT32);
+        const char *term = model_edit_slice(editor, padded, axis, tap, tap - TAPS, 2);
+        term = model_edit_cast(editor, term, BRAZEN_FLOAT32);
         term = nodes_times(editor, term, (double)weights[cosited][tap] / TOTAL);
         sum = sum ? MODEL_NODE(editor, "Add", sum, term) : term;
     }

@@ -21,8 +21,8 @@ static const char *with_grid(model_editor *editor, const char *planes, const cha
     const char *positions[UPSCALER_AXES], *steps[UPSCALER_AXES];
     for (int axis = 0; axis < UPSCALER_AXES; axis++) {
         const int place = axis == UPSCALER_X;
-        const char *extent = nodes_slice(editor, size, 0, place, place + 1, 1);
-        extent = nodes_cast(editor, MODEL_NODE(editor, "Squeeze", extent), BRAZEN_FLOAT32);
+        const char *extent = model_edit_slice(editor, size, 0, place, place + 1, 1);
+        extent = model_edit_cast(editor, MODEL_NODE(editor, "Squeeze", extent), BRAZEN_FLOAT32);
         steps[axis] =
             MODEL_NODE(editor, "Div", model_edit_float(editor, 2), nodes_plus(editor, extent, -1));
         const char *zero = model_edit_float(editor, 0), *one = model_edit_float(editor, 1);
@@ -65,8 +65,8 @@ static brazen_status *wrap_input(model *model, const upscaler *upscaler, const f
         planes = nodes_join_channels(&editor, planes, everywhere(&editor, time, size));
         if (upscaler->takes_grid) planes = with_grid(&editor, planes, size);
     }
-    return model_wrap_input(&editor, nodes_cast(&editor, planes, upscaler->type), upscaler->input,
-                            ports);
+    return model_wrap_input(&editor, model_edit_cast(&editor, planes, upscaler->type),
+                            upscaler->input, ports);
 }
 
 // --- What it gives ----------------------------------------------------------------------------
@@ -77,7 +77,7 @@ static colours with_source_chroma(model_editor *editor, const char *luma, const 
     if (source->family == FRAME_GREY) return colours_of_yuv(luma, NULL, source->matrix);
     const char *chroma = colours_chroma(editor, decode_parameters(editor, source), source->matrix);
     const int centre = (upscaler->frames - 1) / 2;
-    chroma = nodes_slice(editor, chroma, BATCH, centre, centre + 1, 1);
+    chroma = model_edit_slice(editor, chroma, BATCH, centre, centre + 1, 1);
     return colours_of_yuv(luma, nodes_resize(editor, chroma, luma), source->matrix);
 }
 
@@ -86,7 +86,7 @@ static brazen_status *wrap_output(model *model, const frame_upscaler *frames,
     const upscaler *upscaler = &frames->tiler.upscaler;
     const frame_format *result = &frames->result;
     model_editor editor = model_edit_begin(model, "pack_frame");
-    const char *planes = nodes_cast(&editor, model_edit_parameter(&editor), BRAZEN_FLOAT32);
+    const char *planes = model_edit_cast(&editor, model_edit_parameter(&editor), BRAZEN_FLOAT32);
     const colours colours =
         upscaler->channels == 1 ? with_source_chroma(&editor, planes, upscaler, &frames->source)
         : result->family == FRAME_RGB ? colours_of_rgb(planes)

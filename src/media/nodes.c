@@ -1,11 +1,5 @@
 #include "media/nodes.h"
 
-const char *nodes_cast(model_editor *editor, const char *x, brazen_type type) {
-    const char *result = MODEL_NODE(editor, "Cast", x);
-    model_set_integer(editor, "to", type);
-    return result;
-}
-
 const char *nodes_times(model_editor *editor, const char *x, double factor) {
     return factor == 1 ? x : MODEL_NODE(editor, "Mul", x, model_edit_float(editor, (float)factor));
 }
@@ -19,15 +13,8 @@ const char *nodes_clip(model_editor *editor, const char *x, double least, double
     return MODEL_NODE(editor, "Clip", x, low, model_edit_float(editor, (float)most));
 }
 
-const char *nodes_slice(model_editor *editor, const char *x, int axis, int64_t start, int64_t end,
-                        int64_t step) {
-    const char *starts = MODEL_INTEGERS_OF(editor, start), *ends = MODEL_INTEGERS_OF(editor, end);
-    const char *axes = MODEL_INTEGERS_OF(editor, axis), *steps = MODEL_INTEGERS_OF(editor, step);
-    return MODEL_NODE(editor, "Slice", x, starts, ends, axes, steps);
-}
-
 const char *nodes_channels(model_editor *editor, const char *planes, int first, int count) {
-    return nodes_slice(editor, planes, CHANNELS, first, first + count, 1);
+    return model_edit_slice(editor, planes, CHANNELS, first, first + count, 1);
 }
 
 const char *nodes_join_channels(model_editor *editor, const char *first, const char *second) {

@@ -6,12 +6,9 @@
 // The axes of planes, which are what a model works on: float32 from 0 to 1.
 enum { BATCH, CHANNELS, HEIGHT, WIDTH, AXES };
 
-const char *nodes_cast(model_editor *editor, const char *x, brazen_type type);
 const char *nodes_times(model_editor *editor, const char *x, double factor);
 const char *nodes_plus(model_editor *editor, const char *x, double term);
 const char *nodes_clip(model_editor *editor, const char *x, double least, double most);
-const char *nodes_slice(model_editor *editor, const char *x, int axis, int64_t start, int64_t end,
-                        int64_t step);
 const char *nodes_channels(model_editor *editor, const char *planes, int first, int count);
 const char *nodes_join_channels(model_editor *editor, const char *first, const char *second);
 

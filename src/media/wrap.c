@@ -30,9 +30,9 @@ static const char *upright_planes(model_editor *editor, const char *pixels, cons
     static const int64_t orders[2][AXES] = {{0, 3, 1, 2}, {0, 3, 2, 1}};
     const tiling_turn turn = turns[source->orientation];
     const char *planes = transposed(editor, pixels, orders[turn.transposes]);
-    if (turn.reverses_rows) planes = nodes_slice(editor, planes, HEIGHT, -1, INT64_MIN, -1);
-    if (turn.reverses_columns) planes = nodes_slice(editor, planes, WIDTH, -1, INT64_MIN, -1);
-    return nodes_times(editor, nodes_cast(editor, planes, BRAZEN_FLOAT32),
+    if (turn.reverses_rows) planes = model_edit_slice(editor, planes, HEIGHT, -1, INT64_MIN, -1);
+    if (turn.reverses_columns) planes = model_edit_slice(editor, planes, WIDTH, -1, INT64_MIN, -1);
+    return nodes_times(editor, model_edit_cast(editor, planes, BRAZEN_FLOAT32),
                        1 / number_highest(source->layout.type));
 }
 
@@ -40,7 +40,7 @@ static const char *pixels_of(model_editor *editor, const char *planes, brazen_ty
     const char *clipped = nodes_clip(editor, planes, 0, 1);
     const char *levels =
         MODEL_NODE(editor, "Round", nodes_times(editor, clipped, number_highest(type)));
-    return transposed(editor, nodes_cast(editor, levels, type), (int64_t[]){0, 2, 3, 1});
+    return transposed(editor, model_edit_cast(editor, levels, type), (int64_t[]){0, 2, 3, 1});
 }
 
 // The grey plane, or the red, green and blue ones.
@@ -65,8 +65,8 @@ static brazen_status *wrap_input(model *model, const upscaler *upscaler, const p
         colours = MODEL_NODE(&editor, "Expand", colours, MODEL_INTEGERS_OF(&editor, 1, 3, 1, 1));
     if (!grey && upscaler->channels == 1) colours = luma_of(&editor, colours);
     brazen_port port = pixel_port("picture", source->layout);
-    return model_wrap_input(&editor, nodes_cast(&editor, colours, upscaler->type), upscaler->input,
-                            &port);
+    return model_wrap_input(&editor, model_edit_cast(&editor, colours, upscaler->type),
+                            upscaler->input, &port);
 }
 
 // Chroma is linear in the colours, so resizing what they have beyond their luma resizes it.
@@ -78,7 +78,7 @@ static const char *with_chroma(model_editor *editor, const char *luma, const cha
 static brazen_status *wrap_output(model *model, const upscaler *upscaler, const picture *source,
                                   picture_layout layout) {
     model_editor editor = model_edit_begin(model, "pack_picture");
-    const char *result = nodes_cast(&editor, model_edit_parameter(&editor), BRAZEN_FLOAT32);
+    const char *result = model_edit_cast(&editor, model_edit_parameter(&editor), BRAZEN_FLOAT32);
     const char *planes = upright_planes(&editor, model_edit_parameter(&editor), source);
     const bool grey = source->layout.colours == PICTURE_GREY;
     if (grey && upscaler->channels == 3) result = luma_of(&editor, result);

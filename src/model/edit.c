@@ -67,7 +67,7 @@ static model_node make_node(model_editor *editor, const char *type, const char *
 
 const char *model_edit_node(model_editor *editor, const char *type, const char *const *inputs) {
     model_graph *body = &editor->function.body;
-    const char *output = numbered(editor, type, body->node_count);
+    const char *output = numbered(editor, type, editor->nodes_made++);
     model_node *node = ARENA_APPEND(&editor->model->arena, body->nodes, body->node_count);
     if (node) *node = make_node(editor, type, inputs, output);
     editor->failed |= !node;
@@ -146,6 +146,45 @@ const char *model_edit_floats(model_editor *editor, const float *values, size_t 
     return constant;
 }
 
+const char *model_edit_cast(model_editor *editor, const char *x, brazen_type type) {
+    const char *result = MODEL_NODE(editor, "Cast", x);
+    model_set_integer(editor, "to", type);
+    return result;
+}
+
+const char *model_edit_slice(model_editor *editor, const char *x, int axis, int64_t start,
+                             int64_t end, int64_t step) {
+    const char *starts = MODEL_INTEGERS_OF(editor, start), *ends = MODEL_INTEGERS_OF(editor, end);
+    const char *axes = MODEL_INTEGERS_OF(editor, axis), *steps = MODEL_INTEGERS_OF(editor, step);
+    return MODEL_NODE(editor, "Slice", x, starts, ends, axes, steps);
+}
+
+model_graph model_edit_branch(model_editor *editor, size_t mark, const char *result) {
+    model_graph *body = &editor->function.body, branch = {MODEL_NODE(editor, "Identity", result)};
+    if (editor->failed) return branch;
+    branch.node_count = body->node_count - mark;
+    branch.nodes = copied(editor, body->nodes + mark, branch.node_count, sizeof *body->nodes);
+    body->node_count = mark;
+    APPEND(editor, branch.outputs, branch.output_count, untyped_port(branch.name));
+    return branch;
+}
+
+const char *model_edit_if(model_editor *editor, const char *condition, model_graph then_branch,
+                          model_graph else_branch) {
+    const char *result = MODEL_NODE(editor, "If", condition);
+    model_set_graph(editor, "then_branch", &then_branch);
+    model_set_graph(editor, "else_branch", &else_branch);
+    return result;
+}
+
+void model_add_input(model_editor *editor, brazen_port port) {
+    APPEND(editor, editor->model->graph.inputs, editor->model->graph.input_count, port);
+}
+
+void model_add_output(model_editor *editor, brazen_port port) {
+    APPEND(editor, editor->model->graph.outputs, editor->model->graph.output_count, port);
+}
+
 static bool defines(const model_graph *graph, const char *name) {
     for (size_t index = 0; index < graph->input_count; index++)
         if (strcmp(graph->inputs[index].name, name) == 0) return true;
@@ -196,6 +235,15 @@ static brazen_status *add_call(model_editor *editor, model_node call, size_t pos
     APPEND(editor, model->functions, model->function_count, editor->function);
     INSERT(editor, model->graph.nodes, model->graph.node_count, position, call);
     return editor->failed ? status_no_memory() : NULL;
+}
+
+brazen_status *model_edit_call(model_editor *editor, const char *const *arguments,
+                               const char *const *results, const char *const *names, size_t count) {
+    const model_node call = end_function(editor, results, count);
+    if (editor->failed) return status_no_memory();
+    memcpy(call.inputs, arguments, call.input_count * sizeof *arguments);
+    memcpy(call.outputs, names, count * sizeof *names);
+    return add_call(editor, call, editor->model->graph.node_count);
 }
 
 brazen_status *model_wrap_input(model_editor *editor, const char *result, size_t index,

@@ -12,6 +12,7 @@ typedef struct model_editor {
     model *model;
     model_function function;
     bool failed;
+    size_t nodes_made; // those in branches too
 } model_editor;
 
 model_editor model_edit_begin(model *model, const char *name);
@@ -45,6 +46,28 @@ void model_set_outputs(model_editor *editor, const char *const *outputs);
 const char *model_edit_integers(model_editor *editor, const int64_t *values, size_t count);
 const char *model_edit_float(model_editor *editor, float value);
 const char *model_edit_floats(model_editor *editor, const float *values, size_t count);
+
+const char *model_edit_cast(model_editor *editor, const char *x, brazen_type type);
+const char *model_edit_slice(model_editor *editor, const char *x, int axis, int64_t start,
+                             int64_t end, int64_t step);
+
+// A branch of an If is written as any other nodes are, and then taken out of the function: all
+// those since the mark, which may be none. What they define is known only inside it.
+static inline size_t model_edit_mark(const model_editor *editor) {
+    return editor->function.body.node_count;
+}
+model_graph model_edit_branch(model_editor *editor, size_t mark, const char *result);
+const char *model_edit_if(model_editor *editor, const char *condition, model_graph then_branch,
+                          model_graph else_branch);
+
+// Adds to the model's inputs or outputs.
+void model_add_input(model_editor *editor, brazen_port port);
+void model_add_output(model_editor *editor, brazen_port port);
+
+// Ends a function of `count` results, and adds a call after the model's last node, which takes
+// `arguments` and defines `names`. These are not copied.
+brazen_status *model_edit_call(model_editor *editor, const char *const *arguments,
+                               const char *const *results, const char *const *names, size_t count);
 
 // Ends a function, and has it compute the model's input number `index`. Each parameter gets one of
 // `ports`: the first in place of that input, and the others after the last. They are renamed if the
