@@ -15,9 +15,9 @@ static int64_t shared_bytes(int64_t key_size, int64_t value_size) {
     return QUERIES * key_bytes + keys_at_once(key_size, value_size) * (key_bytes + value_bytes);
 }
 
-bool cuda_fuses_attention(const cuda_limits *limits, brazen_type type, int64_t key_size,
-                          int64_t value_size) {
-    return tensor_core_takes(limits, type) && MAX(key_size, value_size) <= LARGEST_HEAD &&
+bool cuda_fuses_attention(const cuda_limits *limits, const attention_outline *outline) {
+    const int64_t key_size = outline->key_size, value_size = outline->value_size;
+    return tensor_core_takes(limits, outline->type) && MAX(key_size, value_size) <= LARGEST_HEAD &&
            shared_bytes(key_size, value_size) <= limits->shared_bytes;
 }
 
@@ -54,6 +54,10 @@ static void attention_build(const cuda_tactic *tactic, const kernel *kernel, cud
     add_program(launch, "Mixed", &kernel->operands[2], 2, 8);
     add_program(launch, "Scores", &kernel->scores, 2, 1);
     add_program(launch, "Body", &kernel->body, 2, 2);
+    cuda_define(launch, "HAS_RANGE", kernel_has_range(kernel));
+    if (!kernel_has_range(kernel)) return;
+    add_program(launch, "FirstKey", &kernel->first_key, 1, 1);
+    add_program(launch, "EndKey", &kernel->end_key, 1, 1);
 }
 
 const cuda_tactic cuda_attention_tactics[] = {

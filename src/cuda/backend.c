@@ -185,10 +185,9 @@ static bool cuda_reads_planes(const schedule_target *target, const graph_value *
     return cuda_conv_reads_planes(&((const cuda_device *)start)->limits, conv, type);
 }
 
-static bool cuda_takes_attention(const schedule_target *target, brazen_type type, int64_t key_size,
-                                 int64_t value_size) {
+static bool cuda_takes_attention(const schedule_target *target, const attention_outline *outline) {
     const char *start = (const char *)target - offsetof(cuda_device, backend.target);
-    return cuda_fuses_attention(&((const cuda_device *)start)->limits, type, key_size, value_size);
+    return cuda_fuses_attention(&((const cuda_device *)start)->limits, outline);
 }
 
 static const backend_functions cuda_functions = {

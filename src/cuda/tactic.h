@@ -44,5 +44,4 @@ const cuda_tactic *cuda_choose_tactic(const kernel *kernel, const cuda_limits *l
 bool cuda_conv_reads_planes(const cuda_limits *limits, const graph_value *conv, brazen_type type);
 
 // For `schedule_target.fuses_attention`.
-bool cuda_fuses_attention(const cuda_limits *limits, brazen_type type, int64_t key_size,
-                          int64_t value_size);
+bool cuda_fuses_attention(const cuda_limits *limits, const attention_outline *outline);

@@ -42,7 +42,8 @@ static void sign_buffer(signer *signer, const buffer *buffer) {
     if (place == CUDA_TWIN_MAX_BUFFERS) signature->is_whole = false;
     if (place < signature->buffer_count || !signature->is_whole) return;
     signature->buffers[signature->buffer_count++] = buffer;
-    SIGN(signer, buffer->role == BUFFER_WEIGHT, buffer->type, buffer->plane, buffer->count);
+    SIGN(signer, buffer->role == BUFFER_WEIGHT, buffer->type, buffer->plane, buffer->count,
+         buffer->follows_product);
     sign_shape(signer, &buffer->value->shape);
 }
 
@@ -83,10 +84,8 @@ void cuda_sign_kernel(const kernel *kernel, cuda_signature *signature) {
     SIGN(&signer, kernel->kind, kernel->operand_type, kernel->source_count);
     if (kernel->kind != KERNEL_MAP && kernel->kind != KERNEL_ROWS)
         sign_anchor(&signer, kernel->anchor);
-    sign_program(&signer, &kernel->body);
-    sign_program(&signer, &kernel->scores);
-    for (int index = 0; index < KERNEL_ATTENTION_OPERANDS; index++)
-        sign_program(&signer, &kernel->operands[index]);
+    for (int index = 0; index < KERNEL_PROGRAMS; index++)
+        sign_program(&signer, kernel_program(kernel, index));
     for (int source = 0; source < kernel->source_count; source++)
         sign_buffer(&signer, kernel->sources[source]);
     sign_buffer(&signer, kernel->result);

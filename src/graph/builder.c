@@ -118,6 +118,7 @@ static void graph_key_add_parameters(graph_key *key, const graph_value *draft) {
     case GRAPH_PAD: graph_key_add(key, draft->pad_before, rank); break;
     case GRAPH_CONCAT: word = (uint64_t)draft->axis; break;
     case GRAPH_MAP: word = (uintptr_t)draft->complaint; break;
+    case GRAPH_SCATTER: word = draft->appends; break;
     case GRAPH_REDUCE: word = draft->reduced_axes; break;
     case GRAPH_SORT: word = (uint64_t)draft->wanted << 1 | draft->descending; break;
     case GRAPH_CONV: graph_key_add(key, &draft->conv, sizeof draft->conv / sizeof word); break;

@@ -136,6 +136,11 @@ graph_value *graph_take(graph_builder *builder, graph_value *x, int axis, graph_
 graph_value *graph_scatter(graph_builder *builder, graph_function function, graph_value *x,
                            graph_value *updates, graph_value *const *indices);
 
+// A scatter into a cache of [..., capacity, size]: `rows` replace those from `fill` on, which has
+// their rank and broadcasts to [..., 1, 1]. The rows after them are left over, and mean nothing.
+graph_value *graph_append_rows(graph_builder *builder, graph_value *cache, graph_value *rows,
+                               graph_value *fill);
+
 // --- Heavy primitives ---
 
 // `function` is GRAPH_ADD, MULTIPLY, MINIMUM or MAXIMUM. `axes` has a bit for each axis.

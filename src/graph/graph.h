@@ -83,9 +83,12 @@ typedef struct graph_walk {
 } graph_walk;
 
 // softmax(scores) times the values. The scores are maps and reshapes of `product`, the matmul of
-// the queries and the keys, and of the masks.
+// the queries and the keys, and of the masks. Each query sees only the keys for which all of
+// `ranges` hold: those have the scores' shape, and compare the keys' positions with limits.
+enum { GRAPH_ATTENTION_RANGES = 3 };
 typedef struct graph_attention {
-    struct graph_value *scores, *product;
+    struct graph_value *scores, *product, *ranges[GRAPH_ATTENTION_RANGES];
+    int range_count;
     bool zeroes_nans; // a row whose softmax is not a number gives zeros
 } graph_attention;
 
@@ -110,6 +113,7 @@ typedef struct graph_value {
             bool descending;
             int64_t wanted; // of each row's first places; the others are never read
         };
+        bool appends; // of a scatter: `graph_append_rows` made it
         graph_conv_geometry conv;
         graph_attention attention;
         const char *complaint; // of GRAPH_REQUIRE: cause and remedy, a string literal

@@ -50,14 +50,33 @@ graph_value *graph_take(graph_builder *builder, graph_value *x, int axis, graph_
     return graph_gather(builder, x, coordinates);
 }
 
-graph_value *graph_scatter(graph_builder *builder, graph_function function, graph_value *x,
-                           graph_value *updates, graph_value *const *indices) {
+static graph_value *graph_commit_scatter(graph_builder *builder, graph_function function,
+                                         graph_value *x, graph_value *updates,
+                                         graph_value *const *indices, bool appends) {
     if (!graph_check_same_type(builder, x, updates) ||
         (function != GRAPH_CAST && !graph_check_function(builder, function, x->type)))
         return &builder->failed;
     graph_value *inputs[2 + GRAPH_MAX_RANK] = {x, updates};
     graph_value draft = {GRAPH_SCATTER,    x->type,          .shape = x->shape,
                          .input_count = 2, .inputs = inputs, .function = function};
+    draft.appends = appends;
     graph_add_indices(builder, &draft, indices, &updates->shape);
     return graph_count(updates) == 0 ? x : graph_commit(builder, &draft);
+}
+
+graph_value *graph_scatter(graph_builder *builder, graph_function function, graph_value *x,
+                           graph_value *updates, graph_value *const *indices) {
+    return graph_commit_scatter(builder, function, x, updates, indices, false);
+}
+
+graph_value *graph_append_rows(graph_builder *builder, graph_value *cache, graph_value *rows,
+                               graph_value *fill) {
+    const int rank = cache->shape.rank;
+    if (!graph_check_axis(builder, cache, rank - 2)) return &builder->failed;
+    graph_value *indices[GRAPH_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++) {
+        graph_value *index = graph_coordinates(builder, rows->shape, axis);
+        indices[axis] = axis == rank - 2 ? graph_add(builder, fill, index) : index;
+    }
+    return graph_commit_scatter(builder, GRAPH_CAST, cache, rows, indices, true);
 }

@@ -42,17 +42,45 @@ static bool grouped_split(const op_node *node, graph_value *heads[3]) {
            op_check_shape(builder, heads[GROUPED_VALUE], "the value heads", shape);
 }
 
+// The sizes that decide where the new tokens go.
+typedef struct grouped_sizes {
+    int64_t batch, length; // of the new tokens
+    int64_t held, total;   // the past's length, and the greatest that a sequence may reach
+} grouped_sizes;
+
+static bool grouped_rotates(const op_node *node) { return op_integer(node, "do_rotary", 0) != 0; }
+
 // How much of the cache each sequence had filled before, as [batch, 1]. A sequence that is shorter
-// than the new tokens is a padded prompt.
-static graph_value *grouped_filled(const op_node *node, int64_t batch, int64_t length,
-                                   int64_t total) {
+// than the new tokens is a padded prompt. Only the tightest limit is checked, which keeps this
+// cheap enough for kernels to work out for themselves.
+static graph_value *grouped_filled(const op_node *node, grouped_sizes sizes) {
     graph_builder *builder = node->builder;
+    const graph_value *table = node->inputs[GROUPED_COSINES];
+    const bool looks_up = grouped_rotates(node) && table && !node->inputs[GROUPED_POSITIONS];
+    const struct {
+        int64_t most;
+        const char *complaint;
+    } limits[] =
+        {
+            {sizes.total, "seqlens_k reaches past the total length; give each length less one"},
+            {sizes.held + sizes.length, "the past is shorter than seqlens_k says; feed all of it"},
+            {looks_up ? table->shape.extents[0] : INT64_MAX,
+             "the sequence is longer than the table of rotary angles; shorten it"},
+        },
+      *limit = limits;
+    for (size_t index = 1; index < ARRAY_COUNT(limits); index++)
+        if (limits[index].most < limit->most) limit = &limits[index];
+    if (sizes.length > limit->most)
+        return graph_fail(builder, BRAZEN_INVALID_ARGUMENT, "%s", limit->complaint);
+
     graph_value *last = node->inputs[GROUPED_LAST_POSITIONS];
-    if (graph_count(last) != batch) op_check_shape(builder, last, "seqlens_k", GRAPH_SHAPE(batch));
-    last = graph_reshape(builder, graph_cast(builder, last, BRAZEN_INT64), GRAPH_SHAPE(batch, 1));
-    last = graph_require(builder, op_with_extent(builder, GRAPH_LESS, last, (double)total), last,
-                         "seqlens_k reaches past the total length; give each length less one");
-    graph_value *filled = op_with_extent(builder, GRAPH_SUBTRACT, last, (double)(length - 1));
+    if (graph_count(last) != sizes.batch)
+        op_check_shape(builder, last, "seqlens_k", GRAPH_SHAPE(sizes.batch));
+    last = graph_reshape(builder, graph_cast(builder, last, BRAZEN_INT64),
+                         GRAPH_SHAPE(sizes.batch, 1));
+    last = graph_require(builder, op_with_extent(builder, GRAPH_LESS, last, (double)limit->most),
+                         last, limit->complaint);
+    graph_value *filled = op_with_extent(builder, GRAPH_SUBTRACT, last, (double)(sizes.length - 1));
     return graph_binary_scalar(builder, GRAPH_MAXIMUM, filled, 0);
 }
 
@@ -63,51 +91,43 @@ static void grouped_rotate(const op_node *node, graph_value *positions, graph_va
         graph_fail(builder, BRAZEN_INVALID_MODEL, "do_rotary lacks its tables; give it both");
         return;
     }
-    if (node->inputs[GROUPED_POSITIONS]) positions = node->inputs[GROUPED_POSITIONS];
-    for (int table = 0; table < 2; table++) {
-        if (!op_check_rank(node, angles[table], "a table of angles", 2, 2)) return;
-        graph_value *rows = op_checked_index(builder, positions, angles[table]->shape.extents[0]);
-        angles[table] = graph_take(builder, angles[table], 0, rows);
-    }
+    if (!op_check_rank(node, angles[0], "a table of angles", 2, 2) ||
+        !op_check_shape(builder, angles[1], "the sines", angles[0]->shape))
+        return;
+    if (node->inputs[GROUPED_POSITIONS])
+        positions =
+            op_checked_index(builder, node->inputs[GROUPED_POSITIONS], angles[0]->shape.extents[0]);
+    for (int table = 0; table < 2; table++)
+        angles[table] = graph_take(builder, angles[table], 0, positions);
     for (int part = GROUPED_QUERY; part <= GROUPED_KEY; part++)
         heads[part] = op_rotate_heads(builder, heads[part], angles[0], angles[1],
                                       op_integer(node, "rotary_interleaved", 0) != 0);
 }
 
-// What was filled, the new heads, and zeros. A past that is longer than `total` keeps its length,
-// so that one buffer may serve as both.
+// A past that is longer than the total keeps its length, so that one buffer may serve as both.
 static graph_value *grouped_append(graph_builder *builder, graph_value *past, graph_value *heads,
-                                   graph_value *filled, int64_t total) {
+                                   graph_value *filled, grouped_sizes sizes) {
     const int64_t *extents = heads->shape.extents;
-    if (!past)
-        past = op_zeros(builder, heads->type, GRAPH_SHAPE(extents[0], extents[1], 0, extents[3]));
-    if (!op_check_shape(builder, past, "the past",
-                        GRAPH_SHAPE(extents[0], extents[1], OP_ANY, extents[3])))
-        return heads;
-    const int64_t held = past->shape.extents[2], room = MAX(held, total);
-    filled = graph_require(builder, op_with_extent(builder, GRAPH_LESS_EQUAL, filled, (double)held),
-                           filled, "the past is shorter than seqlens_k says; feed all of it");
-    graph_value *offsets = graph_subtract(builder, op_positions(builder, room, 2, 4),
-                                          op_insert_axes(builder, filled, op_axis_bits(2, 4)));
-    graph_value *indices[] = {op_positions(builder, extents[0], 0, 4),
-                              op_positions(builder, extents[1], 1, 4), offsets,
-                              op_positions(builder, extents[3], 3, 4)};
-    return graph_select(builder, graph_binary_scalar(builder, GRAPH_LESS, offsets, 0),
-                        graph_pad(builder, past, 2, 0, room - held, NULL),
-                        graph_gather(builder, heads, indices));
+    const graph_shape shape = GRAPH_SHAPE(extents[0], extents[1], sizes.held, extents[3]);
+    if (!op_check_shape(builder, past, "the past", shape)) return heads;
+    if (!past) past = op_zeros(builder, heads->type, shape);
+    past = graph_pad(builder, past, 2, 0, MAX(sizes.total - sizes.held, 0), NULL);
+    return graph_append_rows(builder, past, heads,
+                             op_insert_axes(builder, filled, op_axis_bits(2, 4)));
 }
 
 // A window counts the query's own position.
 static graph_value *grouped_hide(const op_node *node, graph_value *scores, graph_value *positions) {
     graph_builder *builder = node->builder;
     const int64_t window = op_integer(node, "local_window_size", -1);
-    graph_value *ages = graph_subtract(builder, op_insert_axes(builder, positions, 1 << 1 | 1 << 3),
-                                       op_positions(builder, scores->shape.extents[3], 3, 4));
-    graph_value *seen = graph_binary(builder, GRAPH_LESS_EQUAL, graph_integer(builder, 0), ages);
-    if (window > 0)
-        seen =
-            graph_binary(builder, GRAPH_AND, seen,
-                         graph_binary(builder, GRAPH_LESS, ages, graph_integer(builder, window)));
+    graph_value *keys = op_positions(builder, scores->shape.extents[3], 3, 4);
+    graph_value *own = op_insert_axes(builder, positions, 1 << 1 | 1 << 3);
+    graph_value *seen = graph_binary(builder, GRAPH_LESS_EQUAL, keys, own);
+    if (window > 0) {
+        graph_value *too_old = graph_subtract(builder, own, graph_integer(builder, window));
+        seen = graph_binary(builder, GRAPH_AND, seen,
+                            graph_binary(builder, GRAPH_LESS, too_old, keys));
+    }
     return op_where(builder, seen, scores, -INFINITY);
 }
 
@@ -135,7 +155,9 @@ static graph_value *grouped_attend(const op_node *node, graph_value *heads[3],
     graph_value *scores = op_attention_scores(builder, heads[GROUPED_QUERY], heads[GROUPED_KEY],
                                               op_float(node, "scale", 0));
     scores = op_cap_scores(builder, scores, op_float(node, "softcap", 0));
-    if (bias) {
+    if (bias && op_check_rank(node, bias, "attention_bias", 4, 4)) {
+        const int64_t missing = scores->shape.extents[3] - bias->shape.extents[3];
+        bias = graph_pad(builder, bias, 3, 0, missing, NULL);
         bias = graph_expand(builder, graph_cast(builder, bias, scores->type), scores->shape);
         scores = graph_add(builder, scores, bias);
     }
@@ -153,17 +175,18 @@ static graph_value *grouped_lower(graph_builder *builder, op_node *node) {
                           "it lacks seqlens_k or total_sequence_length; give it both");
     graph_value *heads[3];
     if (!grouped_split(node, heads)) return NULL;
-    const int64_t batch = heads[0]->shape.extents[0], length = heads[0]->shape.extents[2];
-    const int64_t total =
-        op_read_count(builder, inputs[GROUPED_TOTAL], "the total length", length, INT32_MAX);
-    graph_value *filled = grouped_filled(node, batch, length, total);
-    graph_value *positions = graph_add(builder, filled, op_positions(builder, length, 1, 2));
-    if (op_integer(node, "do_rotary", 0)) grouped_rotate(node, positions, heads);
+    const graph_value *past = inputs[GROUPED_PAST_KEY];
+    if (past && !op_check_rank(node, past, "the past", 4, 4)) return NULL;
+    grouped_sizes sizes = {heads[0]->shape.extents[0], heads[0]->shape.extents[2],
+                           past ? past->shape.extents[2] : 0};
+    sizes.total =
+        op_read_count(builder, inputs[GROUPED_TOTAL], "the total length", sizes.length, INT32_MAX);
+    graph_value *filled = grouped_filled(node, sizes);
+    graph_value *positions = graph_add(builder, filled, op_positions(builder, sizes.length, 1, 2));
+    if (grouped_rotates(node)) grouped_rotate(node, positions, heads);
     for (int part = GROUPED_KEY; part <= GROUPED_VALUE; part++) {
-        graph_value *present =
-            grouped_append(builder, inputs[part + 2], heads[part], filled, total);
-        op_set_output(node, (size_t)part, present);
-        heads[part] = graph_slice(builder, present, 2, 0, total, 1);
+        heads[part] = grouped_append(builder, inputs[part + 2], heads[part], filled, sizes);
+        op_set_output(node, (size_t)part, heads[part]);
     }
     return grouped_attend(node, heads, positions);
 }

@@ -38,7 +38,7 @@ static graph_value *scores_of(const graph_value *weights) {
                                                                                : NULL;
 }
 
-static bool is_filled_with(graph_builder *builder, graph_value *value, double number) {
+bool attention_is_filled_with(graph_builder *builder, graph_value *value, double number) {
     while (placement_is_view(value)) value = value->inputs[0];
     if (value->origin == GRAPH_FROM_RUN || graph_count(value) != 1) return false;
     const double *element = graph_read_doubles(builder, value);
@@ -51,8 +51,8 @@ static bool zeroes_nans(graph_builder *builder, const graph_value *value) {
     const graph_value *is_number = value->inputs[0]->inputs[0], *weights = value->inputs[2];
     return is_map(is_number, GRAPH_EQUAL) && is_number->inputs[0] == weights &&
            is_number->inputs[1] == weights &&
-           is_filled_with(builder, value->inputs[0]->inputs[1], 1) &&
-           is_filled_with(builder, value->inputs[1], 0);
+           attention_is_filled_with(builder, value->inputs[0]->inputs[1], 1) &&
+           attention_is_filled_with(builder, value->inputs[1], 0);
 }
 
 // A matmul of this shape that maps and reshapes lead back to; `wanted`, unless that is null.
@@ -89,12 +89,19 @@ static bool list_side_inputs(const graph_attention *attention, const graph_value
 }
 
 static bool target_accepts(const scheduler *scheduler, const graph_value *mix,
-                           const graph_value *product) {
+                           const graph_attention *attention) {
+    const graph_value *product = attention->product;
     const schedule_target *target = scheduler->options->target;
-    const brazen_type type = layout_operand_type(scheduler, mix);
-    return product->origin == GRAPH_FROM_RUN && type == layout_operand_type(scheduler, product) &&
-           target->fuses_attention(target, type, product->inputs[0]->shape.extents[2],
-                                   mix->shape.extents[2]);
+    const attention_outline outline = {.type = layout_operand_type(scheduler, mix),
+                                       .batch = product->shape.extents[0],
+                                       .queries = product->shape.extents[1],
+                                       .keys = product->shape.extents[2],
+                                       .key_size = product->inputs[0]->shape.extents[2],
+                                       .value_size = mix->shape.extents[2],
+                                       .has_range = attention->range_count > 0};
+    return product->origin == GRAPH_FROM_RUN && outline.keys <= INT32_MAX / 2 &&
+           outline.type == layout_operand_type(scheduler, product) &&
+           target->fuses_attention(target, &outline);
 }
 
 void attention_recognise(scheduler *scheduler, graph_value *mix) {
@@ -110,12 +117,14 @@ void attention_recognise(scheduler *scheduler, graph_value *mix) {
         attention.scores->shape.extents[attention.scores->shape.rank - 1] != shape->extents[2])
         return;
     if (number_compute_type(attention.scores->type) != BRAZEN_FLOAT32) return;
+    const attention_limits limits = attention_take_ranges(scheduler->builder, &attention);
     attention.product = find_product(attention.scores, shape, NULL, 0);
-    if (!attention.product || !target_accepts(scheduler, mix, attention.product)) return;
+    if (!attention.product || !target_accepts(scheduler, mix, &attention)) return;
 
     graph_value *inputs[KERNEL_ATTENTION_OPERANDS + MAX_SIDE_INPUTS] = {
         attention.product->inputs[0], attention.product->inputs[1], mix->inputs[1]};
     int count = KERNEL_ATTENTION_OPERANDS;
+    for (int limit = 0; limit < limits.count; limit++) inputs[count++] = limits.values[limit];
     if (!list_side_inputs(&attention, attention.scores, 0, inputs, &count)) return;
     graph_value **kept = graph_allocate(scheduler->builder, (size_t)count, sizeof(graph_value *));
     if (!kept) return;

@@ -108,9 +108,11 @@ static void place(scheduler *scheduler, const graph_value *value) {
         scheduler->placements[placement->anchor].kernel_size += placement_weight(value);
     }
     placement->escapes = placement->output_slot != PLACEMENT_NONE;
+    placement->follows_product = placement_is_product(value);
     for (int index = 0; index < value->input_count; index++) {
         struct placement *input = placement_of(scheduler, value->inputs[index]);
         input->escapes |= input->anchor != placement->anchor;
+        placement->follows_product |= input->follows_product;
     }
     estimate_inlining(scheduler, value);
     grain_find(scheduler, value);

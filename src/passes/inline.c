@@ -116,6 +116,18 @@ emitter_point inline_indices(scheduler *scheduler, const graph_value *x,
     return target;
 }
 
+int inline_update(scheduler *scheduler, graph_value *scatter, const emitter_point *point) {
+    emitter *emitter = &scheduler->emitter;
+    const int update = inline_value(scheduler, scatter->inputs[1], point);
+    const emitter_point target = inline_indices(scheduler, scatter, scatter->inputs + 2, point);
+    program_instruction combination =
+        emitter_store(emitter, placement_of(scheduler, scatter)->plain, &target, update);
+    combination.function = scatter->function;
+    emitter_add(emitter, &combination);
+    inline_credit_node(scheduler, scatter);
+    return update;
+}
+
 static int inline_gather(scheduler *scheduler, const graph_value *value,
                          const emitter_point *point) {
     emitter *emitter = &scheduler->emitter;

@@ -120,17 +120,11 @@ static void write_stored_value(scheduler *scheduler, graph_value *value) {
 }
 
 static void write_scatter(scheduler *scheduler, graph_value *scatter) {
-    emitter *emitter = &scheduler->emitter;
-    const buffer *result = placement_of(scheduler, scatter)->plain;
-    write_copy(scheduler, scatter->inputs[0], result);
-    if (!begin_kernel(scheduler, KERNEL_MAP, scatter)) return;
+    const placement *placement = placement_of(scheduler, scatter);
+    write_copy(scheduler, scatter->inputs[0], placement->plain);
+    if (placement->is_appended || !begin_kernel(scheduler, KERNEL_MAP, scatter)) return;
     const emitter_point point = begin_program(scheduler, scatter->inputs[1]->shape, 0);
-    const int update = inline_value(scheduler, scatter->inputs[1], &point);
-    const emitter_point target = inline_indices(scheduler, scatter, scatter->inputs + 2, &point);
-    program_instruction combination = emitter_store(emitter, result, &target, update);
-    combination.function = scatter->function;
-    emitter_add(emitter, &combination);
-    inline_credit_node(scheduler, scatter);
+    inline_update(scheduler, scatter, &point);
     finish_map(scheduler);
 }
 
@@ -265,12 +259,41 @@ static void write_operand(scheduler *scheduler, int index) {
     kernel->operands[index] = emitter_finish(&scheduler->emitter, false);
 }
 
-static void write_scores(scheduler *scheduler, const graph_attention *attention) {
-    const emitter_point point = begin_program(scheduler, attention->product->shape, 0);
-    program_instruction result = emitter_blank(PROGRAM_RESULT, attention->scores->type);
-    result.operands[0] = attention_inline_scores(scheduler, attention, &point);
+static program finish_result(scheduler *scheduler, brazen_type type, int value) {
+    program_instruction result = emitter_blank(PROGRAM_RESULT, type);
+    result.operands[0] = value;
     emitter_add(&scheduler->emitter, &result);
-    scheduler->kernel->scores = emitter_finish(&scheduler->emitter, false);
+    return emitter_finish(&scheduler->emitter, false);
+}
+
+static void write_scores(scheduler *scheduler, const graph_attention *attention) {
+    kernel *kernel = scheduler->kernel;
+    const graph_shape shape = attention->product->shape;
+    emitter_point point = begin_program(scheduler, shape, 0);
+    kernel->scores = finish_result(scheduler, attention->scores->type,
+                                   attention_inline_scores(scheduler, attention, &point));
+    for (int is_end = 0; attention->range_count > 0 && is_end < 2; is_end++) {
+        point = begin_program(scheduler, GRAPH_SHAPE(shape.extents[0], shape.extents[1]), 0);
+        *(is_end ? &kernel->end_key : &kernel->first_key) = finish_result(
+            scheduler, BRAZEN_INT32, attention_inline_bound(scheduler, attention, is_end, &point));
+    }
+}
+
+static void write_appends(scheduler *scheduler, const graph_value *attention) {
+    kernel *kernel = scheduler->kernel;
+    graph_value *appends[KERNEL_CACHES];
+    if (!attention_find_appends(scheduler, attention, appends)) return;
+    for (int cache = 0; cache < KERNEL_CACHES; cache++) {
+        const emitter_point point =
+            begin_program(scheduler, attention_fresh_space(appends[cache]), 0);
+        kernel->fresh[cache] =
+            finish_result(scheduler, appends[cache]->type,
+                          attention_inline_fresh(scheduler, appends[cache], &point));
+    }
+    const emitter_point batch =
+        begin_program(scheduler, GRAPH_SHAPE(attention->shape.extents[0]), 0);
+    kernel->fill = finish_result(scheduler, BRAZEN_INT32,
+                                 attention_inline_fill(scheduler, appends[0], &batch));
 }
 
 static void write_product(scheduler *scheduler, graph_value *anchor) {
@@ -285,6 +308,7 @@ static void write_product(scheduler *scheduler, graph_value *anchor) {
     if (kind == KERNEL_ATTENTION) {
         write_operand(scheduler, 2);
         write_scores(scheduler, &anchor->attention);
+        write_appends(scheduler, anchor);
     }
 
     graph_shape space = anchor->shape;

@@ -125,7 +125,8 @@ buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role 
                       .role = role,
                       .value = value,
                       .type = value->type,
-                      .count = graph_count(value)};
+                      .count = graph_count(value),
+                      .follows_product = placement_of(scheduler, value)->follows_product};
     if (role == BUFFER_SCRATCH)
         added->type = layout == LAYOUT_PLAIN ? plain_scratch_type(scheduler, value)
                                              : narrow_type(scheduler, value->type);

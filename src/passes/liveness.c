@@ -90,6 +90,7 @@ void liveness_pass(scheduler *scheduler) {
         for (int input = 0; input < value->input_count; input++) {
             placement *read = placement_of(scheduler, value->inputs[input]);
             read->is_live = true;
+            read->reader_count++;
             read->is_exact |= feeds_index(reader, value, input);
         }
     }

@@ -36,10 +36,13 @@ typedef struct readers {
 
 typedef struct placement {
     bool is_live;
-    bool is_known;   // before the run: a literal, an argument or a weight buffer
-    bool is_small;   // it and all that it derives from, so the evaluator is quick on it
-    bool is_exact;   // an index or a pinned node reads it, so it is not rounded to 16 bits
-    int output_slot; // the first one that it goes to
+    bool is_known;        // before the run: a literal, an argument or a weight buffer
+    bool is_small;        // it and all that it derives from, so the evaluator is quick on it
+    bool is_exact;        // an index or a pinned node reads it, so it is not rounded to 16 bits
+    int output_slot;      // the first one that it goes to
+    int reader_count;     // how often it is an input of a live value
+    bool follows_product; // it is one, or derives from one
+    bool is_appended;     // a scatter whose updates are left to the attention that reads it
 
     int latest;      // the last anchor that it depends on, or is
     int anchor;      // of the kernel that it is a member of
@@ -112,6 +115,9 @@ void storage_pass(scheduler *scheduler);
 // Writes the kernels' programs, in the order that they run.
 void kernel_pass(scheduler *scheduler);
 
+// Lets outputs lie in the inputs that are bound to the same memory, where that is safe.
+void state_pass(scheduler *scheduler);
+
 // Lays the scratch buffers out in one arena, by their lifetimes.
 void memory_pass(scheduler *scheduler);
 
@@ -126,6 +132,34 @@ void attention_recognise(scheduler *scheduler, graph_value *mix);
 // Emits a score, given a point in the product's shape.
 int attention_inline_scores(scheduler *scheduler, const graph_attention *attention,
                             const emitter_point *point);
+
+// Whether a value is known to be this number everywhere.
+bool attention_is_filled_with(graph_builder *builder, graph_value *value, double number);
+
+// Moves the outermost masks of the scores to `ranges`, and gives the values that those read.
+enum { ATTENTION_MAX_LIMITS = 4 };
+typedef struct attention_limits {
+    graph_value *values[ATTENTION_MAX_LIMITS];
+    int count;
+} attention_limits;
+attention_limits attention_take_ranges(graph_builder *builder, graph_attention *attention);
+
+// Emits the first key or the end of the keys that a query sees, as a kernel's programs give them.
+int attention_inline_bound(scheduler *scheduler, const graph_attention *attention, bool is_end,
+                           const emitter_point *query);
+int attention_clamp_key(emitter *emitter, int key, int64_t keys);
+
+bool attention_has_few_queries(const scheduler *scheduler, const graph_value *attention);
+
+// Whether a value is attention that appends to its keys and values, and for which scatters.
+bool attention_find_appends(const scheduler *scheduler, const graph_value *attention,
+                            graph_value *appends[KERNEL_CACHES]);
+
+// Emit a kernel's `fresh`, over that space, and its `fill`.
+graph_shape attention_fresh_space(const graph_value *append);
+int attention_inline_fresh(scheduler *scheduler, graph_value *append, const emitter_point *point);
+int attention_inline_fill(scheduler *scheduler, const graph_value *append,
+                          const emitter_point *batch);
 
 // Whether a view spreads each row's result back over the row that `reduction` took it from.
 bool fusion_spreads_over_rows(const graph_value *view, const graph_value *reduction);
@@ -190,6 +224,9 @@ int inline_concat(scheduler *scheduler, graph_value *const *pieces, int count, i
 // whether that is inside x.
 emitter_point inline_indices(scheduler *scheduler, const graph_value *x,
                              graph_value *const *indices, const emitter_point *point);
+
+// Emits a scatter's update at a point of the updates, and its store. Returns the update.
+int inline_update(scheduler *scheduler, graph_value *scatter, const emitter_point *point);
 
 // Lists a value among the schedule's faults, and returns its number there.
 uint32_t inline_add_fault(scheduler *scheduler, const graph_value *value);

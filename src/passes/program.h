@@ -22,6 +22,8 @@ typedef struct buffer {
     int64_t count; // of elements, with the padding
     int slot;
     size_t offset;
+    const struct buffer *overwrites; // the input in whose memory this output lies; or null
+    bool follows_product;            // so it is not among what a run can work out at its start
 } buffer;
 
 static inline size_t buffer_bytes(const buffer *buffer) {

@@ -9,7 +9,7 @@ void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size) {
 brazen_status *schedule_create(graph_builder *builder, graph_value *const *outputs, size_t count,
                                const schedule_options *options, schedule *schedule) {
     static void (*const passes[])(scheduler *) = {liveness_pass, fusion_pass, storage_pass,
-                                                  kernel_pass, memory_pass};
+                                                  kernel_pass,   state_pass,  memory_pass};
     *schedule = (struct schedule){0};
     scheduler scheduler = {.builder = builder,
                            .scratch = {.allocator = builder->arena->allocator},
@@ -23,15 +23,23 @@ brazen_status *schedule_create(graph_builder *builder, graph_value *const *outpu
     return graph_take_status(builder);
 }
 
+const program *kernel_program(const kernel *kernel, int index) {
+    const program *const programs[KERNEL_PROGRAMS] = {
+        &kernel->operands[0], &kernel->operands[1], &kernel->operands[2], &kernel->scores,
+        &kernel->first_key,   &kernel->end_key,     &kernel->fresh[0],    &kernel->fresh[1],
+        &kernel->fill,        &kernel->body};
+    return programs[index];
+}
+
 void kernel_visit_buffers(const kernel *kernel, kernel_visitor *visit, void *self) {
     for (int source = 0; source < kernel->source_count; source++)
         visit(self, kernel->sources[source]);
-    const program *const programs[] = {&kernel->operands[0], &kernel->operands[1],
-                                       &kernel->operands[2], &kernel->scores, &kernel->body};
-    for (size_t which = 0; which < ARRAY_COUNT(programs); which++)
-        for (int index = 0; index < programs[which]->count; index++)
-            if (programs[which]->instructions[index].buffer)
-                visit(self, programs[which]->instructions[index].buffer);
+    for (int which = 0; which < KERNEL_PROGRAMS; which++) {
+        const program *program = kernel_program(kernel, which);
+        for (int index = 0; index < program->count; index++)
+            if (program->instructions[index].buffer)
+                visit(self, program->instructions[index].buffer);
+    }
     if (kernel->result) visit(self, kernel->result);
 }
 

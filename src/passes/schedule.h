@@ -8,6 +8,8 @@
 enum {
     KERNEL_MAX_SOURCES = 8,
     KERNEL_ATTENTION_OPERANDS = 3,
+    KERNEL_CACHES = 2, // of the keys and of the values
+    KERNEL_PROGRAMS = KERNEL_ATTENTION_OPERANDS + KERNEL_CACHES + 5,
     KERNEL_PLANE_STEP = 16,
     SCHEDULE_ALIGNMENT = 256
 };
@@ -27,7 +29,9 @@ typedef enum kernel_kind {
     // its outputs are padded to a multiple of KERNEL_PLANE_STEP, where any product will do.
     KERNEL_CONV,
     // `operands` over [batch, m, d], [batch, d, n] and [batch, n, e]; `scores` makes a result of
-    // the first two's product, over [batch, m, n]; `body` over [batch, m, e].
+    // the first two's product, over [batch, m, n]; `body` over [batch, m, e]. Query heads that
+    // share
+    // their keys are further rows of one batch.
     KERNEL_ATTENTION,
 } kernel_kind;
 
@@ -39,6 +43,13 @@ typedef struct kernel {
     uint32_t earlier_faults; // how many the kernels before it can report
     graph_value *anchor;     // the heavy primitive, or the value that a map kernel stores
     program body, operands[KERNEL_ATTENTION_OPERANDS], scores;
+    // Of attention, if it has them: int32 in [0, n], over [batch, m]. A query sees only the keys
+    // from its first up to its end. Keys and values that no query of a batch sees may be anything.
+    program first_key, end_key;
+    // Of attention that appends to its caches: `fresh` stores the new keys and the new values, over
+    // [batch, new, d or e], and also gives them. They are the last ones, from `fill` on, an int32
+    // in [0, n] over [batch]. The operands give only those before them.
+    program fresh[KERNEL_CACHES], fill;
     brazen_type operand_type; // what the operands of a product may be rounded to
     // A convolution's input as buffers in planes of `operand_type`, one after the other along the
     // channels. There are none if it is thin, or if the target does not read planes.
@@ -49,9 +60,18 @@ typedef struct kernel {
     size_t node_count;
 } kernel;
 
+static inline bool kernel_has_range(const kernel *kernel) { return kernel->end_key.count > 0; }
+static inline bool kernel_appends(const kernel *kernel) { return kernel->fill.count > 0; }
+
+// Program number `index` of KERNEL_PROGRAMS. Those that a kernel lacks are empty.
+const program *kernel_program(const kernel *kernel, int index);
+
 // Calls `visit` for each buffer that a kernel reads or writes, perhaps several times.
 typedef void kernel_visitor(void *self, const buffer *buffer);
 void kernel_visit_buffers(const kernel *kernel, kernel_visitor *visit, void *self);
+
+// Whether a kernel writes memory that `buffer` lies in.
+bool kernel_writes(const kernel *kernel, const buffer *buffer);
 
 // Whether neither writes memory that the other reads or writes.
 bool kernels_are_independent(const kernel *a, const kernel *b);
@@ -59,6 +79,13 @@ bool kernels_are_independent(const kernel *a, const kernel *b);
 // The multiplications and additions of a kernel's product, and the bytes that it must move.
 double kernel_operations(const kernel *kernel);
 double kernel_bytes(const kernel *kernel);
+
+// An attention that the passes have found.
+typedef struct attention_outline {
+    brazen_type type; // of its operands
+    int64_t batch, queries, keys, key_size, value_size;
+    bool has_range;
+} attention_outline;
 
 // What a backend accepts.
 typedef struct schedule_target {
@@ -70,9 +97,11 @@ typedef struct schedule_target {
     // Whether it is worth more arithmetic to store less, and to run kernels in the planes' order.
     bool is_memory_bound;
     bool sums_narrow; // its products may be summed in float16, and so overflow
-    // Whether it has a kernel for attention with heads of these sizes. Null means never.
-    bool (*fuses_attention)(const struct schedule_target *target, brazen_type type,
-                            int64_t key_size, int64_t value_size);
+    // Whether it has a kernel for this attention. Null means never.
+    bool (*fuses_attention)(const struct schedule_target *target, const attention_outline *outline);
+    // Attention of at most so many queries in a batch computes them itself, and appends at most so
+    // many rows to its caches.
+    int few_queries, few_fresh_rows;
 } schedule_target;
 
 typedef struct schedule_options {
@@ -84,6 +113,10 @@ typedef struct schedule_options {
     const hash_table *wide_nodes;
     // Makes kernels of expressions over weights too, so that only constants are weight buffers.
     bool computes_weights;
+    // For each output, the slot of the input that is bound to the same memory, or a negative
+    // number. The output's buffer `overwrites` that input, if no kernel needs it afterwards. May be
+    // null.
+    const int *shared_inputs;
 } schedule_options;
 
 typedef struct schedule {
@@ -98,7 +131,7 @@ typedef struct schedule {
 } schedule;
 
 // Schedules the computation of `outputs`; output i goes to slot i, row-major and in its own type.
-// Inputs and outputs are aligned to 16 bytes, and do not overlap. It all lives in the graph's
-// arena.
+// Inputs and outputs are aligned to 16 bytes, and do not overlap unless a buffer says so. It all
+// lives in the graph's arena.
 brazen_status *schedule_create(graph_builder *builder, graph_value *const *outputs, size_t count,
                                const schedule_options *options, schedule *schedule);

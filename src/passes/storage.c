@@ -104,9 +104,11 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
         reader.narrow = number_is_16_bit_float(layout_operand_type(scheduler, value));
         reader.wide = !reader.narrow;
         // Attention reads its operands through programs, so a scale or a bias costs no pass.
-        if (value->primitive == GRAPH_ATTENTION)
-            return with_demand(through(reader, value, index), DEMAND_REPEATED);
-        return with_demand(reader, DEMAND_PLAIN);
+        if (value->primitive == GRAPH_MATMUL) return with_demand(reader, DEMAND_PLAIN);
+        return with_demand(through(reader, value, index),
+                           index == 0 && attention_has_few_queries(scheduler, value)
+                               ? DEMAND_ONCE
+                               : DEMAND_REPEATED);
     case GRAPH_SCAN:
     case GRAPH_SORT:
     case GRAPH_CONV: return with_demand(reader, DEMAND_PLAIN);
@@ -245,6 +247,10 @@ static void place_member(scheduler *scheduler, graph_value *value) {
             member->needs_planes && !layout_kernel_fills_planes(scheduler, value);
         member->needs_plain |= !member->needs_planes || member->has_own_kernel;
     }
+    graph_value *appends[KERNEL_CACHES];
+    if (attention_find_appends(scheduler, value, appends))
+        for (int cache = 0; cache < KERNEL_CACHES; cache++)
+            placement_of(scheduler, appends[cache])->is_appended = true;
     placement *anchor = &scheduler->placements[member->anchor];
     if (member != anchor) {
         member->next_member = anchor->next_member;

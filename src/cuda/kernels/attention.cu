@@ -66,11 +66,42 @@ template <class Combine> INLINE float across_row(float value) {
 
 INLINE float exp_of(float value) { return approximate_exp2(value * 1.44269504F); }
 
+// The keys that a query sees.
+struct Range {
+    int first, end;
+
+    static INLINE Range of(const Arguments &arguments, int batch, int row) {
+#if HAS_RANGE
+        int first[1], end[1];
+        run<FirstKey>(arguments, {batch, min(row, arguments.queries - 1)}, first);
+        run<EndKey>(arguments, {batch, min(row, arguments.queries - 1)}, end);
+        return {first[0], end[0]};
+#else
+        return {0, arguments.keys};
+#endif
+    }
+
+    // Those that any of a block's queries sees.
+    static INLINE Range of_block(const Arguments &arguments, int batch, int top) {
+        Range all = {arguments.keys, 0};
+        for (int row = threadIdx.x % 32; row < QUERIES; row += 32)
+            all.include(of(arguments, batch, top + row));
+        for (int step = 1; HAS_RANGE && step < 32; step *= 2)
+            all.include(
+                {__shfl_xor_sync(~0U, all.first, step), __shfl_xor_sync(~0U, all.end, step)});
+        return all;
+    }
+
+    INLINE void include(Range other) { first = min(first, other.first), end = max(end, other.end); }
+    INLINE bool has(int key) const { return key >= first && key < end; }
+};
+
 // A thread's share of its warp's queries: two rows, 8 apart.
 struct Queries {
     const Arguments &arguments;
     int batch, first_row;
     float highest[2], total[2], mixed[VALUE_SIZE / 2];
+    Range ranges[2];
 
     INLINE void multiply_keys(float (&scores)[KEYS / 2], unsigned shared) const {
         const int lane = threadIdx.x % 32;
@@ -98,7 +129,7 @@ struct Queries {
             EACH_LANE values[lane] = scores[index + lane];
             run<Scores>(arguments, {batch, row, min(key, arguments.keys - LANES)}, values);
             EACH_LANE scores[index + lane] =
-                key < arguments.keys ? values[lane] : from_bits<float>(0xff800000);
+                ranges[index / 2 % 2].has(key) ? values[lane] : from_bits<float>(0xff800000);
         }
     }
 
@@ -171,16 +202,20 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     let_later_kernels_start();
     wait_for_earlier_kernels();
 
+    const Range range = Range::of_block(arguments, batch, top);
+    UNROLLED (row, 2) own.ranges[row] = Range::of(arguments, batch, own.first_row + 8 * row);
+    keys.count = values.count = max(range.end, 1);
+    keys.first = values.first = range.first;
     queries.start();
     keys.start();
     values.start();
     queries.end(shared);
-    for (int first = 0; first < arguments.keys; first += KEYS) {
+    for (int first = range.first; first < range.end; first += KEYS) {
         keys.end(shared + KEYS_AT);
         values.end(shared + VALUES_AT);
         __syncthreads();
         keys.first = values.first = first + KEYS;
-        if (keys.first < arguments.keys) {
+        if (keys.first < range.end) {
             keys.start();
             values.start();
         }
