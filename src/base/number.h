@@ -36,6 +36,15 @@ static inline bool number_is_16_bit_float(brazen_type type) {
     return type == BRAZEN_FLOAT16 || type == BRAZEN_BFLOAT16;
 }
 
+static inline bool number_is_8_bit_integer(brazen_type type) {
+    return type == BRAZEN_INT8 || type == BRAZEN_UINT8;
+}
+
+// Those that processors multiply, which leaves out the forms without a negative zero.
+static inline bool number_is_8_bit_float(brazen_type type) {
+    return type == BRAZEN_FLOAT8_E4M3FN || type == BRAZEN_FLOAT8_E5M2;
+}
+
 // The size of `count` elements as ONNX and the public API store them.
 size_t number_packed_size(brazen_type type, int64_t count);
 

@@ -92,6 +92,7 @@ cuda_limits cuda_limits_for(int architecture, int multiprocessors, int shared_by
         .shared_bytes = best ? shared_bytes : MIN(shared_bytes, allowed),
         .has_mma = family != BACKEND_GENERAL,
         .is_turing = architecture < 80 || family == BACKEND_RTX20,
+        .has_float8 = architecture >= 89 && (best || family == BACKEND_RTX),
         .has_wgmma = architecture == 90 && best,
         .is_lowered = !best && shared_bytes > allowed,
     };
@@ -190,6 +191,11 @@ static bool cuda_takes_attention(const schedule_target *target, const attention_
     return cuda_fuses_attention(&((const cuda_device *)start)->limits, outline);
 }
 
+static bool cuda_widens_float8(const schedule_target *target) {
+    const char *start = (const char *)target - offsetof(cuda_device, backend.target);
+    return !((const cuda_device *)start)->limits.has_float8;
+}
+
 static const backend_functions cuda_functions = {
     .destroy = cuda_destroy,
     .allocate = cuda_allocate,
@@ -213,7 +219,8 @@ void cuda_device_init(cuda_device *device, const backend_options *options) {
     *device = (cuda_device){
         .backend.functions = &cuda_functions,
         .backend.target = {cuda_reads_planes, 2 * KERNEL_PLANE_STEP, .stores_narrow = true,
-                           .is_memory_bound = true, .fuses_attention = cuda_takes_attention},
+                           .is_memory_bound = true, .fuses_attention = cuda_takes_attention,
+                           .widens_float8 = cuda_widens_float8},
         .backend.memory = BRAZEN_CUDA,
         .options = *options,
     };

@@ -12,10 +12,11 @@ bool conv_is_depthwise(const graph_value *conv) {
 }
 
 // The fewest groups that have whole steps of inputs and whole slices of outputs; else all.
-static int64_t bundle_size(const graph_value *conv, int slice) {
+static int64_t bundle_size(const graph_value *conv, brazen_type type, int slice) {
+    const int64_t step = CONV_STEP_BYTES / (int64_t)number_bytes(type);
     const int64_t groups = conv->conv.groups, *weights = conv->inputs[1]->shape.extents;
-    for (int64_t size = 1; size < MIN(groups, CONV_STEP * slice); size++)
-        if (groups % size == 0 && size * weights[1] % CONV_STEP == 0 &&
+    for (int64_t size = 1; size < MIN(groups, step * slice); size++)
+        if (groups % size == 0 && size * weights[1] % step == 0 &&
             size * (weights[0] / groups) % slice == 0)
             return size;
     return groups;
@@ -26,7 +27,7 @@ bool cuda_conv_reads_planes(const cuda_limits *limits, const graph_value *conv, 
         return false;
     if (conv->conv.groups == 1) return true;
     return conv->inputs[0]->shape.extents[1] >= CONV_STEP &&
-           (conv_is_depthwise(conv) || bundle_size(conv, CONV_STEP) <= MOST_BUNDLED_GROUPS);
+           (conv_is_depthwise(conv) || bundle_size(conv, type, CONV_STEP) <= MOST_BUNDLED_GROUPS);
 }
 
 static conv_axis describe_axis(const kernel *kernel, int axis) {
@@ -56,10 +57,11 @@ static void describe(const kernel *kernel, int slice, conv_problem *problem) {
                               .y = describe_axis(kernel, KERNEL_HEIGHT),
                               .x = describe_axis(kernel, KERNEL_WIDTH),
                               .outputs = kernel->body.space.extents[KERNEL_CHANNEL],
-                              .bundle = bundle_size(kernel->anchor, slice),
+                              .step = 2 * (int64_t)tensor_core_unit(kernel),
+                              .bundle = bundle_size(kernel->anchor, kernel->operand_type, slice),
                               .fold = 1};
     for (int source = 0; source < kernel->source_count; source++)
-        problem->steps += conv_source_channels(kernel->sources[source]) / CONV_STEP;
+        problem->steps += conv_source_channels(kernel->sources[source]) / problem->step;
     if (kernel->source_count == 0) {
         problem->steps = 1;
         problem->fold = kernel->operands[0].space.extents[KERNEL_CHANNEL] <= 4 ? 4 : 2;
@@ -133,8 +135,8 @@ static graph_value *weights_by_step(graph_builder *builder, const kernel *kernel
 }
 
 // [slice, step, tap along x, tap along y], and for each of those the matrix that the tensor cores
-// read: blocks of 8 outputs by 8 inputs. The outputs are ordered so that the columns which one
-// thread ends up with are `lanes` neighbouring channels, and go to memory as one vector.
+// read: blocks of 8 outputs by 16 bytes of inputs. The outputs are ordered so that the columns
+// which one thread ends up with are `lanes` neighbouring channels, and go to memory as one vector.
 static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, int slice) {
     const int lanes = lanes_of_slice(slice);
     conv_problem problem;
@@ -145,11 +147,12 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
     enum { SLICE, GROUP, THREAD, PAIR, OF_PAIR, STEP, HALF, INPUT, TAP_Y, TAP_X };
     weights = graph_reshape(builder, weights,
                             GRAPH_SHAPE(extents[0] / problem.z.taps / slice, slice / (4 * lanes), 4,
-                                        lanes / 2, 2, problem.steps, 2, 8, extents[2], extents[3]));
+                                        lanes / 2, 2, problem.steps, 2, problem.step / 2,
+                                        extents[2], extents[3]));
     weights = graph_permute(
         builder, weights,
         GRAPH_AXES(SLICE, STEP, TAP_X, TAP_Y, GROUP, PAIR, HALF, THREAD, OF_PAIR, INPUT));
-    return graph_cast(builder, weights, kernel->operand_type);
+    return graph_cast(builder, weights, tensor_core_right_type(kernel));
 }
 
 static void define_sources(cuda_launch *launch, const kernel *kernel) {
@@ -180,7 +183,8 @@ void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_pro
     cuda_add_int(launch, "width", problem->x.output);
     cuda_add_int(launch, "pad_y", problem->y.pad);
     cuda_add_int(launch, "pad_x", problem->x.pad);
-    cuda_add_weights(launch, "weights", kernel->operand_type, (cuda_packing){pack_weights, slice});
+    cuda_add_weights(launch, "weights", tensor_core_right_type(kernel),
+                     (cuda_packing){pack_weights, slice});
     cuda_generate(
         launch, &kernel->body,
         (cuda_program_form){"Body", KERNEL_CHANNEL, lanes, 1U << KERNEL_CHANNEL, .is_quick = true});

@@ -1,9 +1,9 @@
-// What the convolutions over planes share. They take 16-bit operands and fixed weights.
+// What the convolutions over planes share. They take fixed weights.
 #pragma once
 
 #include "cuda/tensor_core.h"
 
-// The input channels of one tensor-core instruction, and the bytes that they take.
+// The bytes of input channels that one tensor-core instruction takes, and the 16-bit ones in those.
 enum { CONV_STEP = 16, CONV_STEP_BYTES = 2 * CONV_STEP };
 
 typedef struct conv_axis {
@@ -15,6 +15,7 @@ typedef struct conv_problem {
     int64_t batch;
     conv_axis z, y, x;
     int64_t outputs; // channels, padded to whole steps
+    int64_t step;    // the input channels of one instruction
     int64_t steps;   // of one output: its input channels, padded source by source, by taps along z
     int64_t bundle;  // so many groups are computed as one, with zeros in the weights between them
     // An input without sources is so thin that one step holds this many taps along x; else 1.

@@ -43,7 +43,7 @@ static double depthwise_estimate(const cuda_tactic *tactic, const kernel *kernel
            START_CYCLES + tensor_core_memory_cycles(kernel, limits);
 }
 
-// [planes, taps, plane], in float32.
+// [planes, taps, plane], in the type of the sums.
 static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, int plane) {
     graph_value *weights = tensor_core_pad(builder, kernel->anchor->inputs[1], 0, plane);
     const graph_shape *shape = &weights->shape;
@@ -51,7 +51,7 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
         builder, weights,
         GRAPH_SHAPE(shape->extents[0] / plane, plane, graph_shape_span(shape, 1, shape->rank)));
     return graph_cast(builder, graph_permute(builder, weights, GRAPH_AXES(0, 2, 1)),
-                      BRAZEN_FLOAT32);
+                      number_compute_type(kernel->anchor->type));
 }
 
 static void add_axis(cuda_launch *launch, const char *name, const char *extent,
@@ -83,7 +83,7 @@ static void depthwise_build(const cuda_tactic *tactic, const kernel *kernel, cud
     cuda_add_int(launch, "count", graph_shape_count(&space));
     cuda_add_space(launch, "space", &space, UINT32_MAX);
     cuda_add_buffer(launch, "source", source);
-    cuda_add_weights(launch, "weights", BRAZEN_FLOAT32,
+    cuda_add_weights(launch, "weights", number_compute_type(kernel->anchor->type),
                      (cuda_packing){pack_weights, source->plane});
     cuda_generate(launch, &kernel->body,
                   (cuda_program_form){"Body", KERNEL_CHANNEL, settings->lanes});

@@ -23,6 +23,7 @@ static bool plan_strips(const cuda_tactic *tactic, const kernel *kernel, const c
                         strip_plan *plan) {
     const conv_problem *problem = &plan->problem;
     if (!limits->has_wgmma || kernel->source_count == 0 ||
+        !number_is_16_bit_float(kernel->operand_type) ||
         !conv_describe(kernel, limits, &plan->problem) || !is_plain_3_taps(&problem->y) ||
         !is_plain_3_taps(&problem->x))
         return false;

@@ -3,7 +3,7 @@
 #include "cuda/codegen.h"
 #include "cuda/conv.h"
 
-enum { STEP = 64, LINE_BYTES = 2 * STEP, UNIT = 8, LEAST_STAGES = 2, MOST_STAGES = 6 };
+enum { LINE_BYTES = 128, UNITS_OF_LINE = 8, BODY_LANES = 8, LEAST_STAGES = 2, MOST_STAGES = 6 };
 enum { LEAST_STEPS_OF_SPLIT = 8, MOST_SPLITS = 16 };
 
 // Rough cycles: of a load from L2, and of a block's start and end.
@@ -28,6 +28,7 @@ typedef struct gemm_plan {
     gemm_operand left, right;
     bool has_weights, can_split;
     int64_t batch, rows, columns, depth;
+    int unit, step; // the elements of 16 bytes, and of a line
     int64_t tile_rows, tile_columns, stages, blocks, steps_of_block;
     graph_shape grid; // batch, rows, columns, splits
 } gemm_plan;
@@ -39,8 +40,10 @@ static gemm_operand describe_operand(const kernel *kernel, int index) {
     const buffer *buffer = program_as_strided_load(program, &offset, strides);
     if (!buffer) return (gemm_operand){.across = index == 1};
     const bool is_copied =
-        buffer->type == kernel->operand_type && strides[depth_axis] == 1 &&
-        (offset | strides[0] | strides[line_axis] | program->space.extents[depth_axis]) % UNIT ==
+        buffer->type == (index ? tensor_core_right_type(kernel) : kernel->operand_type) &&
+        strides[depth_axis] == 1 &&
+        (offset | strides[0] | strides[line_axis] | program->space.extents[depth_axis]) %
+                tensor_core_unit(kernel) ==
             0 &&
         strides[line_axis] >= 0 && strides[line_axis] < INT32_MAX / 256;
     return (gemm_operand){is_copied ? buffer : NULL,
@@ -67,7 +70,7 @@ static bool describe_conv(const kernel *kernel, const cuda_limits *limits, gemm_
     plan->batch = 1;
     plan->rows = conv->batch * conv->y.output * conv->x.output;
     plan->columns = conv->outputs;
-    plan->depth = conv->y.taps * conv->x.taps * conv->steps * CONV_STEP;
+    plan->depth = conv->y.taps * conv->x.taps * conv_source_channels(kernel->sources[0]);
     plan->has_weights = true;
     return kernel->sources[0]->count < INT32_MAX / 2 && plan->depth < INT32_MAX / 256;
 }
@@ -76,7 +79,7 @@ static bool describe_conv(const kernel *kernel, const cuda_limits *limits, gemm_
 static int64_t count_splits(const gemm_plan *plan, const cuda_limits *limits, int64_t tiles) {
     const int64_t room = CUDA_WORKSPACE_BYTES / (int64_t)sizeof(float) - CUDA_WORKSPACE_COUNTERS;
     const int64_t useful =
-        MIN(limits->multiprocessors / tiles, plan->depth / STEP / LEAST_STEPS_OF_SPLIT);
+        MIN(limits->multiprocessors / tiles, plan->depth / plan->step / LEAST_STEPS_OF_SPLIT);
     return MAX(MIN(MIN(useful, MOST_SPLITS), room / (tiles * plan->tile_rows * plan->tile_columns)),
                1);
 }
@@ -87,6 +90,8 @@ static bool plan_gemm(const gemm_settings *settings, const kernel *kernel,
         return false;
     *plan = (gemm_plan){.tile_rows = (int64_t)16 * settings->rows * settings->warps_down,
                         .tile_columns = (int64_t)settings->slice * settings->warps_across,
+                        .unit = tensor_core_unit(kernel),
+                        .step = UNITS_OF_LINE * tensor_core_unit(kernel),
                         .blocks = settings->blocks};
     if (!(kernel->kind == KERNEL_CONV ? describe_conv(kernel, limits, plan)
                                       : describe_matmul(kernel, plan)))
@@ -98,7 +103,8 @@ static bool plan_gemm(const gemm_settings *settings, const kernel *kernel,
 
     plan->grid = GRAPH_SHAPE(plan->batch, divide_up(plan->rows, plan->tile_rows),
                              divide_up(plan->columns, plan->tile_columns), 1);
-    const int64_t tiles = graph_shape_count(&plan->grid), steps = divide_up(plan->depth, STEP);
+    const int64_t tiles = graph_shape_count(&plan->grid),
+                  steps = divide_up(plan->depth, plan->step);
     plan->can_split =
         !tensor_core_sums_narrow(limits, kernel) && plan->tile_rows * plan->tile_columns <= 64 * 64;
     plan->steps_of_block =
@@ -134,8 +140,8 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
     (void)unused;
     graph_value *weights = kernel->anchor->inputs[1];
     if (kernel->kind == KERNEL_MATMUL) {
-        weights =
-            tensor_core_pad(builder, graph_permute(builder, weights, GRAPH_AXES(0, 2, 1)), 2, UNIT);
+        weights = tensor_core_pad(builder, graph_permute(builder, weights, GRAPH_AXES(0, 2, 1)), 2,
+                                  tensor_core_unit(kernel));
     } else {
         const int64_t *extents = kernel->operands[1].space.extents;
         weights = graph_reshape(
@@ -145,11 +151,11 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
                                   CONV_STEP);
         weights = tensor_core_pad(builder, weights, 0, CONV_STEP);
     }
-    return graph_cast(builder, weights, kernel->operand_type);
+    return graph_cast(builder, weights, tensor_core_right_type(kernel));
 }
 
 static void add_operand(cuda_launch *launch, const program *program, const gemm_operand *operand,
-                        int index) {
+                        int index, int unit) {
     static const struct {
         const char *is_copied, *across, *pointer, *layout, *program;
     } names[] = {{"LEFT_IS_COPIED", "LEFT_ACROSS", "left", "left_layout[3]", "Left"},
@@ -165,11 +171,11 @@ static void add_operand(cuda_launch *launch, const program *program, const gemm_
     cuda_define(launch, names[index].across, operand->across);
     cuda_generate(launch, program,
                   (cuda_program_form){names[index].program, axis,
-                                      cuda_lanes_dividing(program->space.extents[axis], UNIT)});
+                                      cuda_lanes_dividing(program->space.extents[axis], unit)});
 }
 
 static void add_windows(cuda_launch *launch, const buffer *source, const conv_problem *conv) {
-    const int64_t channels = conv->steps * CONV_STEP, area = conv->y.input * conv->x.input;
+    const int64_t channels = conv_source_channels(source), area = conv->y.input * conv->x.input;
     cuda_define(launch, "PLANE", source->plane);
     cuda_add_buffer(launch, "left", source);
     cuda_add_space(launch, "pixels", &GRAPH_SHAPE(conv->batch, conv->y.output, conv->x.output),
@@ -192,15 +198,15 @@ static void add_operands(cuda_launch *launch, const kernel *kernel, const gemm_p
     if (kernel->kind == KERNEL_CONV)
         add_windows(launch, kernel->sources[0], &plan->conv);
     else
-        add_operand(launch, &kernel->operands[0], &plan->left, 0);
+        add_operand(launch, &kernel->operands[0], &plan->left, 0, plan->unit);
     cuda_define(launch, "RIGHT_IS_FIXED", plan->has_weights);
     if (!plan->has_weights) {
-        add_operand(launch, &kernel->operands[1], &plan->right, 1);
+        add_operand(launch, &kernel->operands[1], &plan->right, 1, plan->unit);
         return;
     }
-    const int64_t layout[3] = {0, 0, round_up(plan->depth, UNIT)};
+    const int64_t layout[3] = {0, 0, round_up(plan->depth, plan->unit)};
     cuda_define(launch, "RIGHT_IS_COPIED", true);
-    cuda_add_weights(launch, "right", kernel->operand_type, (cuda_packing){pack_weights});
+    cuda_add_weights(launch, "right", tensor_core_right_type(kernel), (cuda_packing){pack_weights});
     cuda_add_field(launch, "int64_t", "right_layout[3]", layout, sizeof layout);
 }
 
@@ -237,7 +243,7 @@ static void gemm_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     add_operands(launch, kernel, &plan);
     const int axis = kernel->kind == KERNEL_CONV ? KERNEL_CHANNEL : 2;
     cuda_generate(launch, &kernel->body,
-                  (cuda_program_form){"Body", axis, cuda_lanes_dividing(plan.columns, UNIT),
+                  (cuda_program_form){"Body", axis, cuda_lanes_dividing(plan.columns, BODY_LANES),
                                       .is_quick = true});
 }
 

@@ -14,8 +14,9 @@ typedef struct cuda_limits {
     int architecture; // 75, 86, 90, 120...
     int multiprocessors;
     int shared_bytes;            // of one block
-    bool has_mma;                // 16-bit products on the tensor cores
-    bool is_turing;              // but only in float16, and with no asynchronous copies
+    bool has_mma;                // products of 16-bit floats and 8-bit integers on the tensor cores
+    bool is_turing;              // but not of bfloat16, and with no asynchronous copies
+    bool has_float8;             // and those of 8-bit floats
     bool has_wgmma;              // and the tensor copy engine
     bool is_lowered;             // a multiprocessor has more room than `shared_bytes` says
     bool accumulates_narrow;     // the user allows sums of float16 products in float16
@@ -24,12 +25,13 @@ typedef struct cuda_limits {
 
 enum { CUDA_MAX_ARGUMENT_BYTES = 4096, CUDA_TENSOR_MAP_RANK = 5 };
 
-// A tiled tensor map over 16-bit elements, innermost axis first; zeros lie outside it.
+// A tiled tensor map, innermost axis first; zeros lie outside it.
 typedef struct cuda_tensor_map {
     uint64_t extents[CUDA_TENSOR_MAP_RANK];
     uint64_t strides[CUDA_TENSOR_MAP_RANK - 1]; // in bytes, of all axes but the innermost
     uint32_t box[CUDA_TENSOR_MAP_RANK];
     int swizzle_bytes; // 32, 64 or 128
+    int element_bytes; // 1, 2 or 4; 0 counts as 2
 } cuda_tensor_map;
 
 // Builds the views of a kernel's weights that a tactic reads.

@@ -2,7 +2,7 @@
 #include "cuda/codegen.h"
 #include "cuda/tensor_core.h"
 
-enum { TILE_ROWS = 128, STEP = 64, LINE_BYTES = 2 * STEP, UNIT = 8, GROUP = 32, THREADS = 384 };
+enum { TILE_ROWS = 128, LINE_BYTES = 128, BODY_LANES = 8, GROUP = 32, THREADS = 384 };
 enum { BARRIER_BYTES = 256, START_CYCLES = 2500, BYTES_PER_CYCLE = 56 };
 
 typedef struct linear_settings {
@@ -12,8 +12,13 @@ typedef struct linear_settings {
 
 typedef struct linear_plan {
     const buffer *left;
-    int64_t rows, columns, depth, row_stride, tiles_down, tiles;
+    int64_t rows, columns, depth, row_stride, tiles_down, tiles, steps;
 } linear_plan;
+
+// The elements of a line.
+static int step_of(const kernel *kernel) {
+    return LINE_BYTES / (int)number_bytes(kernel->operand_type);
+}
 
 static bool plan_linear(const linear_settings *settings, const kernel *kernel,
                         const cuda_limits *limits, linear_plan *plan) {
@@ -28,8 +33,9 @@ static bool plan_linear(const linear_settings *settings, const kernel *kernel,
                           extents[2], kernel->operands[0].space.extents[2],
                           strides[1], .tiles_down = divide_up(extents[1], TILE_ROWS)};
     plan->tiles = plan->tiles_down * divide_up(plan->columns, settings->slice);
-    return plan->row_stride >= plan->depth && plan->row_stride % UNIT == 0 &&
-           plan->columns % UNIT == 0 &&
+    plan->steps = divide_up(plan->depth, step_of(kernel));
+    return plan->row_stride >= plan->depth && plan->row_stride % tensor_core_unit(kernel) == 0 &&
+           plan->columns % BODY_LANES == 0 &&
            MAX(MAX(plan->rows, plan->columns), MAX(plan->depth, plan->tiles)) < INT32_MAX / 2;
 }
 
@@ -40,7 +46,7 @@ static double linear_estimate(const cuda_tactic *tactic, const kernel *kernel,
     if (!plan_linear(settings, kernel, limits, &plan)) return -1;
     const double arithmetic = TILE_ROWS * settings->slice / 32.0;
     const double loading = (double)(TILE_ROWS + settings->slice) * LINE_BYTES / BYTES_PER_CYCLE;
-    const double products = (double)divide_up(plan.depth, STEP) * MAX(arithmetic, loading);
+    const double products = (double)plan.steps * MAX(arithmetic, loading);
     const double epilogue = (8.0 + 0.4 * kernel->body.count) * settings->slice;
     const double turns = (double)divide_up(plan.tiles, limits->multiprocessors);
     const double cycles = settings->takes_turns ? turns * MAX(products, epilogue) + 2 * epilogue
@@ -48,34 +54,38 @@ static double linear_estimate(const cuda_tactic *tactic, const kernel *kernel,
     return cycles + START_CYCLES + tensor_core_memory_cycles(kernel, limits);
 }
 
-// [step, column, 64 of the depth], so that a stage's weights lie together. Within each 32 columns
-// the order is such that a thread's sums are those of 8 neighbours.
+// [step, column, a line of the depth], so that a stage's weights lie together. Within each 32
+// columns the order is such that a thread's sums are those of 8 neighbours.
 static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, int unused) {
     (void)unused;
+    const int step = step_of(kernel);
     graph_value *weights = tensor_core_pad(
-        builder, tensor_core_pad(builder, kernel->anchor->inputs[1], 1, STEP), 2, GROUP);
+        builder, tensor_core_pad(builder, kernel->anchor->inputs[1], 1, step), 2, GROUP);
     const int64_t *extents = weights->shape.extents;
     enum { STEPS, DEPTH, GROUPS, THREAD, PAIR, OF_PAIR };
     weights = graph_reshape(builder, weights,
-                            GRAPH_SHAPE(extents[1] / STEP, STEP, extents[2] / GROUP, 4, 4, 2));
+                            GRAPH_SHAPE(extents[1] / step, step, extents[2] / GROUP, 4, 4, 2));
     weights =
         graph_permute(builder, weights, GRAPH_AXES(STEPS, GROUPS, PAIR, THREAD, OF_PAIR, DEPTH));
-    return graph_cast(builder, weights, kernel->operand_type);
+    return graph_cast(builder, weights, tensor_core_right_type(kernel));
 }
 
 static void add_operands(cuda_launch *launch, const linear_plan *plan, int slice) {
-    const uint64_t row_bytes = 2 * (uint64_t)plan->row_stride,
+    const int bytes = (int)number_bytes(plan->left->type);
+    const uint32_t step = (uint32_t)(LINE_BYTES / bytes);
+    const uint64_t row_bytes = (uint64_t)(bytes * plan->row_stride),
                    columns = (uint64_t)round_up(plan->columns, GROUP);
     const cuda_tensor_map left = {.extents = {(uint64_t)plan->depth, (uint64_t)plan->rows, 1, 1, 1},
                                   .strides = {row_bytes, row_bytes, row_bytes, row_bytes},
-                                  .box = {STEP, TILE_ROWS, 1, 1, 1},
-                                  .swizzle_bytes = LINE_BYTES};
+                                  .box = {step, TILE_ROWS, 1, 1, 1},
+                                  .swizzle_bytes = LINE_BYTES,
+                                  .element_bytes = bytes};
     const uint64_t step_bytes = columns * LINE_BYTES;
-    const cuda_tensor_map right = {
-        .extents = {STEP, columns, (uint64_t)divide_up(plan->depth, STEP), 1, 1},
-        .strides = {LINE_BYTES, step_bytes, step_bytes, step_bytes},
-        .box = {STEP, (uint32_t)slice, 1, 1, 1},
-        .swizzle_bytes = LINE_BYTES};
+    const cuda_tensor_map right = {.extents = {step, columns, (uint64_t)plan->steps, 1, 1},
+                                   .strides = {LINE_BYTES, step_bytes, step_bytes, step_bytes},
+                                   .box = {step, (uint32_t)slice, 1, 1, 1},
+                                   .swizzle_bytes = LINE_BYTES,
+                                   .element_bytes = bytes};
     cuda_add_tensor_maps(launch, "left", &plan->left, &left, 1);
     cuda_add_weights_map(launch, "right", (cuda_packing){pack_weights}, &right);
 }
@@ -100,10 +110,11 @@ static void linear_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     add_operands(launch, &plan, settings->slice);
     cuda_add_int(launch, "rows", plan.rows);
     cuda_add_int(launch, "columns", plan.columns);
-    cuda_add_int(launch, "steps", divide_up(plan.depth, STEP));
+    cuda_add_int(launch, "steps", plan.steps);
     cuda_add_int(launch, "tile_count", plan.tiles);
     cuda_add_divisor(launch, "tiles_down", plan.tiles_down);
-    cuda_generate(launch, &kernel->body, (cuda_program_form){"Body", 2, UNIT, .is_quick = true});
+    cuda_generate(launch, &kernel->body,
+                  (cuda_program_form){"Body", 2, BODY_LANES, .is_quick = true});
 }
 
 #define LINEAR_TACTIC(name, ...)                                                                   \

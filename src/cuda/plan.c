@@ -12,9 +12,12 @@ static brazen_status *plan_encode_tensor_map(const cuda_driver *driver, const cu
                         : map->swizzle_bytes == 64 ? DRIVER_TENSOR_MAP_SWIZZLE_64B
                         : map->swizzle_bytes == 32 ? DRIVER_TENSOR_MAP_SWIZZLE_32B
                                                    : DRIVER_TENSOR_MAP_SWIZZLE_NONE;
-    return DRIVER_CALL(driver, cuTensorMapEncodeTiled, encoded, DRIVER_TENSOR_MAP_FLOAT16,
-                       CUDA_TENSOR_MAP_RANK, (void *)address, map->extents, map->strides, map->box,
-                       element_steps, DRIVER_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+    const int type = map->element_bytes == 1   ? DRIVER_TENSOR_MAP_UINT8
+                     : map->element_bytes == 4 ? DRIVER_TENSOR_MAP_FLOAT32
+                                               : DRIVER_TENSOR_MAP_FLOAT16;
+    return DRIVER_CALL(driver, cuTensorMapEncodeTiled, encoded, type, CUDA_TENSOR_MAP_RANK,
+                       (void *)address, map->extents, map->strides, map->box, element_steps,
+                       DRIVER_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                        DRIVER_TENSOR_MAP_L2_PROMOTION_128B, DRIVER_TENSOR_MAP_FILL_ZEROS);
 }
 

@@ -1,20 +1,52 @@
 #include "cuda/tensor_core.h"
 
+#include "base/format.h"
+
 enum { MEMORY_BYTES_PER_CYCLE = 12 };  // of one multiprocessor's share, roughly, on any of our GPUs
 enum { RESERVED_SHARED_BYTES = 1024 }; // by the driver, for each block
 
 bool tensor_core_takes(const cuda_limits *limits, brazen_type type) {
-    return limits->has_mma &&
-           (type == BRAZEN_FLOAT16 || (type == BRAZEN_BFLOAT16 && !limits->is_turing));
+    switch (type) {
+    case BRAZEN_INT8:
+    case BRAZEN_UINT8:
+    case BRAZEN_FLOAT16: return limits->has_mma;
+    case BRAZEN_BFLOAT16: return limits->has_mma && !limits->is_turing;
+    case BRAZEN_FLOAT8_E4M3FN:
+    case BRAZEN_FLOAT8_E5M2: return limits->has_float8;
+    default: return false;
+    }
+}
+
+brazen_type tensor_core_right_type(const kernel *kernel) {
+    return number_bytes(kernel->operand_type) == 1 ? kernel->anchor->inputs[1]->type
+                                                   : kernel->operand_type;
 }
 
 bool tensor_core_sums_narrow(const cuda_limits *limits, const kernel *kernel) {
     return limits->accumulates_narrow && !limits->has_wgmma && kernel->kind != KERNEL_ATTENTION &&
-           kernel->operand_type == BRAZEN_FLOAT16;
+           kernel->operand_type == BRAZEN_FLOAT16 && !graph_multiplies_codes(kernel->anchor);
+}
+
+// The depth and the types in the name of a `wgmma` instruction.
+static void define_wgmma_form(cuda_launch *launch, const kernel *kernel) {
+    static const char *const names[] = {
+        [BRAZEN_FLOAT32] = "tf32",     [BRAZEN_FLOAT16] = "f16",
+        [BRAZEN_BFLOAT16] = "bf16",    [BRAZEN_FLOAT8_E4M3FN] = "e4m3",
+        [BRAZEN_FLOAT8_E5M2] = "e5m2", [BRAZEN_INT8] = "s8",
+        [BRAZEN_UINT8] = "u8"};
+    char form[32];
+    format_into(form, sizeof form, "\"k%d.%s.%s.%s\"", 2 * tensor_core_unit(kernel),
+                number_is_float(kernel->operand_type) ? "f32" : "s32", names[kernel->operand_type],
+                names[tensor_core_right_type(kernel)]);
+    cuda_define_text(launch, "WGMMA_FORM", form);
 }
 
 void tensor_core_define(cuda_launch *launch, const kernel *kernel) {
     cuda_define_text(launch, "OPERAND", cuda_type_name(kernel->operand_type));
+    cuda_define_text(launch, "RIGHT_OPERAND", cuda_type_name(tensor_core_right_type(kernel)));
+    cuda_define(launch, "OPERAND_BYTES", (int64_t)number_bytes(kernel->operand_type));
+    cuda_define(launch, "INTEGER_SUMS", !number_is_float(kernel->operand_type));
+    if (launch->limits->has_wgmma) define_wgmma_form(launch, kernel);
     cuda_define(launch, "WGMMA", launch->limits->has_wgmma);
     cuda_define(launch, "NARROW_SUMS", tensor_core_sums_narrow(launch->limits, kernel));
     if (launch->limits->is_turing) cuda_define(launch, "TURING", 1);

@@ -5,6 +5,14 @@
 
 bool tensor_core_takes(const cuda_limits *limits, brazen_type type);
 
+// Operands have 1, 2 or 4 bytes. So many make a unit of 16 bytes, and an instruction takes two.
+static inline int tensor_core_unit(const kernel *kernel) {
+    return 16 / (int)number_bytes(kernel->operand_type);
+}
+
+// That of the second operand, which differs from `operand_type` only among 8-bit types.
+brazen_type tensor_core_right_type(const kernel *kernel);
+
 // Adds the defines that kernels/sums.cuh and the PTX wrappers expect.
 void tensor_core_define(cuda_launch *launch, const kernel *kernel);
 

@@ -153,6 +153,7 @@ static bool pins_name(const pins *pins, const char *node) {
 
 static bool pins_may_be_narrowed(const graph_value *value) {
     return (value->primitive == GRAPH_MATMUL || value->primitive == GRAPH_CONV) &&
+           !graph_multiplies_codes(value) &&
            (value->type == BRAZEN_FLOAT32 || value->type == BRAZEN_BFLOAT16);
 }
 

@@ -152,6 +152,10 @@ graph_value *graph_sort(graph_builder *builder, graph_value *x, int axis, bool d
 graph_value *graph_sort_first(graph_builder *builder, graph_value *x, int axis, bool descending,
                               int64_t count);
 
+// Whether operands of these types make a product of codes: int8 and uint8 in any mix, which are
+// summed in int32, or e4m3fn and e5m2, which are summed in float32. Others must agree in type.
+bool graph_are_codes(brazen_type a, brazen_type b);
+
 // As numpy's `matmul`, for operands of rank 2 or more. A `b` without a batch makes a's batch rows.
 graph_value *graph_matmul(graph_builder *builder, graph_value *a, graph_value *b);
 

@@ -131,6 +131,12 @@ static inline int64_t graph_count(const graph_value *value) {
     return graph_shape_count(&value->shape);
 }
 
+// Whether it is a product of 8-bit integers into int32, or of 8-bit floats into float32.
+static inline bool graph_multiplies_codes(const graph_value *value) {
+    return (value->primitive == GRAPH_MATMUL || value->primitive == GRAPH_CONV) &&
+           value->type != value->inputs[0]->type;
+}
+
 // Whether it is a reshape, or a view that only permutes axes and adds those of extent 1.
 bool graph_is_rearrangement(const graph_value *value);
 

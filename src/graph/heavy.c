@@ -59,15 +59,22 @@ graph_value *graph_sort(graph_builder *builder, graph_value *x, int axis, bool d
 
 // --- Products ---
 
+bool graph_are_codes(brazen_type a, brazen_type b) {
+    return (number_is_8_bit_integer(a) && number_is_8_bit_integer(b)) ||
+           (number_is_8_bit_float(a) && number_is_8_bit_float(b));
+}
+
 static graph_value *graph_product(graph_builder *builder, graph_value draft, graph_value *a,
                                   graph_value *b) {
-    if (!graph_check_same_type(builder, a, b) ||
+    const bool are_codes = graph_are_codes(a->type, b->type);
+    if (!(are_codes || graph_check_same_type(builder, a, b)) ||
         !graph_check_function(builder, GRAPH_MULTIPLY, a->type))
         return &builder->failed;
+    draft.type = !are_codes ? a->type : number_is_float(a->type) ? BRAZEN_FLOAT32 : BRAZEN_INT32;
     if (graph_count(a) == 0 || graph_count(b) == 0)
-        return graph_fill(builder, a->origin > b->origin ? a : b, &draft.shape, NULL);
+        return graph_fill(builder, graph_cast(builder, a->origin > b->origin ? a : b, draft.type),
+                          &draft.shape, NULL);
     graph_value *inputs[] = {a, b};
-    draft.type = a->type;
     draft.input_count = 2;
     draft.inputs = inputs;
     return graph_commit(builder, &draft);

@@ -213,9 +213,10 @@ static einsum_term einsum_contract(const einsum_equation *equation, einsum_term 
     graph_value *right =
         graph_reshape(builder, einsum_arrange(builder, &b, &sequence),
                       GRAPH_SHAPE(count, depth, einsum_span(equation, in_b & ~in_a)));
-    return einsum_label(
-        equation, inner ? graph_matmul(builder, left, right) : graph_multiply(builder, left, right),
-        &result);
+    return einsum_label(equation,
+                        inner ? graph_cast(builder, graph_matmul(builder, left, right), left->type)
+                              : graph_multiply(builder, left, right),
+                        &result);
 }
 
 static graph_value *einsum_lower(graph_builder *builder, op_node *node) {

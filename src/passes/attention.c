@@ -58,7 +58,7 @@ static bool zeroes_nans(graph_builder *builder, const graph_value *value) {
 // A matmul of this shape that maps and reshapes lead back to; `wanted`, unless that is null.
 static graph_value *find_product(graph_value *value, const graph_shape *shape,
                                  const graph_value *wanted, int depth) {
-    if (value->primitive == GRAPH_MATMUL)
+    if (value->primitive == GRAPH_MATMUL && !graph_multiplies_codes(value))
         return (wanted ? value == wanted : graph_shape_equal(&value->shape, shape)) ? value : NULL;
     const bool passes = value->primitive == GRAPH_RESHAPE ||
                         (value->primitive == GRAPH_MAP && value->function != GRAPH_REQUIRE);
@@ -105,8 +105,8 @@ static bool target_accepts(const scheduler *scheduler, const graph_value *mix,
 }
 
 void attention_recognise(scheduler *scheduler, graph_value *mix) {
-    if (mix->primitive != GRAPH_MATMUL || !scheduler->options->target->fuses_attention ||
-        scheduler->options->unfused)
+    if (mix->primitive != GRAPH_MATMUL || graph_multiplies_codes(mix) ||
+        !scheduler->options->target->fuses_attention || scheduler->options->unfused)
         return;
     const graph_shape *shape = &mix->inputs[0]->shape;
     graph_value *weights = without_reshapes_and_casts(mix->inputs[0]);

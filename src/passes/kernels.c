@@ -31,7 +31,7 @@ static void store(scheduler *scheduler, const buffer *target, const emitter_poin
     if (!target) return;
     program_instruction store = emitter_store(&scheduler->emitter, target, point, element);
     if (target->type == BRAZEN_FLOAT16 && target->role == BUFFER_SCRATCH &&
-        scheduler->options->precision)
+        scheduler->options->precision && !number_is_8_bit_float(target->value->type))
         store.fault = inline_add_fault(scheduler, target->value);
     emitter_add(&scheduler->emitter, &store);
 }
@@ -252,7 +252,7 @@ static void write_operand(scheduler *scheduler, int index) {
     scheduler->reads_narrow = false;
 
     if (kernel->operand_type == BRAZEN_FLOAT16 && scheduler->options->precision && count == 0 &&
-        operand->origin != GRAPH_FROM_WEIGHTS &&
+        !graph_multiplies_codes(kernel->anchor) && operand->origin != GRAPH_FROM_WEIGHTS &&
         !is_loaded_narrow(&scheduler->emitter, result.operands[0]))
         result.fault = inline_add_fault(scheduler, kernel->anchor);
     emitter_add(&scheduler->emitter, &result);
@@ -318,7 +318,7 @@ static void write_product(scheduler *scheduler, graph_value *anchor) {
     point.guard = index_within(emitter, point.indices[1], anchor->shape.extents[1]);
     program_instruction product = emitter_blank(PROGRAM_PRODUCT, anchor->type);
     if (scheduler->options->target->sums_narrow && kind != KERNEL_ATTENTION &&
-        scheduler->kernel->operand_type == BRAZEN_FLOAT16)
+        scheduler->kernel->operand_type == BRAZEN_FLOAT16 && !graph_multiplies_codes(anchor))
         product.fault = inline_add_fault(scheduler, anchor);
     record_member(scheduler, anchor, point, emitter_add(emitter, &product));
     for (graph_value *value = anchor; (value = next_member(scheduler, value));)

@@ -7,12 +7,15 @@
 // A convolution computes an input of so few channels as it loads it; planes would be mostly
 // padding.
 enum { THIN_CHANNELS = 8 };
-enum { MAX_INLINE_PIECES = 8 };
+enum { MAX_INLINE_PIECES = 8, MOST_EXACT_TERMS = (1 << 24) / (UINT8_MAX * UINT8_MAX) };
 
 static brazen_type narrow_type(const scheduler *scheduler, brazen_type type) {
     const schedule_options *options = scheduler->options;
+    const schedule_target *target = options->target;
+    if (number_is_8_bit_float(type) && target->widens_float8 && target->widens_float8(target))
+        return BRAZEN_FLOAT16;
     if (type != BRAZEN_FLOAT32 && !number_is_16_bit_float(type)) return type;
-    if (!options->target->stores_narrow) return BRAZEN_FLOAT32;
+    if (!target->stores_narrow) return BRAZEN_FLOAT32;
     return options->precision ? options->precision : type;
 }
 
@@ -21,7 +24,18 @@ bool layout_is_pinned(const scheduler *scheduler, const graph_value *value) {
     return pinned && value->node && hash_table_find(pinned, value->node, strlen(value->node));
 }
 
+// A thin input is loaded in 16 bits, which hold any code. Sums of so few are exact in float32.
+static brazen_type codes_operand_type(const scheduler *scheduler, const graph_value *product) {
+    const graph_value *x = product->inputs[0];
+    const graph_shape *weights = &product->inputs[1]->shape;
+    if (product->primitive == GRAPH_CONV && scheduler->options->target->stores_narrow &&
+        layout_is_thin(x) && graph_shape_span(weights, 1, weights->rank) <= MOST_EXACT_TERMS)
+        return BRAZEN_FLOAT16;
+    return narrow_type(scheduler, x->type);
+}
+
 brazen_type layout_operand_type(const scheduler *scheduler, const graph_value *product) {
+    if (graph_multiplies_codes(product)) return codes_operand_type(scheduler, product);
     return layout_is_pinned(scheduler, product) ? number_compute_type(product->type)
                                                 : narrow_type(scheduler, product->type);
 }
@@ -37,10 +51,15 @@ bool layout_is_conv_result(const scheduler *scheduler, const graph_value *value)
            scheduler->values[placement->anchor]->primitive == GRAPH_CONV;
 }
 
+static bool is_code(const graph_value *value) { return graph_are_codes(value->type, value->type); }
+
 bool layout_prefers_planes(const scheduler *scheduler, const graph_value *value) {
     if (!layout_is_conv_result(scheduler, value)) return false;
     const graph_value *conv = scheduler->values[placement_of(scheduler, value)->anchor];
-    return value->type == conv->type && layout_reads_planes(scheduler, conv) &&
+    const bool is_activation = graph_multiplies_codes(conv)
+                                   ? is_code(value) || number_is_float(value->type)
+                                   : value->type == conv->type;
+    return is_activation && layout_reads_planes(scheduler, conv) &&
            value->shape.extents[1] >= THIN_CHANNELS;
 }
 
@@ -52,7 +71,7 @@ bool layout_stays_in_planes(const scheduler *scheduler, const graph_value *value
     const int64_t across = grain_of_channels(value), read = placement->readers.grain;
     if (layout_prefers_planes(scheduler, value)) return read == 0 || read >= across;
     return placement->grain == across && read == across && across > 1 && !layout_is_thin(value) &&
-           number_is_16_bit_float(narrow_type(scheduler, value->type)) &&
+           (number_is_16_bit_float(narrow_type(scheduler, value->type)) || is_code(value)) &&
            (placement->anchor == PLACEMENT_NONE || layout_kernel_fills_planes(scheduler, value));
 }
 
@@ -96,7 +115,7 @@ bool layout_is_stored_by_pieces(const graph_value *value) {
 int layout_sources(const scheduler *scheduler, const graph_value *conv, graph_value **sources) {
     graph_value *x = conv->inputs[0];
     if (!layout_reads_planes(scheduler, conv)) return 0;
-    if (layout_is_thin(x) && !layout_prefers_planes(scheduler, x)) return 0;
+    if (layout_is_thin(x) && (is_code(x) || !layout_prefers_planes(scheduler, x))) return 0;
     int count = 0;
     if (conv->conv.groups == 1 && !scheduler->options->unfused &&
         list_pieces(scheduler, x, sources, &count, 0) && !are_slivers(sources, count, x))

@@ -50,7 +50,8 @@ typedef struct kernel {
     // [batch, new, d or e], and also gives them. They are the last ones, from `fill` on, an int32
     // in [0, n] over [batch]. The operands give only those before them.
     program fresh[KERNEL_CACHES], fill;
-    brazen_type operand_type; // what the operands of a product may be rounded to
+    // What the operands of a product may be rounded to. Of 8-bit ones, it is the first one's type.
+    brazen_type operand_type;
     // A convolution's input as buffers in planes of `operand_type`, one after the other along the
     // channels. There are none if it is thin, or if the target does not read planes.
     const buffer *sources[KERNEL_MAX_SOURCES];
@@ -102,6 +103,8 @@ typedef struct schedule_target {
     // Attention of at most so many queries in a batch computes them itself, and appends at most so
     // many rows to its caches.
     int few_queries, few_fresh_rows;
+    // Whether it multiplies 8-bit floats as float16, and so would have them stored. Null means no.
+    bool (*widens_float8)(const struct schedule_target *target);
 } schedule_target;
 
 typedef struct schedule_options {

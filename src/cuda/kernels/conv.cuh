@@ -1,10 +1,11 @@
 // What the tensor-core convolutions share. Pixels are the rows of a product and output channels its
-// columns. A block computes one SLICE of the OUTPUTS, over STEPS steps of 16 input channels.
+// columns. A block computes one SLICE of the OUTPUTS, over STEPS steps of 32 bytes of input
+// channels.
 #pragma once
 
 #include "sums.cuh"
 
-constexpr int SLICES = divide_up(OUTPUTS, SLICE);
+constexpr int SLICES = divide_up(OUTPUTS, SLICE), STEP_CHANNELS = 2 * PER_UNIT;
 constexpr int TAP_BYTES = SLICE * 32; // the weights of one tap and one step
 
 // A thread's sums for 16 pixels in a row: two pixels, 8 apart, and in each of GROUPS groups LANES
@@ -23,7 +24,7 @@ constexpr int source_plane(int source) {
 }
 
 constexpr int first_step(int source) {
-    return source == 0 ? 0 : first_step(source - 1) + source_channels(source - 1) / 16;
+    return source == 0 ? 0 : first_step(source - 1) + source_channels(source - 1) / STEP_CHANNELS;
 }
 
 // The images of a volume are its layers along z.

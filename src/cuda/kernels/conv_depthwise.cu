@@ -8,6 +8,8 @@ struct Axis {
     int taps, stride, dilation, pad;
 };
 
+using Sum = Body::Value;
+
 constexpr Axis Z = {AXIS_Z}, Y = {AXIS_Y}, X = {AXIS_X};
 constexpr int LANES = Body::LANES, ROWS = Z.taps * Y.taps;
 
@@ -20,8 +22,8 @@ constexpr int ROWS_AT_ONCE = ROWS * PIXELS <= 128 ? ROWS : 1;
 INLINE int offset_of(int column, int tap) { return column * X.stride + tap * X.dilation; }
 
 // `row` is the place of the input's pixel `left`, which may lie outside it.
-INLINE void add_row(const Arguments &arguments, float (&sums)[COLUMNS][LANES], int64_t row,
-                    bool inside, int left, const float *weights) {
+INLINE void add_row(const Arguments &arguments, Sum (&sums)[COLUMNS][LANES], int64_t row,
+                    bool inside, int left, const Sum *weights) {
     Vector<OPERAND, LANES> pixels[PIXELS];
     UNROLLED (pixel, PIXELS) {
         const int offset = IS_SPARSE ? offset_of(pixel / X.taps, pixel % X.taps) : pixel;
@@ -29,7 +31,7 @@ INLINE void add_row(const Arguments &arguments, float (&sums)[COLUMNS][LANES], i
                            inside && within(left + offset, arguments.input_width));
     }
     UNROLLED (tap, X.taps) {
-        Vector<float, LANES> weight;
+        Vector<Sum, LANES> weight;
         weight.load(weights, tap * PLANE, true);
         UNROLLED (column, COLUMNS) {
             const auto &pixel = pixels[IS_SPARSE ? column * X.taps + tap : offset_of(column, tap)];
@@ -50,9 +52,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (number >= arguments.count) return;
 
     const int64_t first_layer = (int64_t(image) * arguments.planes + plane) * arguments.input_depth;
-    const float *weights =
-        arguments.weights + int64_t(plane) * ROWS * X.taps * PLANE + within_plane;
-    float sums[COLUMNS][LANES] = {};
+    const Sum *weights = arguments.weights + int64_t(plane) * ROWS * X.taps * PLANE + within_plane;
+    Sum sums[COLUMNS][LANES] = {};
 #pragma unroll ROWS_AT_ONCE
     for (int row = 0; row < ROWS; row++) {
         const int layer = z * Z.stride + row / Y.taps * Z.dilation - Z.pad;

@@ -34,7 +34,7 @@ INLINE void multiply_row(float (&sums)[COUNT], unsigned pixels, unsigned taps) {
         UNROLLED (column, COLUMNS) {
             const int channel = column / 3 * 16;
             const int pixel = channel / PLANE * (STRIP + 2) + column % 3;
-            add_product<BFLOAT>(
+            add_product(
                 sums,
                 swizzled_matrix<2 * PLANE>(pixels, OFFSET + 2 * (pixel * PLANE + channel % PLANE)),
                 blocked_matrix(taps, (FIRST * 3 + column) * 3 * TAP_BYTES));

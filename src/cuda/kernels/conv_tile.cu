@@ -22,7 +22,7 @@ constexpr int FILTER_AT = CHUNK * PIXEL_BYTES, STAGE_BYTES = FILTER_AT + CHUNK *
 // A thin input is computed as it is loaded. A pixel then has just 8 values, those of FOLD / 2 taps.
 constexpr int ROW_BYTES = X.halo * (FOLD == 1 ? 32 : 16);
 
-// Where in a row of the tile one half of a step's 16 values lies. Every fourth pixel the halves
+// Where in a row of the tile one half of a step's 32 bytes lies. Every fourth pixel the halves
 // change places, so that those of any 8 neighbours fill the banks.
 INLINE unsigned place_in_row(unsigned x, unsigned half) {
     return FOLD == 1 ? 32 * x + 16 * (half ^ x / 4 % 2) : 16 * (x + half * (FOLD / 2) * X.dilation);
@@ -80,7 +80,7 @@ INLINE void load_pixels(const Arguments &arguments, char *target, InputLayer lay
         constexpr int SOURCE = decltype(source)::VALUE, PLANE = source_plane(SOURCE);
         constexpr int FIRST = first_step(SOURCE), CHANNELS = source_channels(SOURCE);
         if (SOURCE > 0 && step < FIRST) return;
-        const unsigned channel = (step - FIRST) * 16;
+        const unsigned channel = (step - FIRST) * STEP_CHANNELS;
         channels = arguments.sources[SOURCE] + channel % PLANE +
                    (int64_t(layer.batch) * CHANNELS + channel / PLANE * PLANE) * volume +
                    layer.z * area * PLANE;
@@ -92,7 +92,7 @@ INLINE void load_pixels(const Arguments &arguments, char *target, InputLayer lay
         const int y = top + pixel / X.halo, x = left + pixel % X.halo;
         const bool inside =
             layer.exists && within(y, arguments.input_height) && within(x, arguments.input_width);
-        const int offset = inside ? (y * arguments.input_width + x) * plane + 8 * half : 0;
+        const int offset = inside ? (y * arguments.input_width + x) * plane + PER_UNIT * half : 0;
         copy_async(address + pixel / X.halo * ROW_BYTES + place_in_row(pixel % X.halo, half),
                    channels + offset, inside);
     });
@@ -172,8 +172,8 @@ INLINE void multiply_column(Sum (&sums)[ROWS][SUMS], unsigned pixels, unsigned t
     begin_products();
     UNROLLED (tap, Y.taps)
         UNROLLED (row, ROWS)
-            add_product<BFLOAT>(sums[row], inputs[row * Y.stride + tap * Y.dilation],
-                                blocked_matrix(taps, tap * TAP_BYTES));
+            add_product(sums[row], inputs[row * Y.stride + tap * Y.dilation],
+                        blocked_matrix(taps, tap * TAP_BYTES));
     commit_products();
     wait_for_products<0>();
     UNROLLED (row, ROWS) pin_sums(sums[row]);

@@ -58,9 +58,9 @@ INLINE int warp_column() { return threadIdx.x / 32 / WARPS_DOWN * SLICE; }
 INLINE void multiply_stage(Sum (&sums)[ROWS][SUMS], unsigned stage) {
     const unsigned left = stage + __shfl_sync(~0U, warp_row() / 64, 0) * 64 * LINE_BYTES;
     begin_products();
-    UNROLLED (part, STEP / 16)
+    UNROLLED (part, LINE_BYTES / 32)
         UNROLLED (row, ROWS)
-            add_product<BFLOAT>(
+            add_product(
                 sums[row],
                 swizzled_matrix<LINE_BYTES>(left, row * 16 * WARPS_DOWN * LINE_BYTES + 32 * part),
                 swizzled_matrix<LINE_BYTES>(stage, RIGHT_AT + 32 * part));
@@ -69,7 +69,7 @@ INLINE void multiply_stage(Sum (&sums)[ROWS][SUMS], unsigned stage) {
 #else
 INLINE void multiply_stage(Sum (&sums)[ROWS][SUMS], unsigned stage) {
     const int lane = threadIdx.x % 32;
-    UNROLLED (part, STEP / 16) {
+    UNROLLED (part, LINE_BYTES / 32) {
         const unsigned rows = stage + unit_offset(warp_row() + lane % 16, 2 * part + lane / 16);
         const unsigned columns =
             stage + RIGHT_AT +
@@ -127,18 +127,18 @@ INLINE void multiply(const Arguments &arguments, Tile tile, int first, int end,
 #if SPLIT
 // Each of a tile's blocks leaves its sums in the workspace. The last adds them up, in a fixed
 // order, and returns true.
-INLINE bool join_splits(const Arguments &arguments, int split, float (&sums)[ROWS][SUMS]) {
-    using Four = Vector<float, 4>;
+INLINE bool join_splits(const Arguments &arguments, int split, Sum (&sums)[ROWS][SUMS]) {
+    using Four = Vector<Sum, 4>;
     constexpr int FOURS = ROWS * SUMS / 4;
     const int splits = arguments.splits, tile = blockIdx.x / splits;
     Four *shares = reinterpret_cast<Four *>(arguments.workspace + COUNTERS) +
                    tile * splits * FOURS * THREADS + threadIdx.x;
-    const auto sum = [&](int four, int lane) -> float & {
+    const auto sum = [&](int four, int lane) -> Sum & {
         return sums[4 * four / SUMS][4 * four % SUMS + lane];
     };
     UNROLLED (four, FOURS)
         shares[(split * FOURS + four) * THREADS] =
-            Four::of<float>({sum(four, 0), sum(four, 1), sum(four, 2), sum(four, 3)});
+            Four::of<Sum>({sum(four, 0), sum(four, 1), sum(four, 2), sum(four, 3)});
     __threadfence();
     __syncthreads();
     bool *is_last = reinterpret_cast<bool *>(dynamic_shared_memory());

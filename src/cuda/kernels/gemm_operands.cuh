@@ -1,4 +1,4 @@
-// How the operands of gemm.cu reach shared memory. A stage holds lines of 64 values along the
+// How the operands of gemm.cu reach shared memory. A stage holds lines of 128 bytes along the
 // depth: the left operand's rows, then the right one's columns. A line's eight units of 16 bytes
 // are swizzled by its number, which `wgmma` expects and which spreads `ldmatrix` over the banks.
 //
@@ -6,7 +6,11 @@
 // past the operand's end repeat its last; values past its depth are zeros.
 #pragma once
 
-constexpr int STEP = 64, LINE_BYTES = 2 * STEP;
+constexpr int LINE_BYTES = 128, STEP = 8 * PER_UNIT;
+
+template <bool IS_RIGHT> struct ElementOf { using Type = OPERAND; };
+template <> struct ElementOf<true> { using Type = RIGHT_OPERAND; };
+template <bool IS_RIGHT> using Element = typename ElementOf<IS_RIGHT>::Type;
 
 INLINE unsigned unit_offset(unsigned line, unsigned unit) {
     return line * LINE_BYTES + (unit ^ line % 8) * 16;
@@ -27,13 +31,13 @@ template <bool IS_RIGHT> INLINE unsigned own_unit_offset(int pass) {
 
 // An operand whose lines lie in memory as they are needed, aligned to their units.
 template <int LINES, bool IS_RIGHT> struct CopiedLines {
-    const OPERAND *origin;
+    const Element<IS_RIGHT> *origin;
     unsigned offsets[LINES / PASS];
     int depth;
 
     // `layout` has the operand's offset, and its strides by batch and by line.
-    INLINE CopiedLines(const OPERAND *buffer, const int64_t (&layout)[3], int batch, int first,
-                       int count, int depth)
+    INLINE CopiedLines(const Element<IS_RIGHT> *buffer, const int64_t (&layout)[3], int batch,
+                       int first, int count, int depth)
         : origin(buffer + layout[0] + batch * layout[1] + first * layout[2]), depth(depth) {
         UNROLLED (pass, LINES / PASS)
             offsets[pass] =
@@ -41,8 +45,8 @@ template <int LINES, bool IS_RIGHT> struct CopiedLines {
     }
 
     INLINE void fill(char *lines, int step) const {
-        const int place = step * STEP + threadIdx.x % 8 * 8;
-        const OPERAND *source = origin + (place < depth ? place : 0);
+        const int place = step * STEP + threadIdx.x % 8 * PER_UNIT;
+        const auto *source = origin + (place < depth ? place : 0);
         UNROLLED (pass, LINES / PASS)
             copy_async(shared_address(lines) + own_unit_offset<IS_RIGHT>(pass),
                        source + offsets[pass], place < depth);
@@ -73,9 +77,10 @@ template <int LINES, bool IS_RIGHT, class Program, bool ACROSS> struct ComputedL
         visit(Point<Program>{batch, IS_RIGHT ? inside : line, IS_RIGHT ? line : inside});
     }
 
-    INLINE static OPERAND *address(char *lines, int line, int along) {
-        const unsigned offset = unit_offset(IS_RIGHT ? line_of_column(line) : line, along / 8);
-        return reinterpret_cast<OPERAND *>(lines + offset) + along % 8;
+    INLINE static auto *address(char *lines, int line, int along) {
+        const unsigned offset =
+            unit_offset(IS_RIGHT ? line_of_column(line) : line, along / PER_UNIT);
+        return reinterpret_cast<Element<IS_RIGHT> *>(lines + offset) + along % PER_UNIT;
     }
 
     INLINE void fill(char *lines, int step) const {
@@ -120,7 +125,7 @@ template <int LINES> struct WindowLines {
     }
 
     INLINE void fill(char *lines, int step) const {
-        const int place = step * STEP + threadIdx.x % 8 * 8;
+        const int place = step * STEP + threadIdx.x % 8 * PER_UNIT;
         int tap[3];
         arguments.taps.locate(place, tap);
         const unsigned channel = tap[2];

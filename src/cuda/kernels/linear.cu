@@ -6,7 +6,7 @@
 #include "gemm_epilogue.cuh"
 #include "ptx_hopper.cuh"
 
-constexpr int TEAM = 128, TILE_ROWS = 128, STEP = 64, LINE_BYTES = 2 * STEP;
+constexpr int TEAM = 128, TILE_ROWS = 128, LINE_BYTES = 128, STEP = 8 * PER_UNIT;
 constexpr int RIGHT_AT = TILE_ROWS * LINE_BYTES, STAGE_BYTES = RIGHT_AT + SLICE * LINE_BYTES;
 constexpr bool TAKE_TURNS = ROWS == 2;
 constexpr int TURN_BARRIER = 1;
@@ -64,11 +64,11 @@ INLINE void multiply(Sum (&sums)[ROWS][SUMS], Cursor &cursor, int steps, int fir
         barrier_wait(cursor.full(), cursor.parity);
         const unsigned left = cursor.lines() + first_line * LINE_BYTES;
         begin_products();
-        UNROLLED (part, STEP / 16)
+        UNROLLED (part, LINE_BYTES / 32)
             UNROLLED (row, ROWS)
-                add_product<BFLOAT>(
-                    sums[row], swizzled_matrix<LINE_BYTES>(left, 64 * row * LINE_BYTES + 32 * part),
-                    swizzled_matrix<LINE_BYTES>(cursor.lines(), RIGHT_AT + 32 * part));
+                add_product(sums[row],
+                            swizzled_matrix<LINE_BYTES>(left, 64 * row * LINE_BYTES + 32 * part),
+                            swizzled_matrix<LINE_BYTES>(cursor.lines(), RIGHT_AT + 32 * part));
         commit_products();
         wait_for_products<1>();
         if (step > 0 && threadIdx.x % 32 == 0) barrier_arrive(unfreed);

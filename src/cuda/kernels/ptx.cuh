@@ -150,3 +150,44 @@ __device__ __forceinline__ void multiply_16x8x16(unsigned *sums, const unsigned 
 #endif
 #undef PTX_MMA
 }
+
+// clang-format off
+#define PTX_MMA(form, kind)                                                                        \
+    asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"\
+        : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3]) : PTX_WHOLE_STEP)
+#define PTX_EACH_MIX(PRODUCT, no, yes)                                                             \
+    if constexpr (!LEFT && !RIGHT) { PRODUCT(no "." no); }                                         \
+    if constexpr (!LEFT && RIGHT) { PRODUCT(no "." yes); }                                         \
+    if constexpr (LEFT && !RIGHT) { PRODUCT(yes "." no); }                                         \
+    if constexpr (LEFT && RIGHT) { PRODUCT(yes "." yes); }
+#define PTX_FLOAT8_MMA(types) PTX_MMA("m16n8k32.row.col.f32." types ".f32", "+f")
+#if __CUDA_ARCH__ < 800 || defined(TURING)
+#define PTX_INTEGER_MMA(types)                                                                     \
+    UNROLLED (part, 4)                                                                             \
+        asm("mma.sync.aligned.m8n8k16.row.col.s32." types ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};"   \
+            : "+r"(sums[part % 2 * 2]), "+r"(sums[part % 2 * 2 + 1])                               \
+            : "r"(a[part]), "r"(part < 2 ? b0 : b1))
+#else
+#define PTX_INTEGER_MMA(types) PTX_MMA("m16n8k32.row.col.s32." types ".s32", "+r")
+#endif
+// clang-format on
+
+// The same bytes as 8-bit integers. LEFT and RIGHT say which are signed.
+template <bool LEFT, bool RIGHT>
+__device__ __forceinline__ void multiply_16x8x32(int *sums, const unsigned (&a)[4], unsigned b0,
+                                                 unsigned b1) {
+    PTX_EACH_MIX(PTX_INTEGER_MMA, "u8", "s8")
+}
+
+// As 8-bit floats, from sm_89 on. LEFT and RIGHT say which are e5m2, and not e4m3.
+template <bool LEFT, bool RIGHT>
+__device__ __forceinline__ void multiply_16x8x32(float *sums, const unsigned (&a)[4], unsigned b0,
+                                                 unsigned b1){
+    PTX_EACH_MIX(PTX_FLOAT8_MMA, "e4m3", "e5m2")}
+
+// As TF32, which ignores the last 13 bits of a float32; from sm_80 on.
+__device__ __forceinline__
+    void multiply_16x8x8(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    PTX_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
+}
+#undef PTX_MMA

@@ -75,14 +75,14 @@ template <int COUNT> INLINE void raise_registers() {
 
 // --- A warpgroup's products ---
 
-// A matrix of 16 columns whose rows are ROW_BYTES apart, as the copy engine swizzles them. The
+// A matrix of 32 bytes a row, whose rows are ROW_BYTES apart, as the copy engine swizzles them. The
 // swizzle is a function of the address, so the matrix may start at any row. `offset` is a constant.
 template <int ROW_BYTES> INLINE uint64_t swizzled_matrix(unsigned address, int offset) {
     constexpr uint64_t MODE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
     return MODE << 62 | uint64_t(8 * ROW_BYTES / 16) << 32 | (address / 16 + offset / 16);
 }
 
-// A matrix of 16 columns in blocks of 8 by 8, two blocks to each 8 rows.
+// A matrix of 32 bytes a row, in blocks of 8 rows by 16 bytes, two blocks to each 8 rows.
 INLINE uint64_t blocked_matrix(unsigned address, int offset) {
     return uint64_t(256 / 16) << 32 | ((128 / 16 << 16) + address / 16 + offset / 16);
 }
@@ -95,9 +95,26 @@ template <int PENDING> INLINE void wait_for_products() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
+// The host names the operands' types in WGMMA_FORM. An instruction ends in these settings: it adds
+// to the sums; floats are not negated; and 16-bit ones in shared memory are not transposed.
+#if INTEGER_SUMS
+#define PTX_SUM "+r"
+#define PTX_SETTINGS "1"
+#else
+#define PTX_SUM "+f"
+#define PTX_SETTINGS "1, 1, 1"
+#endif
+#if OPERAND_BYTES == 2
+#define PTX_AS_IT_LIES ", 0"
+#else
+#define PTX_AS_IT_LIES
+#endif
+#define PTX_ONE_SHARED PTX_SETTINGS PTX_AS_IT_LIES
+#define PTX_BOTH_SHARED PTX_ONE_SHARED PTX_AS_IT_LIES
+
 // Keeps the compiler from moving any use of the sums across this point.
-template <int COUNT> INLINE void pin_sums(float (&sums)[COUNT]) {
-    UNROLLED (index, COUNT) asm volatile("" : "+f"(sums[index]));
+template <class Sum, int COUNT> INLINE void pin_sums(Sum (&sums)[COUNT]) {
+    UNROLLED (index, COUNT) asm volatile("" : PTX_SUM(sums[index]));
 }
 
 // A move that ptxas cannot merge. It serialises all products if two shapes share a register.
@@ -108,8 +125,9 @@ INLINE float distinct_copy(float value) {
 }
 
 // clang-format off
-#define PTX_EIGHT_SUMS(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
-    "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
+#define PTX_EIGHT_SUMS(i) PTX_SUM(sums[i]), PTX_SUM(sums[i + 1]), PTX_SUM(sums[i + 2]), \
+    PTX_SUM(sums[i + 3]), PTX_SUM(sums[i + 4]), PTX_SUM(sums[i + 5]), PTX_SUM(sums[i + 6]), \
+    PTX_SUM(sums[i + 7])
 #define PTX_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define PTX_NAMES_32 PTX_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define PTX_NAMES_48 PTX_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
@@ -144,34 +162,33 @@ INLINE float distinct_copy(float value) {
 #define PTX_SUMS_256 PTX_SUMS_240, PTX_EIGHT_SUMS(120)
 #define PTX_FRAGMENT "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
 
-#define PTX_WGMMA_OF(type, n, operands, ...)                                                       \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                   \
-                 " {" PTX_NAMES_##n "}, " operands ";" : PTX_SUMS_##n : __VA_ARGS__)
-#define PTX_WGMMA(n, ...)                                                                          \
-    if constexpr (2 * COUNT == n && BFLOAT) PTX_WGMMA_OF("bf16", n, __VA_ARGS__);                  \
-    if constexpr (2 * COUNT == n && !BFLOAT) PTX_WGMMA_OF("f16", n, __VA_ARGS__)
+#define PTX_WGMMA(n, operands, ...)                                                                \
+    if constexpr (2 * COUNT == n)                                                                  \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #n WGMMA_FORM " {" PTX_NAMES_##n "}, "    \
+                     operands ";" : PTX_SUMS_##n : __VA_ARGS__)
 // clang-format on
 
-// sums += a (64 x 16) times the transpose of b (2 * COUNT x 16), both in shared memory.
-template <bool BFLOAT, int COUNT>
-INLINE void add_product(float (&sums)[COUNT], uint64_t a, uint64_t b) {
-    PTX_WGMMA(16, "%8, %9, 1, 1, 1, 0, 0", "l"(a), "l"(b));
-    PTX_WGMMA(32, "%16, %17, 1, 1, 1, 0, 0", "l"(a), "l"(b));
-    PTX_WGMMA(48, "%24, %25, 1, 1, 1, 0, 0", "l"(a), "l"(b));
-    PTX_WGMMA(64, "%32, %33, 1, 1, 1, 0, 0", "l"(a), "l"(b));
-    PTX_WGMMA(96, "%48, %49, 1, 1, 1, 0, 0", "l"(a), "l"(b));
-    PTX_WGMMA(128, "%64, %65, 1, 1, 1, 0, 0", "l"(a), "l"(b));
-    PTX_WGMMA(144, "%72, %73, 1, 1, 1, 0, 0", "l"(a), "l"(b));
-    PTX_WGMMA(192, "%96, %97, 1, 1, 1, 0, 0", "l"(a), "l"(b));
-    PTX_WGMMA(256, "%128, %129, 1, 1, 1, 0, 0", "l"(a), "l"(b));
+// sums += a (64 rows) times the transpose of b (2 * COUNT rows), of 32 bytes each, both in shared
+// memory.
+template <class Sum, int COUNT>
+INLINE void add_product(Sum (&sums)[COUNT], uint64_t a, uint64_t b) {
+    PTX_WGMMA(16, "%8, %9, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(32, "%16, %17, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(48, "%24, %25, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(64, "%32, %33, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(96, "%48, %49, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(128, "%64, %65, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(144, "%72, %73, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(192, "%96, %97, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(256, "%128, %129, " PTX_BOTH_SHARED, "l"(a), "l"(b));
 }
 
 // The same, with each warp's 16 rows of a in its registers.
-template <bool BFLOAT, int COUNT>
-INLINE void add_product(float (&sums)[COUNT], const unsigned (&a)[4], uint64_t b) {
-    PTX_WGMMA(16, "{%8,%9,%10,%11}, %12, 1, 1, 1, 0", PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 0", PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(48, "{%24,%25,%26,%27}, %28, 1, 1, 1, 0", PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 0", PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 0", PTX_FRAGMENT, "l"(b));
+template <class Sum, int COUNT>
+INLINE void add_product(Sum (&sums)[COUNT], const unsigned (&a)[4], uint64_t b) {
+    PTX_WGMMA(16, "{%8,%9,%10,%11}, %12, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(32, "{%16,%17,%18,%19}, %20, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(48, "{%24,%25,%26,%27}, %28, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(64, "{%32,%33,%34,%35}, %36, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(128, "{%64,%65,%66,%67}, %68, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
 }

@@ -66,3 +66,50 @@ inline void multiply_16x8x16(unsigned *sums, const unsigned (&a)[4], unsigned b0
     sums[0] = half_pair(wide[0], wide[1]);
     sums[1] = half_pair(wide[2], wide[3]);
 }
+
+// Each byte is exact as a float16, and two products of those take the four bytes of each word.
+template <class Decode>
+inline void standin_multiply_bytes(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1,
+                                   Decode decode, bool left, bool right) {
+    for (int shift = 0; shift < 32; shift += 16) {
+        const auto pair = [&](unsigned word, bool kind) {
+            return half_pair(decode(word >> shift, kind), decode(word >> shift >> 8, kind));
+        };
+        unsigned halves[4];
+        for (int index = 0; index < 4; index++) halves[index] = pair(a[index], left);
+        multiply_16x8x16<false>(sums, halves, pair(b0, right), pair(b1, right));
+    }
+}
+
+template <bool LEFT, bool RIGHT>
+inline void multiply_16x8x32(int *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    const auto decode = [](uint8_t code, bool is_signed) {
+        return is_signed ? float(int8_t(code)) : float(code);
+    };
+    float exact[4] = {};
+    standin_multiply_bytes(exact, a, b0, b1, decode, LEFT, RIGHT);
+    for (int index = 0; index < 4; index++) sums[index] += unsigned(int(exact[index]));
+}
+
+inline float standin_float_from_float8(uint8_t code, bool is_e5m2) {
+    if (is_e5m2 || (code & 0x7f) == 0x7f) return float_from_half(code << 8);
+    return 256 * float_from_half((code & 0x80) << 8 | (code & 0x7f) << 7);
+}
+
+template <bool LEFT, bool RIGHT>
+inline void multiply_16x8x32(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    standin_multiply_bytes(sums, a, b0, b1, standin_float_from_float8, LEFT, RIGHT);
+}
+
+// A TF32 number is the sum of two bfloat16.
+inline void multiply_16x8x8(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    const auto part = [](unsigned word, int which) {
+        const float rest = __uint_as_float(word & 0xffffe000) - __uint_as_float(word & 0xffff0000);
+        return (which == 0 ? word : rest == rest ? __float_as_uint(rest) : 0) >> 16;
+    };
+    unsigned pairs[4];
+    for (int index = 0; index < 4; index++)
+        pairs[index] = part(a[index], 0) | part(a[index], 1) << 16;
+    for (int which = 0; which < 2; which++)
+        multiply_16x8x16<true>(sums, pairs, part(b0, which) * 0x10001, part(b1, which) * 0x10001);
+}
