@@ -21,6 +21,7 @@ WEIGHTS = {
     "bias": noise(48),
     "slopes": noise(48, 1, 1),
     "matrix": noise(64, 64),
+    **{f"{name}_matrix": noise(64, 64, seed=ord(name)) for name in "qkv"},
     "row": noise(64),
     "zero": ints(0),
     "endless": ints(1, 2**32 + 5, 64),
@@ -98,6 +99,19 @@ FUSIONS = {
         1,
         TOKENS,
         [node("MatMul", "x matrix", "a"), node("Add", "a row", "b"), node("Gelu", "b", "y")],
+    ),
+    "queries, keys and values": (
+        2,
+        TOKENS,
+        [
+            *(node("MatMul", f"x {name}_matrix", f"{name}_product") for name in "qkv"),
+            node("Add", "q_product row", "queries"),
+            node("Add", "row v_product", "values"),
+            node("Transpose", "k_product", "keys", perm=[0, 2, 1]),
+            node("MatMul", "queries keys", "scores"),
+            node("Softmax", "scores", "shares"),
+            node("MatMul", "shares values", "y"),
+        ],
     ),
     "attention": (
         1,

@@ -1,5 +1,6 @@
 // Finds what the outputs need, and where that search can stop because a value is known already.
 #include <stdlib.h>
+#include <string.h>
 
 #include "passes/placement.h"
 
@@ -56,21 +57,47 @@ static int compare_ids(const void *a, const void *b) {
     return (*(graph_value *const *)a)->id - (*(graph_value *const *)b)->id;
 }
 
+// Numbers the values from the oldest on, but each after its inputs, which a rewrite may have made
+// later. The values that wait for an input form a stack.
+static void put_in_order(scheduler *scheduler) {
+    const size_t count = scheduler->value_count;
+    graph_value **by_age = scheduler_allocate(scheduler, 2 * count, sizeof(graph_value *));
+    if (graph_failed(scheduler->builder) || count == 0) return;
+    memcpy(by_age, scheduler->values, count * sizeof(graph_value *));
+    qsort(by_age, count, sizeof(graph_value *), compare_ids);
+    for (size_t age = 0; age < count; age++) by_age[age]->order = PLACEMENT_NONE;
+    graph_value **waiting = by_age + count;
+    for (size_t age = 0, depth = 0, placed = 0; age < count; age++) {
+        if (by_age[age]->order == PLACEMENT_NONE) waiting[depth++] = by_age[age];
+        while (depth > 0) {
+            graph_value *value = waiting[depth - 1], **input = value->inputs;
+            int ready = 0;
+            while (ready < value->input_count && input[ready]->order != PLACEMENT_NONE) ready++;
+            if (ready < value->input_count) {
+                waiting[depth++] = input[ready];
+            } else {
+                value->order = (int)placed;
+                scheduler->values[placed++] = waiting[--depth];
+            }
+        }
+    }
+}
+
 // A graph is scheduled once for each cut and each weight, so this must not visit all of it.
 static void gather_values(scheduler *scheduler) {
+    scheduler->values = NULL;
+    scheduler->value_count = 0;
     for (size_t slot = 0; slot < scheduler->output_count; slot++)
         reach(scheduler, scheduler->outputs[slot]);
     for (size_t next = 0; next < scheduler->value_count; next++)
         for (int input = 0; input < scheduler->values[next]->input_count; input++)
             reach(scheduler, scheduler->values[next]->inputs[input]);
-    if (scheduler->values)
-        qsort(scheduler->values, scheduler->value_count, sizeof(graph_value *), compare_ids);
-    for (size_t order = 0; order < scheduler->value_count; order++)
-        scheduler->values[order]->order = (int)order;
+    put_in_order(scheduler);
 }
 
 void liveness_pass(scheduler *scheduler) {
     gather_values(scheduler);
+    if (!graph_failed(scheduler->builder) && merge_matmuls(scheduler)) gather_values(scheduler);
     scheduler->placements =
         scheduler_allocate(scheduler, scheduler->value_count, sizeof(placement));
     if (graph_failed(scheduler->builder)) return;

@@ -71,7 +71,7 @@ typedef struct scheduler {
     const schedule_options *options;
     graph_value *const *outputs;
     size_t output_count;
-    graph_value **values; // the outputs and all that they derive from, oldest first
+    graph_value **values; // the outputs and all that they derive from, each after its inputs
     size_t value_count;
     placement *placements; // for each of them
     schedule *schedule;
@@ -128,6 +128,10 @@ void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size);
 
 // Turns a matmul into GRAPH_ATTENTION, if it is one and the target has a kernel for it.
 void attention_recognise(scheduler *scheduler, graph_value *mix);
+
+// Makes one of the matmuls with weights that share an input. If it returns true, the scheduler's
+// values must be gathered anew.
+bool merge_matmuls(scheduler *scheduler);
 
 // Emits a score, given a point in the product's shape.
 int attention_inline_scores(scheduler *scheduler, const graph_attention *attention,
