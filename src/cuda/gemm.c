@@ -2,6 +2,7 @@
 // No extent enters their source, so a network's layers share a few kernels.
 #include "cuda/codegen.h"
 #include "cuda/conv.h"
+#include "cuda/lines.h"
 
 enum { LINE_BYTES = 128, UNITS_OF_LINE = 8, BODY_LANES = 8, LEAST_STAGES = 2, MOST_STAGES = 6 };
 enum { LEAST_STEPS_OF_SPLIT = 8, MOST_SPLITS = 16 };
@@ -16,40 +17,15 @@ typedef struct gemm_settings {
     int blocks; // that can share a multiprocessor's registers
 } gemm_settings;
 
-// An operand of a matmul, as lines along the depth.
-typedef struct gemm_operand {
-    const buffer *buffer; // if its lines can be copied as they lie
-    int64_t layout[3];    // then its offset, and its strides by batch and by line
-    bool across;          // else, whether it is contiguous along the lines' axis
-} gemm_operand;
-
 typedef struct gemm_plan {
     conv_problem conv;
-    gemm_operand left, right;
+    lines_operand left, right;
     bool has_weights, can_split;
     int64_t batch, rows, columns, depth;
     int unit, step; // the elements of 16 bytes, and of a line
     int64_t tile_rows, tile_columns, stages, blocks, steps_of_block;
     graph_shape grid; // batch, rows, columns, splits
 } gemm_plan;
-
-static gemm_operand describe_operand(const kernel *kernel, int index) {
-    const program *program = &kernel->operands[index];
-    const int line_axis = 1 + index, depth_axis = 2 - index;
-    int64_t offset, strides[3];
-    const buffer *buffer = program_as_strided_load(program, &offset, strides);
-    if (!buffer) return (gemm_operand){.across = index == 1};
-    const bool is_copied =
-        buffer->type == (index ? tensor_core_right_type(kernel) : kernel->operand_type) &&
-        strides[depth_axis] == 1 &&
-        (offset | strides[0] | strides[line_axis] | program->space.extents[depth_axis]) %
-                tensor_core_unit(kernel) ==
-            0 &&
-        strides[line_axis] >= 0 && strides[line_axis] < INT32_MAX / 256;
-    return (gemm_operand){is_copied ? buffer : NULL,
-                          {offset, strides[0], strides[line_axis]},
-                          .across = strides[depth_axis] != 1 && strides[line_axis] == 1};
-}
 
 static bool describe_matmul(const kernel *kernel, gemm_plan *plan) {
     const int64_t *extents = kernel->body.space.extents;
@@ -59,8 +35,8 @@ static bool describe_matmul(const kernel *kernel, gemm_plan *plan) {
     plan->depth = kernel->operands[0].space.extents[2];
     // Weights that a batch shares are a view, which packing would repeat.
     plan->has_weights = kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS && plan->batch == 1;
-    plan->left = describe_operand(kernel, 0);
-    if (!plan->has_weights) plan->right = describe_operand(kernel, 1);
+    plan->left = lines_describe(kernel, 0);
+    if (!plan->has_weights) plan->right = lines_describe(kernel, 1);
     return MAX(plan->rows, plan->columns) < INT32_MAX / 2 && plan->depth < INT32_MAX / 256;
 }
 
@@ -154,26 +130,6 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
     return graph_cast(builder, weights, tensor_core_right_type(kernel));
 }
 
-static void add_operand(cuda_launch *launch, const program *program, const gemm_operand *operand,
-                        int index, int unit) {
-    static const struct {
-        const char *is_copied, *across, *pointer, *layout, *program;
-    } names[] = {{"LEFT_IS_COPIED", "LEFT_ACROSS", "left", "left_layout[3]", "Left"},
-                 {"RIGHT_IS_COPIED", "RIGHT_ACROSS", "right", "right_layout[3]", "Right"}};
-    cuda_define(launch, names[index].is_copied, operand->buffer != NULL);
-    if (operand->buffer) {
-        cuda_add_buffer(launch, names[index].pointer, operand->buffer);
-        cuda_add_field(launch, "int64_t", names[index].layout, operand->layout,
-                       sizeof operand->layout);
-        return;
-    }
-    const int axis = operand->across ? 1 + index : 2 - index;
-    cuda_define(launch, names[index].across, operand->across);
-    cuda_generate(launch, program,
-                  (cuda_program_form){names[index].program, axis,
-                                      cuda_lanes_dividing(program->space.extents[axis], unit)});
-}
-
 static void add_windows(cuda_launch *launch, const buffer *source, const conv_problem *conv) {
     const int64_t channels = conv_source_channels(source), area = conv->y.input * conv->x.input;
     cuda_define(launch, "PLANE", source->plane);
@@ -198,10 +154,10 @@ static void add_operands(cuda_launch *launch, const kernel *kernel, const gemm_p
     if (kernel->kind == KERNEL_CONV)
         add_windows(launch, kernel->sources[0], &plan->conv);
     else
-        add_operand(launch, &kernel->operands[0], &plan->left, 0, plan->unit);
+        lines_add(launch, kernel, &plan->left, 0);
     cuda_define(launch, "RIGHT_IS_FIXED", plan->has_weights);
     if (!plan->has_weights) {
-        add_operand(launch, &kernel->operands[1], &plan->right, 1, plan->unit);
+        lines_add(launch, kernel, &plan->right, 1);
         return;
     }
     const int64_t layout[3] = {0, 0, round_up(plan->depth, plan->unit)};
