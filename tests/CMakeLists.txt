@@ -8,6 +8,21 @@ if(BRAZEN_EMULATED)
   return()
 endif()
 
+# The same two with x86's intrinsics in plain C. Their own kernels displace those of the library.
+file(GLOB x86_kernels CONFIGURE_DEPENDS ../src/cpu/kernels/avx*.c)
+add_library(plain_x86_kernels OBJECT EXCLUDE_FROM_ALL ${x86_kernels} intrinsics/processor.c)
+target_include_directories(plain_x86_kernels PRIVATE intrinsics ../include ../src)
+target_compile_options(plain_x86_kernels PRIVATE -O1 -Wno-psabi)
+add_custom_target(plain_x86)
+foreach(program unit_tests run_piped)
+  get_target_property(program_sources ${program} SOURCES)
+  add_executable(plain_x86_${program} EXCLUDE_FROM_ALL ${program_sources})
+  target_link_libraries(plain_x86_${program} PRIVATE plain_x86_kernels brazen_static)
+  set_target_properties(plain_x86_${program} PROPERTIES OUTPUT_NAME ${program}
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/plain-x86)
+  add_dependencies(plain_x86 plain_x86_${program})
+endforeach()
+
 add_executable(brazen_list_operators list_operators.c)
 target_link_libraries(brazen_list_operators PRIVATE brazen_static)
 

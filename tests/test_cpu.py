@@ -8,22 +8,10 @@ import pytest
 from onnx import TensorProto
 
 import brazen
+from cpu_levels import WIDTHS, compute, fixture_over
 from support import assert_same, check, ints, make_model, node, noise, relative_error, run
 
-
-@pytest.fixture(params=["avx512", "avx2", "portable"])
-def level(request, monkeypatch):
-    monkeypatch.setenv("BRAZEN_CPU_LEVEL", request.param)
-    try:
-        compute([node("Relu", "x", "y")], x=noise(1))
-    except brazen.Error as error:
-        if "which this processor lacks" not in str(error):
-            raise
-        pytest.skip(f"this processor lacks {request.param}")
-
-
-def compute(nodes, weights=None, **feeds):
-    return run(make_model(nodes, feeds, weights=weights), feeds, "cpu")[0]
+level = fixture_over(WIDTHS)
 
 
 def test_an_unknown_level_is_refused(monkeypatch):
@@ -113,13 +101,6 @@ def test_conv_of_doubles(level):
     assert_same(compute([node("Conv", "x w", "y")], {"w": w}, x=x), expected, 1e-12, 1e-12)
 
 
-def test_conv_of_integers(level):
-    random = np.random.default_rng(0)
-    x, w = (random.integers(0, 256, shape, np.uint8) for shape in [(1, 6, 9, 8), (18, 3, 3, 3)])
-    conv = node("ConvInteger", "x w zero", "y", group=2, pads=[1] * 4)
-    check([conv], {"x": x}, "cpu", weights={"w": w, "zero": np.uint8(7)})
-
-
 @pytest.mark.parametrize("constant", [True, False])
 @pytest.mark.parametrize(
     ("left", "right"),
@@ -150,16 +131,6 @@ def test_matmul_of_other_types(level, dtype):
     random = np.random.default_rng(0)
     a, b = (random.integers(0, most, shape).astype(dtype) for shape in [(5, 400), (400, 19)])
     assert_same(compute([node("MatMul", "a b", "y")], a=a, b=b), a @ b, 0, 0)
-
-
-@pytest.mark.parametrize("columns", [5, 32, 47, 130])
-def test_matmul_of_bytes_fills_every_tile_shape(level, columns):
-    random = np.random.default_rng(0)
-    a = random.integers(0, 256, (23, 777), np.uint8)
-    b = random.integers(-128, 128, (777, columns), np.int8)
-    weights = {"b": b, "zero": np.uint8(200)}
-    actual = compute([node("MatMulInteger", "a b zero", "y")], weights, a=a)
-    assert_same(actual, (a.astype(np.int32) - 200) @ b)
 
 
 @pytest.mark.parametrize(

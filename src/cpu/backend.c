@@ -12,7 +12,7 @@ typedef struct cpu_backend {
     backend base;
     brazen_allocator allocator;
     thread_pool *threads;
-    const cpu_level *level;
+    cpu_level level;
     atomic_size_t used;
 } cpu_backend;
 
@@ -130,7 +130,7 @@ static brazen_status *prepare_kernels(const cpu_backend *backend, backend_weight
     plan->kernels = ARENA_NEW(&plan->arena, cpu_kernel, schedule->kernel_count);
     plan->addresses = ARENA_NEW(&plan->arena, void *, schedule->buffer_count);
     STATUS_TRY_MEMORY(plan->kernels && plan->addresses);
-    cpu_planner planner = {&plan->arena, backend->level, weights, plan->addresses,
+    cpu_planner planner = {&plan->arena, &backend->level, weights, plan->addresses,
                            thread_pool_size(backend->threads)};
     for (size_t index = 0; index < schedule->kernel_count; index++) {
         const kernel *kernel = &schedule->kernels[index];
@@ -168,7 +168,7 @@ static brazen_status *equip_workers(const backend_plan *plan, backend_stream *st
     }
     for (size_t index = 0; index < (size_t)count; index++) {
         cpu_worker *worker = (cpu_worker *)stream->memory + index;
-        worker->level = stream->backend->level;
+        worker->level = &stream->backend->level;
         worker->addresses = plan->addresses;
         worker->frame = stream->memory + frames + index * plan->needs.frame_bytes;
         worker->scratch = stream->memory + scratches + index * plan->needs.scratch_bytes;
@@ -239,14 +239,14 @@ static const backend_functions functions = {
 };
 
 brazen_status *cpu_backend_create(const backend_options *options, backend **result) {
-    const cpu_level *level = NULL;
+    cpu_level level;
     STATUS_TRY(cpu_level_choose(&level));
     cpu_backend *backend = memory_allocate(options->allocator, sizeof *backend);
     STATUS_TRY_MEMORY(backend);
     const schedule_target target = {cpu_conv_reads_planes, .widest_plane = CPU_BLOCK};
     *backend = (cpu_backend){
         {&functions, target, BRAZEN_HOST}, options->allocator, options->threads, level};
-    (void)snprintf(backend->base.name, sizeof backend->base.name, "CPU (%s)", level->name);
+    (void)snprintf(backend->base.name, sizeof backend->base.name, "CPU (%s)", level.name);
     *result = &backend->base;
     return NULL;
 }

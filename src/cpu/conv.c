@@ -3,42 +3,50 @@
 enum {
     LEAST_PART_PANELS = 4, // what the widest microkernel takes
     STREAKS_PER_THREAD = 16,
-
+    MOST_EXACT_TAPS = 256, // whose products of bytes a float32 can sum
 };
 
 // The first that accepts a convolution runs it.
 static const cpu_conv_method *const methods[] = {&cpu_conv_depthwise, &cpu_conv_winograd,
                                                  &cpu_conv_direct};
 
+// Bytes are summed as floats here, where that is exact.
 static bool is_depthwise(const graph_value *conv) {
-    const int64_t groups = conv->conv.groups;
+    const int64_t groups = conv->conv.groups, taps = graph_count(conv->inputs[1]) / groups;
     return groups > 1 && groups == conv->shape.extents[1] &&
            groups == conv->inputs[0]->shape.extents[1] &&
-           cpu_product_type(conv->type) == BRAZEN_FLOAT32;
+           (cpu_product_type(conv->type) == BRAZEN_FLOAT32 ||
+            (graph_multiplies_codes(conv) && taps <= MOST_EXACT_TAPS));
 }
 
 bool cpu_conv_reads_planes(const schedule_target *target, const graph_value *conv,
                            brazen_type type) {
     (void)target;
-    return type == BRAZEN_FLOAT32 && (conv->conv.groups == 1 || is_depthwise(conv) ||
-                                      conv->inputs[1]->shape.extents[1] % CPU_BLOCK == 0);
+    return (type == BRAZEN_FLOAT32 || cpu_is_byte(type)) &&
+           (conv->conv.groups == 1 || is_depthwise(conv) ||
+            conv->inputs[1]->shape.extents[1] % CPU_BLOCK == 0);
 }
 
-float *cpu_conv_plane(const cpu_conv_task *task, const buffer *planes, int64_t plane) {
+void *cpu_conv_plane(const cpu_conv_task *task, const buffer *planes, int64_t plane) {
     const graph_shape *shape = &planes->value->shape;
     const int64_t count = divide_up(shape->extents[1], CPU_BLOCK);
-    return (float *)task->worker->addresses[planes->index] +
-           (task->batch * count + plane) * graph_shape_span(shape, 2, shape->rank) * CPU_BLOCK;
+    const int64_t pixel = (task->batch * count + plane) * graph_shape_span(shape, 2, shape->rank);
+    return (char *)task->worker->addresses[planes->index] +
+           (size_t)pixel * CPU_BLOCK * number_bytes(planes->type);
 }
 
-void cpu_conv_forecast_box(cpu_worker *worker, const float *plane, const int64_t *sizes,
+void cpu_conv_forecast_box(const cpu_conv_task *task, const buffer *planes, int64_t plane,
                            const int64_t *starts, const int64_t *extents) {
+    const graph_shape *shape = &planes->value->shape;
+    const int64_t width = shape->extents[shape->rank - 1];
+    const int64_t height = shape->rank > 3 ? shape->extents[shape->rank - 2] : 1;
+    const size_t pixel_bytes = CPU_BLOCK * number_bytes(planes->type);
+    const char *start = cpu_conv_plane(task, planes, plane);
     for (int64_t z = starts[CONV_DEPTH]; z < starts[CONV_DEPTH] + extents[CONV_DEPTH]; z++) {
         for (int64_t y = starts[CONV_HEIGHT]; y < starts[CONV_HEIGHT] + extents[CONV_HEIGHT]; y++) {
-            const int64_t pixel =
-                (z * sizes[CONV_HEIGHT] + y) * sizes[CONV_WIDTH] + starts[CONV_WIDTH];
-            cpu_forecast_add(&worker->forecast, plane + pixel * CPU_BLOCK,
-                             (size_t)extents[CONV_WIDTH] * CPU_BLOCK * sizeof *plane);
+            const size_t pixel = (size_t)((z * height + y) * width + starts[CONV_WIDTH]);
+            cpu_forecast_add(&task->worker->forecast, start + pixel * pixel_bytes,
+                             (size_t)extents[CONV_WIDTH] * pixel_bytes);
         }
     }
 }
@@ -80,7 +88,6 @@ static void describe(const kernel *kernel, cpu_conv *conv) {
     const int64_t *input = kernel->operands[0].space.extents;
     const int64_t *weights = kernel->operands[1].space.extents;
     conv->kernel = kernel;
-    conv->type = cpu_product_type(kernel->anchor->type);
     for (int axis = 0; axis < GRAPH_SPATIAL_AXES; axis++)
         conv->axes[axis] =
             (cpu_conv_axis){.input = input[KERNEL_DEPTH + axis],
@@ -90,6 +97,8 @@ static void describe(const kernel *kernel, cpu_conv *conv) {
                             .dilation = geometry->dilations[axis],
                             .pad = geometry->pads[axis]};
     conv->is_depthwise = is_depthwise(kernel->anchor);
+    conv->arithmetic = cpu_wide_arithmetic(
+        conv->is_depthwise ? BRAZEN_FLOAT32 : cpu_product_type(kernel->anchor->type));
     conv->groups = conv->is_depthwise ? divide_up(geometry->groups, CPU_BLOCK) : geometry->groups;
     conv->inputs = conv->is_depthwise ? CPU_BLOCK : weights[1];
     conv->outputs = conv->is_depthwise ? CPU_BLOCK : weights[0] / geometry->groups;

@@ -2,7 +2,7 @@
 // input that they see, a method turns that into sums, and the body runs on those.
 #pragma once
 
-#include "cpu/product.h"
+#include "cpu/panels.h"
 
 enum { CONV_DEPTH, CONV_HEIGHT, CONV_WIDTH };
 
@@ -16,8 +16,9 @@ typedef struct cpu_conv_axis {
 // Where a tile's input lies. Strides count elements.
 typedef struct cpu_patch_layout {
     int64_t strides[GRAPH_SPATIAL_AXES];
-    int64_t channel_stride;  // between planes, if there are planes
-    const ptrdiff_t *depths; // for each input channel and tap
+    int64_t channel_stride; // between planes, if there are planes
+    // These two count words, as a product does.
+    const ptrdiff_t *depths; // for each word of input channels, and each tap
     const ptrdiff_t *rows;   // for each pixel of a whole tile, in one slice of its depth
 } cpu_patch_layout;
 
@@ -57,7 +58,7 @@ typedef struct cpu_conv_method {
 struct cpu_conv {
     const kernel *kernel;
     const cpu_conv_method *method;
-    brazen_type type;
+    cpu_arithmetic arithmetic; // the patch is of its left type
     cpu_conv_axis axes[GRAPH_SPATIAL_AXES];
     // A depthwise convolution counts as one with a group for each plane.
     bool is_depthwise;
@@ -70,8 +71,9 @@ struct cpu_conv {
     cpu_finish finish;
     cpu_winograd *winograd;
 
-    bool has_planes;    // the patch, which else is channel by channel
-    bool copies_planes; // from the kernel's sources; else `operand` computes the patch
+    bool has_planes;         // the patch, which else is channel by channel
+    bool copies_planes;      // from the kernel's sources; else `operand` computes the patch
+    cpu_converter converter; // from the sources
     cpu_routine operand;
     int64_t patch_layers; // planes or channels
     cpu_patch_layout patch, in_place;
@@ -85,11 +87,11 @@ extern const cpu_conv_method cpu_conv_direct, cpu_conv_depthwise, cpu_conv_winog
 bool cpu_conv_reads_planes(const schedule_target *target, const graph_value *conv,
                            brazen_type type);
 
-// The start of a float32 plane of the task's picture.
-float *cpu_conv_plane(const cpu_conv_task *task, const buffer *planes, int64_t plane);
+// The start of a plane of the task's picture.
+void *cpu_conv_plane(const cpu_conv_task *task, const buffer *planes, int64_t plane);
 
-// Adds a box of pixels to the worker's forecast. `sizes` are the extents of the plane.
-void cpu_conv_forecast_box(cpu_worker *worker, const float *plane, const int64_t *sizes,
+// Adds a box of a plane's pixels to the worker's forecast.
+void cpu_conv_forecast_box(const cpu_conv_task *task, const buffer *planes, int64_t plane,
                            const int64_t *starts, const int64_t *extents);
 
 // --- epilogue.c ---

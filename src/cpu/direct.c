@@ -14,7 +14,7 @@ enum {
 // Tiles are wide rather than tall, for long runs in memory, but tall enough to share their halo.
 static void choose_tile(cpu_conv *conv) {
     cpu_conv_axis *axes = conv->axes;
-    int64_t pixel_bytes = conv->inputs * (int64_t)number_bytes(conv->type);
+    int64_t pixel_bytes = conv->inputs * (int64_t)number_bytes(conv->arithmetic.left);
     for (int axis = 0; axis < GRAPH_SPATIAL_AXES; axis++)
         pixel_bytes *= MIN(axes[axis].stride, PATCH_BYTES / MIN(pixel_bytes, PATCH_BYTES));
     const int64_t most_pixels = conv->target ? MOST_TILE_PIXELS : TILE_PIXELS;
@@ -34,24 +34,31 @@ static void choose_tile(cpu_conv *conv) {
 }
 
 static brazen_status *prepare_direct(cpu_planner *planner, cpu_conv *conv, cpu_round *packing) {
-    if (conv->type == BRAZEN_FLOAT32 && (conv->groups == 1 || conv->outputs % CPU_BLOCK == 0))
+    if (!conv->is_depthwise && conv->kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS) {
+        conv->arithmetic = cpu_arithmetic_of(planner->level, conv->kernel);
+        cpu_patch_choose(conv);
+    }
+    if (cpu_product_type(conv->kernel->anchor->type) == BRAZEN_FLOAT32 &&
+        (conv->groups == 1 || conv->outputs % CPU_BLOCK == 0))
         STATUS_TRY(cpu_finish_match(planner, conv->kernel, &conv->finish, &conv->target));
     if (conv->target && conv->target->plane != CPU_BLOCK) conv->target = NULL;
     choose_tile(conv);
     conv->sums_offset = cpu_reserve(&conv->scratch_bytes, TILE_PIXELS * PIECE_PANELS + 1,
-                                    CPU_BLOCK * number_bytes(conv->type));
+                                    CPU_BLOCK * number_bytes(conv->arithmetic.sums));
     return cpu_panels_create(planner, conv->kernel, conv->is_depthwise ? 1 : conv->groups,
-                             &conv->panels, packing);
+                             conv->arithmetic, &conv->panels, packing);
 }
 
 // Sums the pixels of a task into an array with these extents, in as few products as it allows.
 static void multiply_pixels(const cpu_conv_task *task, cpu_product product,
                             const int64_t *extents) {
     const cpu_conv *conv = task->conv;
-    const int64_t width = task->extents[CONV_WIDTH], size = (int64_t)number_bytes(conv->type);
+    const int64_t width = task->extents[CONV_WIDTH],
+                  size = (int64_t)number_bytes(conv->arithmetic.sums);
     const bool is_dense = width == conv->axes[CONV_WIDTH].tile && width == extents[CONV_WIDTH];
     const int64_t height = is_dense ? task->extents[CONV_HEIGHT] : 1;
-    const int64_t slice_stride = conv->axes[CONV_DEPTH].stride * task->layout->strides[CONV_DEPTH];
+    const int64_t slice_stride = conv->axes[CONV_DEPTH].stride * task->layout->strides[CONV_DEPTH] /
+                                 conv->arithmetic.per_word;
     char *sums = product.c;
     product.row_count = height * width;
     product.c_row_stride = CPU_BLOCK;
@@ -65,7 +72,7 @@ static void multiply_pixels(const cpu_conv_task *task, cpu_product product,
             if (conv->is_depthwise)
                 task->worker->level->depthwise(&product);
             else
-                cpu_multiply(task->worker->level, conv->type, &product);
+                cpu_multiply(task->worker->level, conv->panels.type, &product);
         }
     }
 }
@@ -75,7 +82,7 @@ static void multiply_into_target(const cpu_conv_task *task, cpu_product product,
     const int64_t extents[] = {conv->axes[0].output, conv->axes[1].output, conv->axes[2].output};
     const int64_t *starts = task->starts, plane = task->group * conv->outputs / CPU_BLOCK + panel;
     const int64_t pixel = (starts[0] * extents[1] + starts[1]) * extents[2] + starts[2];
-    product.c = cpu_conv_plane(task, conv->target, plane) + pixel * CPU_BLOCK;
+    product.c = (float *)cpu_conv_plane(task, conv->target, plane) + pixel * CPU_BLOCK;
     product.finish = cpu_finish_from(conv->finish, plane);
     multiply_pixels(task, product, extents);
 }
@@ -89,6 +96,7 @@ static void run_direct(cpu_conv_task *task) {
                         pixels * conv->panels.depth * (task->end_panel - task->first_panel));
     cpu_product product = {.c = worker->scratch + conv->sums_offset,
                            .depths = task->layout->depths,
+                           .is_flipped = conv->arithmetic.flips,
                            .forecast = &worker->forecast};
     for (int64_t panel = task->first_panel; panel < task->end_panel; panel += PIECE_PANELS) {
         product.panel_count = MIN(PIECE_PANELS, task->end_panel - panel);

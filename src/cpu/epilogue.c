@@ -4,7 +4,7 @@
 
 // Whether the body reaches into a buffer just where the convolution's own result would lie.
 static bool follows_result(const cpu_conv *conv, const buffer *buffer) {
-    return buffer->plane == CPU_BLOCK && buffer->type == BRAZEN_FLOAT32 &&
+    return buffer->plane == CPU_BLOCK &&
            graph_shape_equal(&buffer->value->shape, &conv->kernel->anchor->shape);
 }
 
@@ -30,20 +30,17 @@ brazen_status *cpu_epilogue_prepare(cpu_planner *planner, cpu_conv *conv) {
         if (loop->axis == KERNEL_CHANNEL && loop->step < CPU_BLOCK)
             epilogue->channel_steps |= 1U << loop->step;
     }
-    return cpu_routine_create(planner, body, (cpu_routine_options){conv->type}, &epilogue->routine);
+    return cpu_routine_create(planner, body, (cpu_routine_options){conv->arithmetic.sums},
+                              &epilogue->routine);
 }
 
 void cpu_epilogue_forecast(const cpu_conv_task *task) {
     const cpu_conv *conv = task->conv;
-    const cpu_conv_axis *axes = conv->axes;
-    const int64_t sizes[] = {axes[0].output, axes[1].output, axes[2].output};
     const int64_t first = task->group * conv->outputs / CPU_BLOCK;
-    for (int64_t panel = task->first_panel; panel < task->end_panel; panel++) {
-        for (int index = 0; index < conv->epilogue.plane_count; index++) {
-            const float *plane = cpu_conv_plane(task, conv->epilogue.planes[index], first + panel);
-            cpu_conv_forecast_box(task->worker, plane, sizes, task->starts, task->extents);
-        }
-    }
+    for (int64_t panel = task->first_panel; panel < task->end_panel; panel++)
+        for (int index = 0; index < conv->epilogue.plane_count; index++)
+            cpu_conv_forecast_box(task, conv->epilogue.planes[index], first + panel, task->starts,
+                                  task->extents);
 }
 
 // The channels of a panel, split as a pixel shuffle divides them.
@@ -89,8 +86,8 @@ void cpu_epilogue_run(const cpu_conv_task *task, int64_t panel, int64_t panel_co
     const int64_t first = task->group * conv->outputs + panel * CPU_BLOCK;
     const int64_t count = MIN(panel_count * CPU_BLOCK, group_end - first);
     const int64_t whole = count / CPU_BLOCK;
-    const size_t panel_bytes =
-        (size_t)(extents[0] * extents[1] * extents[2]) * CPU_BLOCK * number_bytes(conv->type);
+    const size_t panel_bytes = (size_t)(extents[0] * extents[1] * extents[2]) * CPU_BLOCK *
+                               number_bytes(conv->arithmetic.sums);
     if (whole) run_body(task, first, whole, CPU_BLOCK, sums, extents);
     if (count % CPU_BLOCK)
         run_body(task, first + whole * CPU_BLOCK, 1, count % CPU_BLOCK,

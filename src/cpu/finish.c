@@ -55,8 +55,7 @@ static brazen_status *acquire_bias(cpu_planner *planner, graph_value *bias, cpu_
     const int64_t count = graph_count(bias);
     bias = graph_cast(builder, graph_reshape(builder, bias, GRAPH_SHAPE(count)), BRAZEN_FLOAT32);
     bias = graph_pad(builder, bias, 0, 0, round_up(count, CPU_BLOCK) - count, NULL);
-    STATUS_TRY(graph_take_status(builder));
-    return planner->weights.acquire(planner->weights.self, bias, &finish->bias);
+    return cpu_planner_acquire(planner, bias, &finish->bias);
 }
 
 brazen_status *cpu_finish_match(cpu_planner *planner, const kernel *kernel, cpu_finish *finish,

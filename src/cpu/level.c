@@ -3,44 +3,62 @@
 #include <string.h>
 
 #include "base/os.h"
+#include "base/os_processor.h"
 
-#if defined(__x86_64__)
-// Every processor with AVX2 has F16C, which not every compiler can ask about.
-static bool has_avx2(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-}
-
-static bool has_avx512(void) {
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-}
-#endif
-
-static const struct {
-    const cpu_level *level;
-    bool (*is_present)(void);
-} levels[] = {
-#if defined(__x86_64__)
-    {&cpu_level_avx512, has_avx512},
-    {&cpu_level_avx2, has_avx2},
-#endif
-    {&cpu_level_portable},
+enum {
+    AVX2 = OS_AVX2,
+    AVX512 = OS_AVX2 | OS_AVX512,
+    AVX512_VNNI = AVX512 | OS_AVX512_VNNI,
+    NEON_I8MM = OS_NEON_DOT | OS_NEON_I8MM,
 };
 
-brazen_status *cpu_level_choose(const cpu_level **level) {
-    const char *wanted = os_variable("BRAZEN_CPU_LEVEL");
-    const cpu_level *best = &cpu_level_portable;
-    *level = NULL;
-    for (size_t index = ARRAY_COUNT(levels); index-- > 0;) {
-        if (levels[index].is_present && !levels[index].is_present()) continue;
-        best = levels[index].level;
-        if (!wanted || strcmp(wanted, best->name) == 0) *level = best;
+// A row's microkernels are tested by tests/unit/test_microkernels.c, and timed by
+// bench/microkernels.c.
+static const struct level_row {
+    const char *name;
+    unsigned extensions;
+    const cpu_level *loops;
+    const cpu_byte_kernels *bytes;
+    const cpu_microkernel *bfloat16;
+} levels[] = {
+#if defined(__x86_64__)
+    {"avx512-bf16", AVX512_VNNI | OS_AVX512_BF16, &cpu_loops_avx512, &cpu_bytes_avx512_vnni,
+     cpu_bfloat16_avx512},
+    {"avx512-vnni", AVX512_VNNI, &cpu_loops_avx512, &cpu_bytes_avx512_vnni},
+    {"avx512", AVX512, &cpu_loops_avx512, &cpu_bytes_avx512},
+    {"avx2-vnni", AVX2 | OS_AVX_VNNI, &cpu_loops_avx2, &cpu_bytes_avx2_vnni},
+    {"avx2", AVX2, &cpu_loops_avx2, &cpu_bytes_avx2},
+#elif defined(__aarch64__)
+    {"neon-bf16", NEON_I8MM | OS_NEON_BF16, &cpu_loops_portable, &cpu_bytes_neon_i8mm,
+     cpu_bfloat16_neon},
+    {"neon-i8mm", NEON_I8MM, &cpu_loops_portable, &cpu_bytes_neon_i8mm},
+    {"neon-dot", OS_NEON_DOT, &cpu_loops_portable, &cpu_bytes_neon_dot},
+#endif
+    {"portable", 0, &cpu_loops_portable, &cpu_bytes_portable},
+};
+
+bool cpu_level_find(int number, cpu_level *level) {
+    const unsigned present = os_processor_extensions();
+    for (const struct level_row *row = levels; row < levels + ARRAY_COUNT(levels); row++) {
+        if (row->extensions & ~present || number-- > 0) continue;
+        *level = *row->loops;
+        level->name = row->name;
+        level->bytes = row->bytes;
+        level->bfloat16_microkernels = row->bfloat16;
+        return true;
     }
-    if (*level) return NULL;
+    return false;
+}
+
+brazen_status *cpu_level_choose(cpu_level *level) {
+    const char *wanted = os_variable("BRAZEN_CPU_LEVEL");
+    for (int number = 0; cpu_level_find(number, level); number++)
+        if (!wanted || strcmp(wanted, level->name) == 0) return NULL;
+    cpu_level_find(0, level);
     return status_create(BRAZEN_UNSUPPORTED,
                          "BRAZEN_CPU_LEVEL is '%s', which this processor lacks; unset it, or set "
                          "it to '%s'",
-                         wanted, best->name);
+                         wanted, level->name);
 }
 
 brazen_type cpu_lane_type(brazen_type type) {
@@ -53,7 +71,7 @@ brazen_type cpu_lane_type(brazen_type type) {
 
 const cpu_type_loops *cpu_level_loops(const cpu_level *level, brazen_type type) {
     const brazen_type lane_type = cpu_lane_type(type);
-    return (level->loops[lane_type] ? level : &cpu_level_portable)->loops[lane_type];
+    return (level->loops[lane_type] ? level : &cpu_loops_portable)->loops[lane_type];
 }
 
 cpu_loop *cpu_level_loop(const cpu_level *level, brazen_type type, graph_function function) {

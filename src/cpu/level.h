@@ -1,6 +1,7 @@
 // The inner loops, compiled once for each level of the instruction set and picked at run time.
 #pragma once
 
+#include "cpu/blocks.h"
 #include "cpu/forecast.h"
 #include "graph/graph.h"
 
@@ -51,7 +52,7 @@ typedef struct cpu_movers {
                     int count);
 } cpu_movers;
 
-// What a float32 microkernel does to a complete sum: it adds the bias of its column, and clamps it.
+// What a microkernel does to a complete sum: it adds the bias of its column, and clamps a float.
 typedef struct cpu_finish {
     bool is_wanted;
     float least, most;
@@ -60,7 +61,9 @@ typedef struct cpu_finish {
 
 // c[r][n] = sum over k of a[rows[r] + depths[k]] * b[k][n]. The two tables of offsets make one
 // microkernel serve matmuls in any layout, and convolutions of any geometry without unfolding them.
-// The columns n come in panels of CPU_BLOCK. Offsets and strides count elements.
+// The columns n come in panels of CPU_BLOCK. Offsets and strides count elements. Bytes and bfloat16
+// come in words of 32 bits along the depth, which count as one element: the product of two words
+// is the dot product of their parts.
 typedef struct cpu_product {
     const void *a, *b;
     void *c;
@@ -68,6 +71,7 @@ typedef struct cpu_product {
     ptrdiff_t b_depth_stride, b_panel_stride, c_row_stride, c_panel_stride;
     int64_t row_count, depth, panel_count;
     bool accumulates; // onto what c holds
+    bool is_flipped;  // the bytes of `a` have their top bit flipped; `cpu_multiply` makes up for it
     cpu_finish finish;
     cpu_forecast *forecast;
     int64_t streamed_panels; // of b, from its start: the forecast is kept on the next of these
@@ -76,10 +80,17 @@ typedef struct cpu_product {
 // Computes `panels` panels of the rows from `first` to `end`, `rows` at a time. A table of them has
 // the widest first, the tallest first among those, and ends in `{0}`.
 typedef struct cpu_microkernel {
-    brazen_type type;
+    brazen_type type; // of b
     int rows, panels;
     void (*run)(const cpu_product *product, int64_t first, int64_t end);
 } cpu_microkernel;
+
+// What a level does with dot products of bytes.
+typedef struct cpu_byte_kernels {
+    bool mixes_signs; // one operand is signed and the other is not; else they are alike
+    const cpu_microkernel *microkernels;
+    const cpu_block_microkernel *block_microkernels; // for rounded spans
+} cpu_byte_kernels;
 
 // Winograd's cells, and the points besides 0 and infinity, each with both signs. Points of about
 // reciprocal size give a fraction of the error of the usual 1 and 2.
@@ -94,6 +105,11 @@ typedef struct cpu_level {
     const cpu_converter *converters;
     const cpu_movers *movers[sizeof(uint64_t) + 1]; // by the size of an element
     const cpu_microkernel *microkernels;
+    const cpu_microkernel *bfloat16_microkernels; // null without instructions for them
+    const cpu_byte_kernels *bytes;
+
+    const cpu_block_microkernel *block_microkernels; // for spans of floats
+    cpu_span_maker *copy_spans, *round_spans;
 
     // target[i] = source[i] + amount, for `count` indices. The two may be adjacent.
     void (*shift_indices)(int64_t *target, const int64_t *source, int64_t amount, int count);
@@ -102,6 +118,9 @@ typedef struct cpu_level {
     // As PROGRAM_CONFINE and PROGRAM_WITHIN. `count` is a whole number of blocks.
     void (*confine_indices)(int64_t *lanes, const int64_t *indices, int64_t end, int count);
     void (*test_indices)(uint8_t *lanes, const int64_t *indices, int64_t end, int count);
+
+    // Flips the top bit of each byte, up to the end of the last block of words.
+    void (*flip_bytes)(void *bytes, size_t count);
 
     // A product of one float32 panel in which `a` has a whole block at each offset, one element for
     // each column.
@@ -114,10 +133,17 @@ typedef struct cpu_level {
                             ptrdiff_t point_stride);
 } cpu_level;
 
-extern const cpu_level cpu_level_avx512, cpu_level_avx2, cpu_level_portable;
+// A level is the loops for one width of vectors, and the products that its extensions add to them.
+extern const cpu_level cpu_loops_avx512, cpu_loops_avx2, cpu_loops_portable;
+extern const cpu_byte_kernels cpu_bytes_avx512_vnni, cpu_bytes_avx512, cpu_bytes_avx2_vnni,
+    cpu_bytes_avx2, cpu_bytes_neon_i8mm, cpu_bytes_neon_dot, cpu_bytes_portable;
+extern const cpu_microkernel cpu_bfloat16_avx512[], cpu_bfloat16_neon[];
 
-// The best level that the processor has, or the one that BRAZEN_CPU_LEVEL names.
-brazen_status *cpu_level_choose(const cpu_level **level);
+// The levels that the processor has count from 0, the best. Returns false beyond the last.
+bool cpu_level_find(int number, cpu_level *level);
+
+// The best level, or the one that BRAZEN_CPU_LEVEL names.
+brazen_status *cpu_level_choose(cpu_level *level);
 
 // The C type that values of `type` are computed in.
 brazen_type cpu_lane_type(brazen_type type);

@@ -1,9 +1,9 @@
-// Matmuls. A task multiplies a band of rows by some panels, and runs the body on each piece of the
-// product while that is in cache.
-#include "cpu/finish.h"
-#include "cpu/product.h"
+#include "cpu/matmul.h"
 
-enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN, AXIS_COUNT };
+#include <string.h>
+
+#include "cpu/finish.h"
+#include "cpu/panels.h"
 
 enum {
     ROW_STEP = 24, // every microkernel's height divides it
@@ -12,13 +12,51 @@ enum {
     PIECE_PANELS = 8,
 };
 
+// --- The grid of tasks ---
+
+cpu_matmul_grid cpu_matmul_divide(const cpu_planner *planner, const kernel *kernel,
+                                  size_t element_bytes, int64_t panel_step) {
+    const int64_t *extents = kernel->body.space.extents;
+    cpu_matmul_grid grid = {extents[MATMUL_BATCH], extents[MATMUL_ROW], extents[MATMUL_COLUMN],
+                            kernel->operands[0].space.extents[MATMUL_COLUMN]};
+    const int64_t fitting = BAND_BYTES / (grid.depth * (int64_t)element_bytes);
+    const int64_t most = MIN(MAX(fitting, 2 * (int64_t)ROW_STEP), MOST_BAND_ROWS);
+    grid.band_rows = MIN(round_up(cpu_even_part(grid.rows, most), ROW_STEP), grid.rows);
+    grid.bands = divide_up(grid.rows, grid.band_rows);
+    grid.panels = divide_up(grid.columns, CPU_BLOCK);
+    const int64_t steps = divide_up(grid.panels, panel_step);
+    const int64_t parts = cpu_parts_for_threads(planner, grid.batches * grid.bands, steps);
+    grid.part_panels = divide_up(steps, parts) * panel_step;
+    grid.parts = divide_up(grid.panels, grid.part_panels);
+    return grid;
+}
+
+cpu_matmul_task cpu_matmul_locate(const cpu_matmul_grid *grid, int64_t index) {
+    const int64_t row = index % grid->bands * grid->band_rows;
+    const int64_t first = index / grid->bands % grid->parts * grid->part_panels;
+    return (cpu_matmul_task){index / grid->bands / grid->parts, row,
+                             MIN(grid->band_rows, grid->rows - row), first,
+                             MIN(first + grid->part_panels, grid->panels)};
+}
+
+void cpu_matmul_sweep(const cpu_routine *routine, cpu_worker *worker,
+                      const int64_t origin[MATMUL_AXES], int64_t rows, int64_t columns,
+                      int64_t row_stride, void *port) {
+    cpu_nest nest;
+    cpu_nest_init(&nest);
+    for (int axis = 0; axis < MATMUL_AXES; axis++) nest.origin[axis] = origin[axis];
+    cpu_nest_add(&nest, MATMUL_ROW, 1, rows, row_stride);
+    cpu_nest_add(&nest, MATMUL_COLUMN, 1, columns, 1);
+    cpu_routine_sweep(routine, worker, &nest, port);
+}
+
+// --- Matmuls of plain elements ---
+
 typedef struct matmul {
-    brazen_type type;
-    int64_t rows, columns, depth;
-    int64_t band_rows, bands, part_panels, parts;
+    cpu_matmul_grid grid;
+    cpu_arithmetic arithmetic;
     cpu_panels panels;
-    bool streams; // the panels, as they are too large for the cache and there is work to hide it
-                  // behind
+    bool streams; // the panels: they are too large for the cache, and there is work to hide that
     cpu_routine body;
     const buffer *target; // if the microkernels do the body's work, by `finish`
     cpu_finish finish;
@@ -30,122 +68,117 @@ typedef struct matmul {
     size_t sums_offset; // in a worker's scratch, after the band
 } matmul;
 
-static void sweep_matrix(const cpu_routine *routine, cpu_worker *worker,
-                         const int64_t origin[AXIS_COUNT], int64_t rows, int64_t columns,
-                         int64_t row_stride, void *port) {
-    cpu_nest nest;
-    cpu_nest_init(&nest);
-    for (int axis = 0; axis < AXIS_COUNT; axis++) nest.origin[axis] = origin[axis];
-    cpu_nest_add(&nest, AXIS_ROW, 1, rows, row_stride);
-    cpu_nest_add(&nest, AXIS_COLUMN, 1, columns, 1);
-    cpu_routine_sweep(routine, worker, &nest, port);
-}
-
-static const void *fetch_band(const matmul *matmul, cpu_worker *worker, int64_t batch, int64_t row,
-                              int64_t rows) {
+static const void *fetch_band(const matmul *matmul, cpu_worker *worker,
+                              const cpu_matmul_task *task) {
+    const size_t size = number_bytes(matmul->arithmetic.left);
     if (matmul->source) {
-        const int64_t start =
-            matmul->offset + batch * matmul->strides[AXIS_BATCH] + row * matmul->strides[AXIS_ROW];
-        return (char *)worker->addresses[matmul->source->index] +
-               (size_t)start * number_bytes(matmul->type);
+        const int64_t start = matmul->offset + task->batch * matmul->strides[MATMUL_BATCH] +
+                              task->row * matmul->strides[MATMUL_ROW];
+        return (char *)worker->addresses[matmul->source->index] + (size_t)start * size;
     }
-    sweep_matrix(&matmul->operand, worker, (int64_t[]){batch, row, 0}, rows, matmul->depth,
-                 matmul->depth, worker->scratch);
+    const int64_t depth = matmul->grid.depth,
+                  stride = matmul->panels.depth * matmul->panels.per_word;
+    const size_t bytes = (size_t)(task->rows * stride) * size;
+    if (stride > depth) memset(worker->scratch, 0, bytes);
+    cpu_matmul_sweep(&matmul->operand, worker, (int64_t[]){task->batch, task->row, 0}, task->rows,
+                     depth, stride, worker->scratch);
+    if (matmul->arithmetic.flips) worker->level->flip_bytes(worker->scratch, bytes);
     return worker->scratch;
 }
 
-static void run_matmul(const void *self, cpu_worker *worker, int64_t task) {
+static void run_matmul(const void *self, cpu_worker *worker, int64_t index) {
     const matmul *matmul = self;
-    const int64_t row = task % matmul->bands * matmul->band_rows;
-    const int64_t first = task / matmul->bands % matmul->parts * matmul->part_panels;
-    const int64_t end = MIN(first + matmul->part_panels, matmul->panels.count);
-    const int64_t batch = task / matmul->bands / matmul->parts;
+    const cpu_matmul_grid *grid = &matmul->grid;
+    const cpu_matmul_task task = cpu_matmul_locate(grid, index);
     cpu_product product = {.c = worker->scratch + matmul->sums_offset,
                            .rows = matmul->row_offsets,
                            .depths = matmul->depth_offsets,
                            .c_panel_stride = CPU_BLOCK,
-                           .row_count = MIN(matmul->band_rows, matmul->rows - row),
+                           .row_count = task.rows,
+                           .is_flipped = matmul->arithmetic.flips,
                            .forecast = &worker->forecast};
     cpu_forecast_clear(product.forecast);
-    product.a = fetch_band(matmul, worker, batch, row, product.row_count);
-    for (int64_t panel = first; panel < end; panel += PIECE_PANELS) {
-        product.panel_count = MIN(PIECE_PANELS, end - panel);
+    product.a = fetch_band(matmul, worker, &task);
+    for (int64_t panel = task.first_panel; panel < task.end_panel; panel += PIECE_PANELS) {
+        product.panel_count = MIN(PIECE_PANELS, task.end_panel - panel);
         product.c_row_stride = product.panel_count * CPU_BLOCK;
-        product.streamed_panels = matmul->streams ? end - panel : 0;
+        product.streamed_panels = matmul->streams ? task.end_panel - panel : 0;
         const int64_t column = panel * CPU_BLOCK;
         if (matmul->target) {
             product.c = (float *)worker->addresses[matmul->target->index] +
-                        (batch * matmul->rows + row) * matmul->columns + column;
-            product.c_row_stride = matmul->columns;
+                        (task.batch * grid->rows + task.row) * grid->columns + column;
+            product.c_row_stride = grid->columns;
             product.finish = cpu_finish_from(matmul->finish, panel);
         }
-        cpu_panels_select(&matmul->panels, worker, batch, panel, &product);
-        cpu_multiply(worker->level, matmul->type, &product);
+        cpu_panels_select(&matmul->panels, worker, task.batch, panel, &product);
+        cpu_multiply(worker->level, matmul->panels.type, &product);
         if (matmul->target) continue;
-        sweep_matrix(&matmul->body, worker, (int64_t[]){batch, row, column}, product.row_count,
-                     MIN(product.c_row_stride, matmul->columns - column), product.c_row_stride,
-                     product.c);
+        cpu_matmul_sweep(&matmul->body, worker, (int64_t[]){task.batch, task.row, column},
+                         task.rows, MIN(product.c_row_stride, grid->columns - column),
+                         product.c_row_stride, product.c);
     }
 }
 
-static void divide_work(const cpu_planner *planner, matmul *matmul) {
-    const int64_t fitting = BAND_BYTES / (matmul->depth * (int64_t)number_bytes(matmul->type));
-    const int64_t most = MIN(MAX(fitting, 2 * (int64_t)ROW_STEP), MOST_BAND_ROWS);
-    const int64_t even = cpu_even_part(matmul->rows, most);
-    matmul->band_rows = MIN(round_up(even, ROW_STEP), matmul->rows);
-    matmul->bands = divide_up(matmul->rows, matmul->band_rows);
-    matmul->streams = matmul->band_rows >= ROW_STEP && matmul->columns > fitting;
-    const int64_t pieces = divide_up(matmul->panels.count, PIECE_PANELS);
-    const int64_t parts =
-        cpu_parts_for_threads(planner, matmul->panels.groups * matmul->bands, pieces);
-    matmul->part_panels = divide_up(pieces, parts) * PIECE_PANELS;
-    matmul->parts = divide_up(matmul->panels.count, matmul->part_panels);
+// A weight may be unaligned, and a band that is spread out would not stay in cache.
+static bool is_read_in_place(const matmul *matmul, const buffer *source) {
+    const cpu_arithmetic *arithmetic = &matmul->arithmetic;
+    const int64_t *strides = matmul->strides, per_word = arithmetic->per_word;
+    if (!source || source->type != arithmetic->left || source->role == BUFFER_WEIGHT ||
+        arithmetic->flips)
+        return false;
+    if (per_word == 1) return strides[MATMUL_COLUMN] == 1 || strides[MATMUL_ROW] == 1;
+    return strides[MATMUL_COLUMN] == 1 &&
+           (matmul->offset | strides[MATMUL_BATCH] | strides[MATMUL_ROW] | matmul->grid.depth) %
+                   per_word ==
+               0;
 }
 
 static brazen_status *prepare_operand(cpu_planner *planner, const program *operand,
                                       matmul *matmul) {
     const buffer *source = program_as_strided_load(operand, &matmul->offset, matmul->strides);
-    // A weight may be unaligned, and a band that is spread out would not stay in cache.
-    const bool in_place = source && source->type == matmul->type && source->role != BUFFER_WEIGHT &&
-                          (matmul->strides[AXIS_COLUMN] == 1 || matmul->strides[AXIS_ROW] == 1);
+    const bool in_place = is_read_in_place(matmul, source);
+    const int64_t words = matmul->panels.depth;
     matmul->source = in_place ? source : NULL;
-    matmul->row_offsets = cpu_offsets(planner->arena, matmul->band_rows,
-                                      in_place ? matmul->strides[AXIS_ROW] : matmul->depth);
+    matmul->row_offsets =
+        cpu_offsets(planner->arena, matmul->grid.band_rows,
+                    in_place ? matmul->strides[MATMUL_ROW] / matmul->panels.per_word : words);
     matmul->depth_offsets =
-        cpu_offsets(planner->arena, matmul->depth, in_place ? matmul->strides[AXIS_COLUMN] : 1);
+        cpu_offsets(planner->arena, words, in_place ? matmul->strides[MATMUL_COLUMN] : 1);
     STATUS_TRY_MEMORY(matmul->row_offsets && matmul->depth_offsets);
     if (in_place) return NULL;
-    return cpu_routine_create(planner, operand, (cpu_routine_options){matmul->type},
+    return cpu_routine_create(planner, operand, (cpu_routine_options){matmul->arithmetic.left},
                               &matmul->operand);
 }
 
 brazen_status *cpu_prepare_matmul(cpu_planner *planner, const kernel *kernel, cpu_kernel *result) {
+    if (cpu_block_matmul_accepts(kernel)) return cpu_prepare_block_matmul(planner, kernel, result);
     matmul *matmul = ARENA_NEW(planner->arena, struct matmul, 1);
     STATUS_TRY_MEMORY(matmul);
-    const int64_t *extents = kernel->body.space.extents;
-    matmul->type = cpu_product_type(kernel->anchor->type);
-    matmul->rows = extents[AXIS_ROW];
-    matmul->columns = extents[AXIS_COLUMN];
-    matmul->depth = kernel->operands[0].space.extents[AXIS_COLUMN];
-    STATUS_TRY(
-        cpu_panels_create(planner, kernel, extents[AXIS_BATCH], &matmul->panels, &result->packing));
-    divide_work(planner, matmul);
+    const cpu_arithmetic arithmetic = matmul->arithmetic =
+        cpu_arithmetic_of(planner->level, kernel);
+    const size_t size = number_bytes(arithmetic.left), sum_size = number_bytes(arithmetic.sums);
+    const cpu_matmul_grid grid = matmul->grid =
+        cpu_matmul_divide(planner, kernel, size, PIECE_PANELS);
+    matmul->streams =
+        grid.band_rows >= ROW_STEP && grid.columns * grid.depth > BAND_BYTES / (int64_t)size;
+    STATUS_TRY(cpu_panels_create(planner, kernel, grid.batches, arithmetic, &matmul->panels,
+                                 &result->packing));
     STATUS_TRY(prepare_operand(planner, &kernel->operands[0], matmul));
-    STATUS_TRY(cpu_routine_create(planner, &kernel->body, (cpu_routine_options){matmul->type},
+    STATUS_TRY(cpu_routine_create(planner, &kernel->body, (cpu_routine_options){arithmetic.sums},
                                   &matmul->body));
 
-    if (matmul->type == BRAZEN_FLOAT32 && matmul->columns % CPU_BLOCK == 0)
+    if (arithmetic.sums == BRAZEN_FLOAT32 && grid.columns % CPU_BLOCK == 0)
         STATUS_TRY(cpu_finish_match(planner, kernel, &matmul->finish, &matmul->target));
     if (matmul->target && matmul->target->plane) matmul->target = NULL;
 
-    const size_t size = number_bytes(matmul->type);
     size_t bytes = 0;
-    cpu_reserve(&bytes, matmul->source ? 0 : matmul->band_rows * matmul->depth, size);
+    cpu_reserve(&bytes, matmul->source ? 0 : grid.band_rows * matmul->panels.depth, sum_size);
     matmul->sums_offset =
-        cpu_reserve(&bytes, matmul->band_rows * PIECE_PANELS + 1, CPU_BLOCK * size);
+        cpu_reserve(&bytes, grid.band_rows * PIECE_PANELS + 1, CPU_BLOCK * sum_size);
     planner->needs.scratch_bytes = MAX(planner->needs.scratch_bytes, bytes);
-    result->tactic = "matmul";
-    result->work =
-        (cpu_round){run_matmul, matmul, extents[AXIS_BATCH] * matmul->parts * matmul->bands};
+    result->tactic = arithmetic.per_word == 1       ? "matmul"
+                     : cpu_is_byte(arithmetic.left) ? "matmul_bytes"
+                                                    : "matmul_bf16";
+    result->work = (cpu_round){run_matmul, matmul, cpu_matmul_task_count(&grid)};
     return NULL;
 }

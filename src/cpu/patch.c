@@ -9,21 +9,23 @@ static int64_t planes_of(const buffer *source) { return divide_up(channels_of(so
 
 void cpu_patch_choose(cpu_conv *conv) {
     const kernel *kernel = conv->kernel;
+    const int per_word = conv->arithmetic.per_word;
+    // Where a source may end: no word straddles two of them, and no group.
+    const int channel_step = conv->groups > 1 || conv->is_depthwise ? CPU_BLOCK : per_word;
     int64_t planes = 0;
     conv->copies_planes = kernel->source_count > 0;
     for (int index = 0; index < kernel->source_count; index++) {
         const buffer *source = kernel->sources[index];
-        const bool has_gap = index + 1 < kernel->source_count && channels_of(source) % CPU_BLOCK;
-        if (source->type != conv->type || source->plane != CPU_BLOCK ||
-            (has_gap && (conv->groups > 1 || conv->is_depthwise)))
+        const bool is_last = index + 1 == kernel->source_count;
+        if (source->plane != CPU_BLOCK || (!is_last && channels_of(source) % channel_step))
             conv->copies_planes = false;
         planes += planes_of(source);
     }
-    conv->has_planes = conv->copies_planes || conv->is_depthwise;
+    conv->has_planes = conv->copies_planes || conv->is_depthwise || per_word > 1;
     if (conv->copies_planes && conv->groups == 1)
         conv->patch_layers = planes;
     else
-        conv->patch_layers = conv->has_planes ? conv->inputs / CPU_BLOCK : conv->inputs;
+        conv->patch_layers = conv->has_planes ? divide_up(conv->inputs, CPU_BLOCK) : conv->inputs;
 }
 
 int64_t cpu_patch_channel_offset(const cpu_conv *conv, int64_t layer_stride, int64_t channel) {
@@ -43,29 +45,31 @@ static brazen_status *list_rows(arena *arena, const cpu_conv *conv, cpu_patch_la
     STATUS_TRY_MEMORY(layout->rows = rows);
     for (int64_t y = 0; y < down->tile; y++)
         for (int64_t x = 0; x < across->tile; x++)
-            *rows++ = y * down->stride * layout->strides[CONV_HEIGHT] +
-                      x * across->stride * layout->strides[CONV_WIDTH];
+            *rows++ = (y * down->stride * layout->strides[CONV_HEIGHT] +
+                       x * across->stride * layout->strides[CONV_WIDTH]) /
+                      conv->arithmetic.per_word;
     return NULL;
 }
 
 static brazen_status *list_offsets(arena *arena, const cpu_conv *conv, cpu_patch_layout *layout) {
     const cpu_conv_axis *axes = conv->axes;
     const int64_t taps = axes[0].taps * axes[1].taps * axes[2].taps;
-    const int64_t channels = conv->is_depthwise ? 1 : conv->inputs;
-    ptrdiff_t *depths = ARENA_NEW(arena, ptrdiff_t, (size_t)(channels * taps));
+    const int per_word = conv->arithmetic.per_word;
+    const int64_t words = conv->is_depthwise ? 1 : divide_up(conv->inputs, per_word);
+    ptrdiff_t *depths = ARENA_NEW(arena, ptrdiff_t, (size_t)(words * taps));
     STATUS_TRY_MEMORY(depths);
     for (int64_t tap = 0; tap < taps; tap++) {
         int64_t rest = tap;
         for (int axis = GRAPH_SPATIAL_AXES - 1; axis >= 0; rest /= axes[axis--].taps) {
             const bool in_pieces = layout == &conv->patch && axes[axis].pieces > 1;
-            depths[tap] += rest % axes[axis].taps * layout->strides[axis] *
+            depths[tap] += rest % axes[axis].taps * (layout->strides[axis] / per_word) *
                            (in_pieces ? axes[axis].piece_length : axes[axis].dilation);
         }
     }
-    for (int64_t channel = 1; channel < channels; channel++) {
-        const int64_t offset = cpu_patch_channel_offset(conv, layout->channel_stride, channel);
-        for (int64_t tap = 0; tap < taps; tap++)
-            depths[channel * taps + tap] = depths[tap] + offset;
+    for (int64_t word = 1; word < words; word++) {
+        const int64_t offset =
+            cpu_patch_channel_offset(conv, layout->channel_stride, word * per_word) / per_word;
+        for (int64_t tap = 0; tap < taps; tap++) depths[word * taps + tap] = depths[tap] + offset;
     }
     layout->depths = depths;
     return list_rows(arena, conv, layout);
@@ -89,16 +93,20 @@ brazen_status *cpu_patch_prepare(cpu_planner *planner, cpu_conv *conv) {
     }
     conv->patch.channel_stride = stride;
     conv->in_place.channel_stride = source_stride;
-    conv->patch_offset = cpu_reserve(&conv->scratch_bytes, stride,
-                                     (size_t)conv->patch_layers * number_bytes(conv->type));
+    conv->patch_offset =
+        cpu_reserve(&conv->scratch_bytes, stride,
+                    (size_t)conv->patch_layers * number_bytes(conv->arithmetic.left));
     STATUS_TRY(list_offsets(planner->arena, conv, &conv->patch));
     if (!conv->copies_planes)
         return cpu_routine_create(planner, &conv->kernel->operands[0],
-                                  (cpu_routine_options){conv->type}, &conv->operand);
+                                  (cpu_routine_options){conv->arithmetic.left}, &conv->operand);
     for (int index = 0; index < conv->kernel->source_count; index++)
         STATUS_TRY(cpu_planner_will_read(planner, conv->kernel->sources[index]));
-    return conv->kernel->source_count == 1 ? list_offsets(planner->arena, conv, &conv->in_place)
-                                           : NULL;
+    conv->converter =
+        cpu_level_converter(planner->level, conv->arithmetic.left, conv->kernel->sources[0]->type);
+    if (conv->kernel->source_count > 1 || cpu_converts(&conv->converter) || conv->arithmetic.flips)
+        return NULL;
+    return list_offsets(planner->arena, conv, &conv->in_place);
 }
 
 // A box of the input, and where it goes in each layer of the patch.
@@ -107,13 +115,12 @@ typedef struct region {
     int64_t offset;
 } region;
 
-// The start of one of the planes that a task reads.
-static const float *find_plane(const cpu_conv_task *task, int64_t layer) {
-    const cpu_conv *conv = task->conv;
-    const buffer *const *source = conv->kernel->sources;
-    int64_t plane = task->group * conv->patch_layers + layer;
-    for (; plane >= planes_of(*source); source++) plane -= planes_of(*source);
-    return cpu_conv_plane(task, *source, plane);
+// The source that holds a layer of a task's patch. `*plane` is which of its planes that is.
+static const buffer *find_source(const cpu_conv_task *task, int64_t layer, int64_t *plane) {
+    const buffer *const *source = task->conv->kernel->sources;
+    *plane = task->group * task->conv->patch_layers + layer;
+    for (; *plane >= planes_of(*source); source++) *plane -= planes_of(*source);
+    return *source;
 }
 
 static int64_t offset_of(const cpu_patch_layout *layout, const int64_t *position) {
@@ -123,29 +130,55 @@ static int64_t offset_of(const cpu_patch_layout *layout, const int64_t *position
     return offset;
 }
 
-static void copy_region(const cpu_conv_task *task, const region *region, float *patch) {
-    const cpu_patch_layout *to = &task->conv->patch, *from = &task->conv->in_place;
+static const char *find_pixel(const cpu_conv_task *task, int64_t layer, const int64_t *position) {
+    int64_t plane = 0;
+    const buffer *source = find_source(task, layer, &plane);
+    return (const char *)cpu_conv_plane(task, source, plane) +
+           (size_t)offset_of(&task->conv->in_place, position) * number_bytes(source->type);
+}
+
+// Copies one slice of the depth of one layer.
+static void copy_rows(const cpu_conv_task *task, const region *region, char *target,
+                      const char *source) {
+    const cpu_conv *conv = task->conv;
+    const ptrdiff_t to = conv->patch.strides[CONV_HEIGHT],
+                    from = conv->in_place.strides[CONV_HEIGHT];
+    const int rows = (int)region->extents[CONV_HEIGHT],
+              length = (int)region->extents[CONV_WIDTH] * CPU_BLOCK;
+    const size_t size = number_bytes(conv->converter.to),
+                 source_size = number_bytes(conv->converter.from);
+    if (!cpu_converts(&conv->converter)) {
+        task->worker->level->movers[size]->copy(target, (cpu_strides){to, 1}, source,
+                                                (cpu_strides){from, 1}, rows, length);
+        return;
+    }
+    for (int row = 0; row < rows; row++)
+        cpu_convert(&conv->converter, target + (size_t)(row * to) * size,
+                    source + (size_t)(row * from) * source_size, length);
+}
+
+static void copy_region(const cpu_conv_task *task, const region *region, char *patch) {
+    const cpu_patch_layout *layout = &task->conv->patch;
+    const int64_t *starts = region->starts;
     for (int64_t layer = 0; layer < task->conv->patch_layers; layer++) {
-        const float *source = find_plane(task, layer) + offset_of(from, region->starts);
-        float *target = patch + layer * to->channel_stride + region->offset;
-        for (int64_t z = 0; z < region->extents[CONV_DEPTH]; z++)
-            task->worker->level->movers[sizeof(float)]->copy(
-                target + z * to->strides[CONV_DEPTH], (cpu_strides){to->strides[CONV_HEIGHT], 1},
-                source + z * from->strides[CONV_DEPTH],
-                (cpu_strides){from->strides[CONV_HEIGHT], 1}, (int)region->extents[CONV_HEIGHT],
-                (int)region->extents[CONV_WIDTH] * CPU_BLOCK);
+        for (int64_t z = 0; z < region->extents[CONV_DEPTH]; z++) {
+            const int64_t offset =
+                layer * layout->channel_stride + region->offset + z * layout->strides[CONV_DEPTH];
+            copy_rows(task, region, patch + (size_t)offset * number_bytes(task->conv->converter.to),
+                      find_pixel(task, layer, (int64_t[]){starts[0] + z, starts[1], starts[2]}));
+        }
     }
 }
 
-static void compute_region(const cpu_conv_task *task, const region *region, char *patch) {
+// Computes as many channels from `first` on as lie evenly apart: all, or those of a plane.
+static int64_t compute_channels(const cpu_conv_task *task, const region *region, int64_t first,
+                                int64_t left, char *patch) {
     const cpu_conv *conv = task->conv;
-    const int64_t first = task->group * conv->inputs;
-    const int64_t channels =
-        MIN(conv->inputs, conv->kernel->operands[0].space.extents[KERNEL_CHANNEL] - first);
+    const int64_t channels = conv->has_planes ? MIN(left, CPU_BLOCK) : left;
     cpu_nest nest;
     cpu_nest_init(&nest);
     nest.origin[KERNEL_BATCH] = task->batch;
-    nest.origin[KERNEL_CHANNEL] = first;
+    nest.origin[KERNEL_CHANNEL] = task->group * conv->inputs + first;
     if (!conv->has_planes)
         cpu_nest_add(&nest, KERNEL_CHANNEL, 1, channels, conv->patch.channel_stride);
     for (int axis = 0; axis < GRAPH_SPATIAL_AXES; axis++) {
@@ -154,8 +187,19 @@ static void compute_region(const cpu_conv_task *task, const region *region, char
                      conv->patch.strides[axis]);
     }
     if (conv->has_planes) cpu_nest_add(&nest, KERNEL_CHANNEL, 1, channels, 1);
+    const int64_t offset =
+        cpu_patch_channel_offset(conv, conv->patch.channel_stride, first) + region->offset;
     cpu_routine_sweep(&conv->operand, task->worker, &nest,
-                      patch + (size_t)region->offset * number_bytes(conv->type));
+                      patch + (size_t)offset * number_bytes(conv->arithmetic.left));
+    return channels;
+}
+
+static void compute_region(const cpu_conv_task *task, const region *region, char *patch) {
+    const cpu_conv *conv = task->conv;
+    const int64_t all = conv->kernel->operands[0].space.extents[KERNEL_CHANNEL];
+    const int64_t channels = MIN(conv->inputs, all - task->group * conv->inputs);
+    for (int64_t done = 0; done < channels;)
+        done += compute_channels(task, region, done, channels - done, patch);
 }
 
 // The part of a piece that is inside the input. Returns false if there is none.
@@ -180,7 +224,7 @@ static bool clip_piece(const cpu_conv_task *task, const int64_t *extents, int64_
 // Clears all that lies between the rows of a region, which may be null, in every layer.
 static void clear_around(const cpu_conv *conv, const region *region, char *patch) {
     const cpu_patch_layout *layout = &conv->patch;
-    const size_t size = number_bytes(conv->type);
+    const size_t size = number_bytes(conv->arithmetic.left);
     int64_t done = 0;
     for (int64_t layer = 0; region && layer < conv->patch_layers; layer++) {
         for (int64_t z = 0; z < region->extents[CONV_DEPTH]; z++) {
@@ -198,12 +242,12 @@ static void clear_around(const cpu_conv *conv, const region *region, char *patch
 
 void cpu_patch_forecast(const cpu_conv_task *task) {
     const cpu_conv *conv = task->conv;
-    const int64_t sizes[] = {conv->axes[0].input, conv->axes[1].input, conv->axes[2].input};
     region region;
     if (!conv->copies_planes || !clip_piece(task, task->extents, 0, &region)) return;
-    for (int64_t layer = 0; layer < conv->patch_layers; layer++)
-        cpu_conv_forecast_box(task->worker, find_plane(task, layer), sizes, region.starts,
-                              region.extents);
+    for (int64_t layer = 0, plane = 0; layer < conv->patch_layers; layer++) {
+        const buffer *source = find_source(task, layer, &plane);
+        cpu_conv_forecast_box(task, source, plane, region.starts, region.extents);
+    }
 }
 
 void cpu_patch_fetch(cpu_conv_task *task, const int64_t *extents) {
@@ -219,15 +263,19 @@ void cpu_patch_fetch(cpu_conv_task *task, const int64_t *extents) {
     }
     if (is_inside && conv->in_place.depths) {
         task->layout = &conv->in_place;
-        task->patch = find_plane(task, 0) + offset_of(&conv->in_place, starts);
+        task->patch = find_pixel(task, 0, starts);
         return;
     }
     void *patch = task->worker->scratch + conv->patch_offset;
     task->layout = &conv->patch;
     task->patch = patch;
     region region = {0};
-    if (!is_inside)
-        clear_around(conv, pieces == 1 && clip_piece(task, extents, 0, &region) ? &region : NULL,
+    // The rest of a word of channels must be a number, even though its weight is zero.
+    const bool has_gaps = !conv->copies_planes && conv->inputs % conv->arithmetic.per_word;
+    if (!is_inside || has_gaps)
+        clear_around(conv,
+                     pieces == 1 && !has_gaps && clip_piece(task, extents, 0, &region) ? &region
+                                                                                       : NULL,
                      patch);
     for (int64_t piece = 0; piece < pieces; piece++) {
         if (!clip_piece(task, extents, piece, &region)) continue;
@@ -236,4 +284,7 @@ void cpu_patch_fetch(cpu_conv_task *task, const int64_t *extents) {
         else
             compute_region(task, &region, patch);
     }
+    if (conv->arithmetic.flips)
+        task->worker->level->flip_bytes(patch,
+                                        (size_t)(conv->patch_layers * conv->patch.channel_stride));
 }

@@ -1,12 +1,16 @@
 #include "cpu/plan.h"
 
+brazen_status *cpu_planner_acquire(cpu_planner *planner, graph_value *recipe,
+                                   const void **address) {
+    STATUS_TRY(graph_take_status(planner->weights.builder));
+    return planner->weights.acquire(planner->weights.self, recipe, address);
+}
+
 brazen_status *cpu_planner_will_read(cpu_planner *planner, const buffer *buffer) {
     if (buffer->role != BUFFER_WEIGHT || planner->addresses[buffer->index]) return NULL;
-    const backend_weights weights = planner->weights;
-    graph_value *value = graph_cast(weights.builder, buffer->value, buffer->type);
-    STATUS_TRY(graph_take_status(weights.builder));
+    graph_value *value = graph_cast(planner->weights.builder, buffer->value, buffer->type);
     const void *address = NULL;
-    STATUS_TRY(weights.acquire(weights.self, value, &address));
+    STATUS_TRY(cpu_planner_acquire(planner, value, &address));
     planner->addresses[buffer->index] = (void *)address;
     return NULL;
 }

@@ -19,6 +19,9 @@ typedef struct cpu_planner {
     cpu_needs needs; // the most of any kernel
 } cpu_planner;
 
+// The address of a recipe's elements, unless the builder has failed.
+brazen_status *cpu_planner_acquire(cpu_planner *planner, graph_value *recipe, const void **address);
+
 // Makes sure that a run will have the address of a buffer that a kernel reads.
 brazen_status *cpu_planner_will_read(cpu_planner *planner, const buffer *buffer);
 

@@ -1,17 +1,27 @@
 #include "cpu/product.h"
 
-#include <string.h>
-
 enum {
     // The panels under a microkernel stay in cache while it passes over the rows. Summing a long
     // product in parts also makes it more accurate.
     DEPTH_STEP = 384,
     TASKS_PER_THREAD = 4,
+    MOST_PANELS = 4, // of a microkernel
 };
 
 brazen_type cpu_product_type(brazen_type type) {
     if (number_is_float(type)) return number_compute_type(type);
     return number_bytes(type) == sizeof(int64_t) ? BRAZEN_INT64 : BRAZEN_INT32;
+}
+
+cpu_arithmetic cpu_arithmetic_of(const cpu_level *level, const kernel *kernel) {
+    const graph_value *anchor = kernel->anchor;
+    const brazen_type sums = cpu_product_type(anchor->type);
+    const brazen_type left = anchor->inputs[0]->type, right = anchor->inputs[1]->type;
+    if (sums == BRAZEN_INT32 && cpu_is_byte(left) && cpu_is_byte(right))
+        return (cpu_arithmetic){left, right, sums, 4, (left != right) != level->bytes->mixes_signs};
+    if (kernel->operand_type == BRAZEN_BFLOAT16 && level->bfloat16_microkernels)
+        return (cpu_arithmetic){BRAZEN_BFLOAT16, BRAZEN_BFLOAT16, sums, 2};
+    return cpu_wide_arithmetic(sums);
 }
 
 // `microkernel` is the tallest of its width, and the rows after it end in one of height 1.
@@ -43,10 +53,33 @@ static void forecast_next_part(const cpu_product *product, const cpu_product *pa
     cpu_forecast_spread(product->forecast, part->row_count * part->depth * part->panel_count);
 }
 
+// Flipping moves each byte by as much as it moves a zero, so the product of a row of flipped zeros
+// is what each sum has too much.
+static void multiply_flipped_rows(const cpu_microkernel *microkernel, const cpu_product *part) {
+    static const ptrdiff_t same_word[DEPTH_STEP];
+    static const uint32_t flipped_zeros = 0x80808080;
+    int32_t excess[MOST_PANELS * CPU_BLOCK];
+    cpu_product product = *part;
+    product.a = &flipped_zeros;
+    product.rows = product.depths = same_word;
+    product.c = excess;
+    product.c_panel_stride = CPU_BLOCK;
+    product.row_count = 1;
+    product.accumulates = false;
+    multiply_rows(microkernel, &product);
+    for (int64_t column = 0; column < part->panel_count * CPU_BLOCK; column++)
+        excess[column] = -excess[column];
+    product = *part;
+    product.finish = (cpu_finish){true, .bias = excess};
+    multiply_rows(microkernel, &product);
+}
+
 void cpu_multiply(const cpu_level *level, brazen_type type, const cpu_product *product) {
-    const cpu_microkernel *widest = level->microkernels;
+    const cpu_microkernel *widest = cpu_is_byte(type)         ? level->bytes->microkernels
+                                    : type == BRAZEN_BFLOAT16 ? level->bfloat16_microkernels
+                                                              : level->microkernels;
     while (widest->type != type) widest++;
-    const ptrdiff_t size = (ptrdiff_t)number_bytes(type);
+    const ptrdiff_t size = (ptrdiff_t)MAX(number_bytes(type), sizeof(uint32_t));
     const int64_t step = cpu_even_part(product->depth, DEPTH_STEP);
     cpu_product part = *product;
     for (int64_t panel = 0; panel < product->panel_count; panel += part.panel_count) {
@@ -64,82 +97,9 @@ void cpu_multiply(const cpu_level *level, brazen_type type, const cpu_product *p
             part.accumulates = done > 0;
             part.finish.is_wanted = product->finish.is_wanted && done + step >= product->depth;
             if (product->streamed_panels) forecast_next_part(product, &part, panel, done, size);
-            multiply_rows(microkernel, &part);
+            (product->is_flipped ? multiply_flipped_rows : multiply_rows)(microkernel, &part);
         }
     }
-}
-
-brazen_status *cpu_panels_from_weights(cpu_planner *planner, graph_value *weights, brazen_type type,
-                                       cpu_panels *panels) {
-    graph_builder *builder = planner->weights.builder;
-    STATUS_TRY(graph_take_status(builder));
-    const int64_t *extents = weights->shape.extents, count = divide_up(extents[2], CPU_BLOCK);
-    *panels = (cpu_panels){type, extents[0], extents[1], extents[2], count};
-    graph_value *value = graph_cast(builder, weights, type);
-    value = graph_pad(builder, value, 2, 0, count * CPU_BLOCK - extents[2], NULL);
-    value = graph_reshape(builder, value, GRAPH_SHAPE(extents[0], extents[1], count, CPU_BLOCK));
-    value = graph_permute(builder, value, GRAPH_AXES(0, 2, 1, 3));
-    STATUS_TRY(graph_take_status(builder));
-    return planner->weights.acquire(planner->weights.self, value, &panels->packed);
-}
-
-static void pack_panel(const void *self, cpu_worker *worker, int64_t index) {
-    const cpu_panels *panels = self;
-    const int64_t group = index / panels->count, column = index % panels->count * CPU_BLOCK;
-    const int64_t width = MIN(CPU_BLOCK, panels->columns - column);
-    const size_t bytes = (size_t)panels->depth * CPU_BLOCK * number_bytes(panels->type);
-    char *panel = worker->shared + (size_t)index * bytes;
-    if (width < CPU_BLOCK) memset(panel, 0, bytes);
-
-    // The depth is axis 1 of a matmul's operand, and all axes from 1 on of a convolution's.
-    const graph_shape *space = &panels->kernel->operands[1].space;
-    const bool is_matmul = panels->kernel->kind == KERNEL_MATMUL;
-    const int depth_end = is_matmul ? 2 : space->rank;
-    cpu_nest nest;
-    cpu_nest_init(&nest);
-    nest.origin[0] = is_matmul ? group : group * panels->columns + column;
-    nest.origin[2] = is_matmul ? column : 0;
-    for (int axis = 1; axis < depth_end; axis++)
-        cpu_nest_add(&nest, axis, 1, space->extents[axis],
-                     graph_shape_span(space, axis + 1, depth_end) * CPU_BLOCK);
-    cpu_nest_add(&nest, is_matmul ? 2 : 0, 1, width, 1);
-    cpu_routine_sweep(&panels->routine, worker, &nest, panel);
-}
-
-brazen_status *cpu_panels_create(cpu_planner *planner, const kernel *kernel, int64_t groups,
-                                 cpu_panels *panels, cpu_round *packing) {
-    graph_builder *builder = planner->weights.builder;
-    graph_value *operand = kernel->anchor->inputs[1];
-    const brazen_type type = cpu_product_type(kernel->anchor->type);
-    const bool is_matmul = kernel->kind == KERNEL_MATMUL;
-    const int64_t columns =
-        is_matmul ? operand->shape.extents[2] : operand->shape.extents[0] / groups;
-    const int64_t depth = graph_count(operand) / (groups * columns);
-    if (operand->origin == GRAPH_FROM_WEIGHTS) {
-        if (!is_matmul) {
-            operand = graph_reshape(builder, operand, GRAPH_SHAPE(groups, columns, depth));
-            operand = graph_permute(builder, operand, GRAPH_AXES(0, 2, 1));
-        }
-        return cpu_panels_from_weights(planner, operand, type, panels);
-    }
-    *panels =
-        (cpu_panels){type, groups, depth, columns, divide_up(columns, CPU_BLOCK), .kernel = kernel};
-    *packing = (cpu_round){pack_panel, panels, groups * panels->count};
-    size_t bytes = 0;
-    cpu_reserve(&bytes, packing->count * depth, CPU_BLOCK * number_bytes(type));
-    planner->needs.shared_bytes = MAX(planner->needs.shared_bytes, bytes);
-    return cpu_routine_create(planner, &kernel->operands[1], (cpu_routine_options){type},
-                              &panels->routine);
-}
-
-void cpu_panels_select(const cpu_panels *panels, const cpu_worker *worker, int64_t group,
-                       int64_t panel, cpu_product *product) {
-    const char *packed = panels->packed ? panels->packed : worker->shared;
-    product->depth = panels->depth;
-    product->b_depth_stride = CPU_BLOCK;
-    product->b_panel_stride = panels->depth * CPU_BLOCK;
-    product->b = packed + (size_t)((group * panels->count + panel) * product->b_panel_stride) *
-                              number_bytes(panels->type);
 }
 
 int64_t cpu_parts_for_threads(const cpu_planner *planner, int64_t tasks, int64_t most) {

@@ -30,8 +30,8 @@ static bool accepts(const cpu_conv *conv) {
         if (axes[axis].taps != TAPS || axes[axis].stride != 1 || axes[axis].dilation != 1 ||
             axes[axis].output < WINOGRAD_CELL)
             return false;
-    return conv->copies_planes && conv->groups == 1 && axes[CONV_DEPTH].taps == 1 &&
-           conv->inputs >= LEAST_INPUTS &&
+    return conv->copies_planes && conv->arithmetic.sums == BRAZEN_FLOAT32 && conv->groups == 1 &&
+           axes[CONV_DEPTH].taps == 1 && conv->inputs >= LEAST_INPUTS &&
            conv->kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS &&
            cells_in(axes[CONV_HEIGHT].output) * cells_in(axes[CONV_WIDTH].output) >= LEAST_CELLS;
 }
@@ -98,7 +98,7 @@ static brazen_status *prepare(cpu_planner *planner, cpu_conv *conv, cpu_round *p
     conv->sums_offset = cpu_reserve(bytes, TILE_CELLS * WINOGRAD_CELL * WINOGRAD_CELL + 1,
                                     CPU_BLOCK * sizeof(float));
     return cpu_panels_from_weights(planner, transformed_weights(planner->weights.builder, conv),
-                                   BRAZEN_FLOAT32, &conv->panels);
+                                   conv->arithmetic, &conv->panels);
 }
 
 // `extents` are the task's, in whole cells.

@@ -302,7 +302,7 @@ static void write_product(scheduler *scheduler, graph_value *anchor) {
                              : anchor->primitive == GRAPH_MATMUL ? KERNEL_MATMUL
                                                                  : KERNEL_ATTENTION;
     if (!begin_kernel(scheduler, kind, anchor)) return;
-    scheduler->kernel->operand_type = layout_operand_type(scheduler, anchor);
+    scheduler->kernel->operand_type = layout_rounding_type(scheduler, anchor);
     write_operand(scheduler, 0);
     write_operand(scheduler, 1);
     if (kind == KERNEL_ATTENTION) {

@@ -40,6 +40,14 @@ brazen_type layout_operand_type(const scheduler *scheduler, const graph_value *p
                                                 : narrow_type(scheduler, product->type);
 }
 
+brazen_type layout_rounding_type(const scheduler *scheduler, const graph_value *product) {
+    const brazen_type type = layout_operand_type(scheduler, product);
+    const bool may_round = scheduler->options->precision == BRAZEN_BFLOAT16 &&
+                           !scheduler->options->target->stores_narrow &&
+                           !layout_is_pinned(scheduler, product);
+    return may_round && type == BRAZEN_FLOAT32 ? BRAZEN_BFLOAT16 : type;
+}
+
 bool layout_reads_planes(const scheduler *scheduler, const graph_value *conv) {
     const schedule_target *target = scheduler->options->target;
     return target->reads_planes(target, conv, layout_operand_type(scheduler, conv));

@@ -205,6 +205,9 @@ bool layout_is_stored_by_pieces(const graph_value *value);
 // The type in which a product reads its operands.
 brazen_type layout_operand_type(const scheduler *scheduler, const graph_value *product);
 
+// What it may round them to: that type, or bfloat16 on a target that stores float32 regardless.
+brazen_type layout_rounding_type(const scheduler *scheduler, const graph_value *product);
+
 // Whether the user has pinned a value's node to float32.
 bool layout_is_pinned(const scheduler *scheduler, const graph_value *value);
 

@@ -1,4 +1,4 @@
-// What every level has. Its file then defines it as `{name, LEVEL_MEMBERS}`.
+// What every width of vectors has. Its file then defines its loops as `{LEVEL_MEMBERS}`.
 #pragma once
 
 #include <tgmath.h>
@@ -6,6 +6,7 @@
 #include "cpu/kernels/conversions.h"
 #include "cpu/kernels/moves.h"
 #include "cpu/kernels/multiply.h"
+#include "cpu/kernels/spans.h"
 #include "cpu/kernels/transcendental.h"
 #include "cpu/kernels/winograd.h"
 
@@ -16,6 +17,11 @@
 
 #define T int64_t
 #define NAMED(name) name##_int64
+#define T_IS_FLOAT 0
+#include "cpu/kernels/loops.h"
+
+#define T int32_t
+#define NAMED(name) name##_int32
 #define T_IS_FLOAT 0
 #include "cpu/kernels/loops.h"
 
@@ -52,10 +58,16 @@ KERNEL void apply_vector_select(void *result, const cpu_operand *operands, int b
     }
 }
 
+KERNEL void flip_bytes(void *bytes, size_t count) {
+    for (char *at = bytes; at < (char *)bytes + count; at += sizeof(vector))
+        vector_store(at, (vector)((vector_words)vector_load(at) ^ 0x80808080));
+}
+
 // clang-format off
 #define LEVEL_MEMBERS                                                                              \
     .loops[BRAZEN_FLOAT32] = &loops_float,                                                         \
     .loops[BRAZEN_INT64] = &loops_int64,                                                           \
+    .loops[BRAZEN_INT32] = &loops_int32,                                                           \
     .loops[BRAZEN_UINT8] = &loops_uint8,                                                           \
     .tuned[GRAPH_EXP] = apply_vector_exp,                                                          \
     .tuned[GRAPH_SIGMOID] = apply_vector_sigmoid,                                                  \
@@ -65,10 +77,14 @@ KERNEL void apply_vector_select(void *result, const cpu_operand *operands, int b
     .converters = converters,                                                                      \
     .movers = {[1] = &movers_1, [2] = &movers_2, [4] = &movers_4, [8] = &movers_8},                \
     .microkernels = microkernels,                                                                  \
+    .block_microkernels = float_block_microkernels,                                                \
+    .copy_spans = copy_spans,                                                                      \
+    .round_spans = round_spans,                                                                    \
     .shift_indices = shift_indices,                                                                \
     .add_indices = add_indices,                                                                    \
     .confine_indices = confine_indices,                                                            \
     .test_indices = test_indices,                                                                  \
+    .flip_bytes = flip_bytes,                                                                      \
     .winograd_input = winograd_input,                                                              \
     .winograd_output = winograd_output,                                                            \
     .depthwise = depthwise

@@ -18,12 +18,10 @@ KERNEL_INLINE void copy_run(char *target, const char *source, ptrdiff_t count, p
 }
 
 KERNEL_INLINE void fill_run(char *target, const char *source, ptrdiff_t count) {
-    int32_t element;
-    memcpy(&element, source, sizeof element);
-    const vector filling = (vector)((vector_bits){0} + element);
+    const vector filling = (vector)vector_repeat_word(source);
     for (ptrdiff_t done = 0; done < count - VECTOR_LANES; done += VECTOR_LANES)
-        vector_store(target + done * sizeof element, filling);
-    vector_store(target + (count - VECTOR_LANES) * sizeof element, filling);
+        vector_store(target + done * sizeof(float), filling);
+    vector_store(target + (count - VECTOR_LANES) * sizeof(float), filling);
 }
 
 enum { SQUARE = 4 };

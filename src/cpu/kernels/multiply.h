@@ -1,126 +1,22 @@
-// The microkernels of matmuls and convolutions.
-// Tile:  a few rows x a few panels of the product, over the whole depth that it is given.
-// Holds: registers, all of its sums.
-// Why:   each element of `a` is broadcast from where it lies, so only `b` is ever packed. A sum
-//        takes its terms in the same order in every tile shape, so tiling changes no value.
+// The products that need no extension: of floats and of wide integers, and depthwise ones.
 #pragma once
 
-#include "cpu/kernels/vector.h"
+#include "cpu/kernels/tile.h"
 
-enum { MOST_ROWS = 8, MOST_VECTORS = 4 };
-
-// Where a tile's vector lies, given the stride between panels.
-KERNEL_INLINE ptrdiff_t vector_offset(ptrdiff_t index, ptrdiff_t panel_stride) {
-    return index / BLOCK_VECTORS * panel_stride + index % BLOCK_VECTORS * VECTOR_LANES;
+KERNEL_INLINE vector_bits add_float_product(vector_bits sums, vector_bits a, vector_bits b) {
+    return (vector_bits)vector_fma((vector)a, (vector)b, (vector)sums);
 }
 
-typedef vector tile_sums[MOST_ROWS][MOST_VECTORS];
-
-KERNEL_INLINE void begin_tile(const cpu_product *product, int64_t first, int rows, int vectors,
-                              const float **a, tile_sums sums) {
-    UNROLLED
-        for (int row = 0; row < rows; row++) {
-            a[row] = (const float *)product->a + product->rows[first + row];
-            __asm__("" : "+r"(a[row])); // or the compiler adds the three parts of each address anew
-            UNROLLED
-                for (int index = 0; index < vectors; index++) sums[row][index] = (vector){0};
-        }
+KERNEL_INLINE vector_bits add_integer_product(vector_bits sums, vector_bits a, vector_bits b) {
+    return sums + a * b;
 }
 
-// Runs a statement for each `row` and vector `index` of a tile.
-#define FOR_EACH_SUM                                                                               \
-    UNROLLED                                                                                       \
-        for (ptrdiff_t row = 0; row < rows; row++)                                                 \
-            UNROLLED                                                                               \
-                for (ptrdiff_t index = 0; index < vectors; index++)
-
-KERNEL_INLINE void advance_forecast(const cpu_product *product, int rows, int vectors) {
-    if (product->forecast->next < product->forecast->count)
-        cpu_forecast_advance(product->forecast, product->depth * rows * vectors / BLOCK_VECTORS);
-}
-
-KERNEL_INLINE void end_tile(const cpu_product *product, int64_t first, int rows, int vectors,
-                            tile_sums sums) {
-    const ptrdiff_t row_stride = product->c_row_stride, panel_stride = product->c_panel_stride;
-    const cpu_finish finish = product->finish;
-    float *c = (float *)product->c + first * row_stride;
-    if (product->accumulates) {
-        FOR_EACH_SUM
-        sums[row][index] += vector_load(c + row * row_stride + vector_offset(index, panel_stride));
-    }
-    if (finish.is_wanted && finish.bias) {
-        FOR_EACH_SUM
-        sums[row][index] += vector_load((const char *)finish.bias + index * sizeof(vector));
-    }
-    if (finish.is_wanted) {
-        FOR_EACH_SUM
-        sums[row][index] = vector_clamp(sums[row][index], finish.least, finish.most);
-    }
-    FOR_EACH_SUM
-    vector_store(c + row * row_stride + vector_offset(index, panel_stride), sums[row][index]);
-    advance_forecast(product, rows, vectors);
-}
-
-KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int rows, int vectors) {
-    const float *a[MOST_ROWS];
-    tile_sums sums;
-    begin_tile(product, first, rows, vectors, a, sums);
-    const float *b = product->b;
-    const ptrdiff_t *depth = product->depths, *end = depth + product->depth;
-    do {
-        vector factors[MOST_VECTORS];
-        UNROLLED
-            for (int index = 0; index < vectors; index++)
-                factors[index] = vector_load(b + vector_offset(index, product->b_panel_stride));
-        UNROLLED
-            for (int row = 0; row < rows; row++) {
-                const vector element = vector_splat(a[row][*depth]);
-                UNROLLED
-                    for (int index = 0; index < vectors; index++)
-                        sums[row][index] = vector_fma(element, factors[index], sums[row][index]);
-            }
-        b += product->b_depth_stride;
-    } while (++depth < end);
-    end_tile(product, first, rows, vectors, sums);
-}
-
-typedef uint32_t vector_words __attribute__((vector_size(sizeof(vector))));
-
-// The same tile for int32, whose sums wrap and have no finish.
-KERNEL_INLINE void multiply_integer_tile(const cpu_product *product, int64_t first, int rows,
-                                         int vectors) {
-    const ptrdiff_t row_stride = product->c_row_stride, panel_stride = product->c_panel_stride;
-    uint32_t *c = (uint32_t *)product->c + first * row_stride;
-    const uint32_t *a = product->a, *b = product->b;
-    vector_words sums[MOST_ROWS][MOST_VECTORS];
-    FOR_EACH_SUM {
-        const uint32_t *sum = c + row * row_stride + vector_offset(index, panel_stride);
-        sums[row][index] = (vector_words)(product->accumulates ? vector_load(sum) : (vector){0});
-    }
-    for (int64_t k = 0; k < product->depth; k++, b += product->b_depth_stride) {
-        FOR_EACH_SUM
-        sums[row][index] +=
-            a[product->rows[first + row] + product->depths[k]] *
-            (vector_words)vector_load(b + vector_offset(index, product->b_panel_stride));
-    }
-    FOR_EACH_SUM
-    vector_store(c + row * row_stride + vector_offset(index, panel_stride),
-                 (vector)sums[row][index]);
-    advance_forecast(product, rows, vectors);
-}
-
-#define MICROKERNEL(rows, panels)                                                                  \
-    KERNEL void multiply_##rows##x##panels(const cpu_product *product, int64_t first,              \
-                                           int64_t end) {                                          \
-        for (; first < end; first += (rows))                                                       \
-            multiply_tile(product, first, rows, (panels)*BLOCK_VECTORS);                           \
-    }                                                                                              \
-    KERNEL void multiply_integers_##rows##x##panels(const cpu_product *product, int64_t first,     \
-                                                    int64_t end) {                                 \
-        for (; first < end; first += (rows))                                                       \
-            multiply_integer_tile(product, first, rows, (panels)*BLOCK_VECTORS);                   \
-    }
-MICROKERNELS(MICROKERNEL)
+#define FLOAT_MICROKERNEL(rows, panels)                                                            \
+    MICROKERNEL(FLOAT32, rows, panels, multiply_tile, add_float_product)
+#define INTEGER_MICROKERNEL(rows, panels)                                                          \
+    MICROKERNEL(INT32, rows, panels, multiply_tile, add_integer_product)
+MICROKERNELS(FLOAT_MICROKERNEL)
+MICROKERNELS(INTEGER_MICROKERNEL)
 
 // The other types take one row at a time. Unsigned sums wrap as signed ones do.
 #define OTHER_TYPES(X) X(FLOAT64, double) X(INT64, uint64_t)
@@ -143,13 +39,11 @@ MICROKERNELS(MICROKERNEL)
     }
 OTHER_TYPES(PLAIN_MICROKERNEL)
 
-#define MICROKERNEL_ROW(rows, panels) {BRAZEN_FLOAT32, rows, panels, multiply_##rows##x##panels},
-#define INTEGER_MICROKERNEL_ROW(rows, panels)                                                      \
-    {BRAZEN_INT32, rows, panels, multiply_integers_##rows##x##panels},
+#define FLOAT_ROW(rows, panels) MICROKERNEL_ROW(FLOAT32, rows, panels)
+#define INTEGER_ROW(rows, panels) MICROKERNEL_ROW(INT32, rows, panels)
 #define PLAIN_MICROKERNEL_ROW(type, T) {BRAZEN_##type, 1, 1, multiply_##type},
 static const cpu_microkernel microkernels[] = {
-    MICROKERNELS(MICROKERNEL_ROW) MICROKERNELS(INTEGER_MICROKERNEL_ROW)
-        OTHER_TYPES(PLAIN_MICROKERNEL_ROW){0},
+    MICROKERNELS(FLOAT_ROW) MICROKERNELS(INTEGER_ROW) OTHER_TYPES(PLAIN_MICROKERNEL_ROW){0},
 };
 
 KERNEL_INLINE void depthwise_tile(const cpu_product *product, int64_t first, int rows) {
@@ -164,11 +58,11 @@ KERNEL_INLINE void depthwise_tile(const cpu_product *product, int64_t first, int
                     vector_load((const float *)product->b + tap * CPU_BLOCK + lane);
                 UNROLLED
                     for (int row = 0; row < rows; row++)
-                        sums[row][index] =
-                            vector_fma(vector_load(a[row] + offset), weights, sums[row][index]);
+                        sums[row][index] = (vector_bits)vector_fma(
+                            vector_load(a[row] + offset), weights, (vector)sums[row][index]);
             }
     }
-    end_tile(product, first, rows, BLOCK_VECTORS, sums);
+    end_tile(product, first, rows, BLOCK_VECTORS, BRAZEN_FLOAT32, sums);
 }
 
 KERNEL void depthwise(const cpu_product *product) {

@@ -31,7 +31,7 @@ KERNEL_INLINE vector vector_power_of_two(vector_bits exponent) {
 // Splits exp(x) into 2^exponent * (1 + the result).
 KERNEL_INLINE vector vector_split_exp(vector x, vector_bits *exponent) {
     static const float taylor[] = {1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F};
-    const vector rounder = vector_splat(0x1.8p23F); // its last place is 1
+    const vector rounder = vector_splat(VECTOR_ROUNDER);
     const vector shifted = vector_fma(x, vector_splat(1.44269504F), rounder);
     const vector whole = shifted - rounder;
     *exponent = (vector_bits)shifted - (vector_bits)rounder;

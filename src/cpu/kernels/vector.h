@@ -1,17 +1,27 @@
-// Vectors of the level that is being compiled. The file that includes these templates defines:
-//   LEVEL_TARGET      the attribute that enables its instructions
-//   VECTOR_LANES      how many floats a register holds
-//   VECTOR_FMA        a * b + c
-//   VECTOR_MINIMUM    a < b ? a : b
-//   VECTOR_MAXIMUM    a > b ? a : b
-//   VECTOR_FROM_BYTES a vector_bits from as many bytes
-//   MICROKERNELS(X)   X(rows, panels) for each float32 microkernel
-// and, if it has instructions for float16, VECTOR_FROM_HALVES and VECTOR_TO_HALVES.
+// Vectors of the level that is being compiled. The file that includes these templates defines
+// LEVEL_TARGET, the attribute that enables its instructions, and includes a header that defines:
+//   VECTOR_LANES          how many floats a register holds
+//   VECTOR_FMA            a * b + c
+//   VECTOR_MINIMUM        a < b ? a : b
+//   VECTOR_MAXIMUM        a > b ? a : b
+//   VECTOR_FROM_BYTES     a vector_bits from as many bytes
+//   VECTOR_FROM_SHORTS    and from as many uint16_t
+//   VECTOR_LOOK_UP        the elements of a table of 16 floats, by the last 4 bits of each index
+//   VECTOR_DOT_SHORTS     sums, plus the products of each lane's two int16_t, which fit in 16 bits
+//   MICROKERNELS(X)       X(rows, panels) for each float32 microkernel
+//   BLOCK_MICROKERNELS(X) X(rows) for each microkernel of weights in blocks
+// and, if it has instructions for them:
+//   VECTOR_FROM_HALVES and VECTOR_TO_HALVES, for float16
+//   VECTOR_DOT_BYTE_PAIRS the sums of each two unsigned bytes times signed ones, in 16 bits
 #pragma once
 
 #include <string.h>
 
 #include "cpu/level.h"
+
+#ifndef TARGET // the tests' emulation of intrinsics has its own
+#define TARGET(extensions) __attribute__((target(extensions)))
+#endif
 
 #define KERNEL static LEVEL_TARGET
 #define KERNEL_INLINE static inline __attribute__((always_inline)) LEVEL_TARGET
@@ -19,10 +29,14 @@
 #define PARTLY_UNROLLED _Pragma("GCC unroll 4")
 #define ROLLED _Pragma("GCC unroll 1") // until the vectoriser has seen it
 
+#define VECTOR_ROUNDER 0x1.8p23F // its last place is 1
+
 enum { BLOCK_VECTORS = CPU_BLOCK / VECTOR_LANES };
 
 typedef float vector __attribute__((vector_size(VECTOR_LANES * sizeof(float))));
 typedef int32_t vector_bits __attribute__((vector_size(sizeof(vector))));
+typedef uint32_t vector_words __attribute__((vector_size(sizeof(vector))));
+typedef int16_t vector_shorts __attribute__((vector_size(sizeof(vector))));
 
 KERNEL_INLINE vector vector_load(const void *source) {
     vector value;
@@ -36,10 +50,25 @@ KERNEL_INLINE void vector_store(void *target, vector value) {
 
 KERNEL_INLINE vector vector_splat(float value) { return value - (vector){0}; }
 
+KERNEL_INLINE vector_bits vector_repeat_word(const void *source) {
+    int32_t word;
+    memcpy(&word, source, sizeof word);
+    return (vector_bits){0} + word;
+}
+
 KERNEL_INLINE vector vector_fma(vector a, vector b, vector c) { return VECTOR_FMA(a, b, c); }
 
 KERNEL_INLINE vector vector_select(vector_bits mask, vector a, vector b) {
     return (vector)((mask & (vector_bits)a) | (~mask & (vector_bits)b));
+}
+
+KERNEL_INLINE float vector_sum(vector terms) {
+    float parts[VECTOR_LANES];
+    vector_store(parts, terms);
+    UNROLLED
+        for (int half = VECTOR_LANES / 2; half > 0; half /= 2)
+            for (int lane = 0; lane < half; lane++) parts[lane] += parts[lane + half];
+    return parts[0];
 }
 
 // NaN stays.

@@ -1,0 +1,108 @@
+// The microkernels of matmuls and convolutions, for any operands that come in words of 32 bits.
+// Tile:  a few rows x a few panels of the product, over the whole depth that it is given.
+// Holds: registers, all of its sums.
+// Why:   each word of `a` is broadcast from where it lies, so only `b` is ever packed. A sum
+//        takes its terms in the same order in every tile shape, so tiling changes no value.
+#pragma once
+
+#include "cpu/kernels/vector.h"
+
+enum { MOST_ROWS = 8, MOST_VECTORS = 4 };
+
+typedef vector_bits tile_sums[MOST_ROWS][MOST_VECTORS];
+
+// Adds the products of two vectors of words to their sums.
+typedef vector_bits tile_step(vector_bits sums, vector_bits a, vector_bits b);
+
+// Runs a statement for each `row` and vector `index` of a tile.
+#define FOR_EACH_SUM                                                                               \
+    UNROLLED                                                                                       \
+        for (ptrdiff_t row = 0; row < rows; row++)                                                 \
+            UNROLLED                                                                               \
+                for (ptrdiff_t index = 0; index < vectors; index++)
+
+// Where a tile's vector lies, given the stride between panels.
+KERNEL_INLINE ptrdiff_t vector_offset(ptrdiff_t index, ptrdiff_t panel_stride) {
+    return index / BLOCK_VECTORS * panel_stride + index % BLOCK_VECTORS * VECTOR_LANES;
+}
+
+KERNEL_INLINE void begin_tile(const cpu_product *product, int64_t first, int rows, int vectors,
+                              const float **a, tile_sums sums) {
+    UNROLLED
+        for (int row = 0; row < rows; row++) {
+            a[row] = (const float *)product->a + product->rows[first + row];
+            __asm__("" : "+r"(a[row])); // or the compiler adds the three parts of each address anew
+        }
+    FOR_EACH_SUM sums[row][index] = (vector_bits){0};
+}
+
+KERNEL_INLINE vector_bits add_sums(bool are_floats, vector_bits sums, const void *more) {
+    return are_floats ? (vector_bits)((vector)sums + vector_load(more))
+                      : sums + (vector_bits)vector_load(more);
+}
+
+// `type` is that of the operands.
+KERNEL_INLINE void end_tile(const cpu_product *product, int64_t first, int rows, int vectors,
+                            brazen_type type, tile_sums sums) {
+    const ptrdiff_t row_stride = product->c_row_stride, panel_stride = product->c_panel_stride;
+    const cpu_finish finish = product->finish;
+    const bool are_floats = type == BRAZEN_FLOAT32 || type == BRAZEN_BFLOAT16;
+    float *c = (float *)product->c + first * row_stride;
+    if (product->accumulates) {
+        FOR_EACH_SUM
+        sums[row][index] = add_sums(are_floats, sums[row][index],
+                                    c + row * row_stride + vector_offset(index, panel_stride));
+    }
+    if (finish.is_wanted && finish.bias) {
+        FOR_EACH_SUM
+        sums[row][index] = add_sums(are_floats, sums[row][index],
+                                    (const char *)finish.bias + index * sizeof(vector));
+    }
+    if (finish.is_wanted && are_floats) {
+        FOR_EACH_SUM
+        sums[row][index] =
+            (vector_bits)vector_clamp((vector)sums[row][index], finish.least, finish.most);
+    }
+    FOR_EACH_SUM
+    vector_store(c + row * row_stride + vector_offset(index, panel_stride),
+                 (vector)sums[row][index]);
+    if (product->forecast->next < product->forecast->count)
+        cpu_forecast_advance(product->forecast, product->depth * rows * vectors / BLOCK_VECTORS);
+}
+
+KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int rows, int vectors,
+                                 brazen_type type, tile_step *step) {
+    const float *a[MOST_ROWS];
+    tile_sums sums;
+    begin_tile(product, first, rows, vectors, a, sums);
+    const float *b = product->b;
+    const ptrdiff_t *depth = product->depths, *end = depth + product->depth;
+    do {
+        vector_bits factors[MOST_VECTORS];
+        UNROLLED
+            for (int index = 0; index < vectors; index++)
+                factors[index] =
+                    (vector_bits)vector_load(b + vector_offset(index, product->b_panel_stride));
+        UNROLLED
+            for (int row = 0; row < rows; row++) {
+                const vector_bits word = type == BRAZEN_FLOAT32
+                                             ? (vector_bits)vector_splat(a[row][*depth])
+                                             : vector_repeat_word(a[row] + *depth);
+                UNROLLED
+                    for (int index = 0; index < vectors; index++)
+                        sums[row][index] = step(sums[row][index], word, factors[index]);
+            }
+        b += product->b_depth_stride;
+    } while (++depth < end);
+    end_tile(product, first, rows, vectors, type, sums);
+}
+
+// Defines a microkernel from a function such as `multiply_tile`, and its step.
+#define MICROKERNEL(type, rows, panels, tile, step)                                                \
+    KERNEL void multiply_##type##_##rows##x##panels(const cpu_product *product, int64_t first,     \
+                                                    int64_t end) {                                 \
+        for (; first < end; first += (rows))                                                       \
+            tile(product, first, rows, (panels)*BLOCK_VECTORS, BRAZEN_##type, step);               \
+    }
+#define MICROKERNEL_ROW(type, rows, panels)                                                        \
+    {BRAZEN_##type, rows, panels, multiply_##type##_##rows##x##panels},

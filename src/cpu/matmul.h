@@ -1,0 +1,37 @@
+// Matmuls. A task multiplies a band of rows by some panels, and runs the body on each piece of the
+// product while that is in cache.
+#pragma once
+
+#include "cpu/product.h"
+
+enum { MATMUL_BATCH, MATMUL_ROW, MATMUL_COLUMN, MATMUL_AXES };
+
+typedef struct cpu_matmul_grid {
+    int64_t batches, rows, columns, depth;
+    int64_t band_rows, bands, panels, part_panels, parts;
+} cpu_matmul_grid;
+
+typedef struct cpu_matmul_task {
+    int64_t batch, row, rows, first_panel, end_panel;
+} cpu_matmul_task;
+
+// A band's elements, of this size, fit in cache. A part has a multiple of `panel_step` panels.
+cpu_matmul_grid cpu_matmul_divide(const cpu_planner *planner, const kernel *kernel,
+                                  size_t element_bytes, int64_t panel_step);
+
+static inline int64_t cpu_matmul_task_count(const cpu_matmul_grid *grid) {
+    return grid->batches * grid->parts * grid->bands;
+}
+
+cpu_matmul_task cpu_matmul_locate(const cpu_matmul_grid *grid, int64_t index);
+
+// Runs a routine over a matrix at `origin`, which lies at `port`.
+void cpu_matmul_sweep(const cpu_routine *routine, cpu_worker *worker,
+                      const int64_t origin[MATMUL_AXES], int64_t rows, int64_t columns,
+                      int64_t row_stride, void *port);
+
+// --- block_matmul.c ---
+
+// Whether the kernel's weights are codes that it multiplies as they are.
+bool cpu_block_matmul_accepts(const kernel *kernel);
+cpu_prepare cpu_prepare_block_matmul;
