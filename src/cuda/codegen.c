@@ -2,17 +2,20 @@
 // is printed once, with each access under its phase; the compiler drops what a phase does not use.
 #include "cuda/codegen.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/format.h"
 #include "cuda/lanes.h"
+#include "cuda/requantization.h"
 
 typedef struct generator {
     cuda_launch *launch;
     const program *program;
     cuda_program_form form;
     lane_pattern *patterns;
-    bool has_wide_indices, has_planes, stores_in_rows;
+    bool has_wide_indices, has_planes, has_scales, stores_in_rows;
     int stages, field_count;
     text steady, fetched, totals, reductions, code; // the parts of the struct
     int index;                                      // of the instruction being printed
@@ -95,7 +98,8 @@ static void print_division(generator *generator, const program_instruction *divi
 
 static void print_scalar(generator *generator, const program_instruction *scalar) {
     const char *type = cuda_compute_type_name(scalar->type);
-    if (scalar->opcode == PROGRAM_LITERAL) {
+    if (scalar->opcode == PROGRAM_LITERAL &&
+        !(generator->has_scales && scalar->type == BRAZEN_FLOAT32)) {
         text_print(&generator->code, "from_bits<%s>(0x%" PRIx64 ")", type, scalar->element);
         return;
     }
@@ -113,19 +117,57 @@ static void print_fault(generator *generator, const program_instruction *instruc
     text_print(&generator->code, ", arguments.%s", field.characters);
 }
 
-static bool has_quick_form(const generator *generator, const program_instruction *apply) {
-    if (!generator->form.is_quick || !(apply->depends & PROGRAM_ON_PRODUCT) ||
-        number_compute_type(apply->type) != BRAZEN_FLOAT32)
+static bool may_be_quick(const generator *generator, const program_instruction *apply) {
+    return generator->form.is_quick && apply->depends & PROGRAM_ON_PRODUCT &&
+           number_compute_type(apply->type) == BRAZEN_FLOAT32;
+}
+
+// Multiplies by the reciprocal of a literal divisor, if that is safe. Returns whether it did.
+static bool print_quick_division(generator *generator, const program_instruction *apply) {
+    if (apply->function != GRAPH_DIVIDE || !may_be_quick(generator, apply)) return false;
+    program_instruction divisor = generator->program->instructions[apply->operands[1]];
+    float number;
+    memcpy(&number, &divisor.element, sizeof number);
+    if (divisor.opcode != PROGRAM_LITERAL ||
+        !(fabsf(number) > 0x1p-100F && fabsf(number) < 0x1p100F))
         return false;
-    if (apply->function == GRAPH_DIVIDE)
-        return generator->program->instructions[apply->operands[1]].opcode == PROGRAM_LITERAL;
-    return apply->function == GRAPH_ERF;
+    number = 1 / number;
+    memcpy(&divisor.element, &number, sizeof number);
+    text_print(&generator->code, "%s * ", operand(generator, 0).characters);
+    print_scalar(generator, &divisor);
+    return true;
+}
+
+// What a requantization saturates. Only that rounds it, unless it is wanted `whole`.
+static void print_steps(generator *generator, requantization found, const char *lane, bool whole) {
+    const name steps = variable(generator, found.steps, lane);
+    if (found.zero != PROGRAM_NONE)
+        text_print(&generator->code, "round_and_shift(%s, %s)", steps.characters,
+                   variable(generator, found.zero, lane).characters);
+    else
+        text_print(&generator->code, whole ? "round_and_shift(%s, 0)" : "%s", steps.characters);
+}
+
+// A requantization, or the cast that takes its integers back to floats. Returns whether it is one.
+static bool print_requantization(generator *generator, const program_instruction *apply) {
+    const program *program = generator->program;
+    const bool widens = apply->function == GRAPH_CAST && apply->type == BRAZEN_FLOAT32 &&
+                        number_is_8_bit_integer(program->instructions[apply->operands[0]].type);
+    const int cast = widens ? apply->operands[0] : generator->index;
+    requantization found;
+    if (!requantization_find(program, cast, &found)) return false;
+    text_print(&generator->code, "%s<%s>(", widens ? "saturate_as_float" : "saturate",
+               cuda_type_name(program->instructions[cast].type));
+    print_steps(generator, found, varies(generator, generator->index) ? "lane" : "0", widens);
+    text_append(&generator->code, ")");
+    return true;
 }
 
 static void print_function(generator *generator, const program_instruction *apply) {
     text *code = &generator->code;
     const name a = operand(generator, 0), b = operand(generator, 1), c = operand(generator, 2);
     const brazen_type from = generator->program->instructions[apply->operands[0]].type;
+    if (print_requantization(generator, apply) || print_quick_division(generator, apply)) return;
     switch (apply->function) {
     case GRAPH_CAST:
         text_print(code, "widen(narrow<%s>(%s))", cuda_type_name(apply->type), a.characters);
@@ -144,7 +186,9 @@ static void print_function(generator *generator, const program_instruction *appl
         text_append(code, ")");
         break;
     default:
-        text_print(code, "%s_%s<%s>(%s, %s)", has_quick_form(generator, apply) ? "quick" : "apply",
+        text_print(code, "%s_%s<%s>(%s, %s)",
+                   apply->function == GRAPH_ERF && may_be_quick(generator, apply) ? "quick"
+                                                                                  : "apply",
                    graph_functions[apply->function].name, cuda_compute_type_name(from),
                    a.characters, b.characters);
     }
@@ -253,6 +297,20 @@ static void print_vector_store(generator *generator, const program_instruction *
     if (store->fault) text_append(code, ", totals.zeros");
 }
 
+// Stores a vector of codes straight from their steps. Returns whether they are such.
+static bool print_code_store(generator *generator, const program_instruction *store, name buffer) {
+    requantization found;
+    if (store->buffer->type != store->type ||
+        !requantization_find(generator->program, store->operands[2], &found))
+        return false;
+    text_append(&generator->code, "float lanes[LANES]; EACH_LANE lanes[lane] = ");
+    print_steps(generator, found, "lane", false);
+    text_print(&generator->code, ";\n            if (%s) store_saturated(arguments.%s + %s, lanes",
+               operand(generator, 1).characters, buffer.characters,
+               variable(generator, store->operands[0], "0").characters);
+    return true;
+}
+
 static void print_lane_stores(generator *generator, const program_instruction *store, name buffer) {
     text *code = &generator->code;
     text_print(code, "%sif (%s) ", varies(generator, generator->index) ? "EACH_LANE " : "",
@@ -273,7 +331,8 @@ static void print_store(generator *generator, const program_instruction *store) 
     const bool is_vector = lanes_access_is_vector(store, generator->patterns);
     text_print(&generator->code, "        if (PHASES & %s && STAGE == STAGES + %d) {\n            ",
                is_vector && store->fault ? "(FINISH | CHECK)" : "FINISH", once_a_row);
-    (is_vector ? print_vector_store : print_lane_stores)(generator, store, buffer);
+    if (!is_vector || !print_code_store(generator, store, buffer))
+        (is_vector ? print_vector_store : print_lane_stores)(generator, store, buffer);
     text_append(&generator->code, ");\n        }\n");
 }
 
@@ -335,6 +394,7 @@ static int64_t index_reach(const program *program, const program_instruction *in
 static brazen_type survey(generator *generator) {
     const program *program = generator->program;
     brazen_type type = BRAZEN_FLOAT32;
+    generator->has_scales = requantization_has_scales(program);
     generator->has_wide_indices = graph_shape_count(&program->space) > CUDA_NARROW_INDEX_LIMIT;
     for (int index = 0; index < program->count; index++) {
         const program_instruction *instruction = &program->instructions[index];

@@ -14,6 +14,7 @@ void graph_replace_by_input(graph_builder *builder, graph_value *value, int slot
     value->origin = GRAPH_FROM_RUN;
     value->input_count = 0;
     value->slot = slot;
+    value->codes = NULL; // which the earlier segment has not kept
 }
 
 graph_value *graph_weight(graph_builder *builder, brazen_type type, graph_shape shape,

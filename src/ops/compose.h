@@ -70,20 +70,6 @@ graph_value *op_clamp(graph_builder *builder, graph_value *x, graph_value *low, 
 // A cast that gives the nearest finite value of `type` to what lies beyond its range.
 graph_value *op_saturate(graph_builder *builder, graph_value *x, brazen_type type);
 
-// round(x / scale) + zero_point as `type`, saturated; and back, in the type of the scale.
-// The zero point may be null.
-graph_value *op_quantize(graph_builder *builder, graph_value *x, graph_value *scale,
-                         graph_value *zero_point, brazen_type type);
-graph_value *op_dequantize(graph_builder *builder, graph_value *x, graph_value *scale,
-                           graph_value *zero_point);
-
-typedef struct op_quantized {
-    graph_value *codes, *scale, *zero_point;
-} op_quantized;
-
-// To uint8, with the scale and the zero point that span the range of x.
-op_quantized op_quantize_dynamically(graph_builder *builder, graph_value *x);
-
 // --- Indices. They may be of any integer type; the results are int64. ---
 
 // Counts a negative index from the end.

@@ -2,6 +2,7 @@
 #include "ops/conv.h"
 
 #include "ops/families.h"
+#include "ops/quantized.h"
 
 graph_value *op_per_channel(graph_builder *builder, graph_value *numbers, const graph_value *x) {
     const int64_t count = graph_count(numbers);
@@ -190,22 +191,26 @@ static graph_value *conv_of_upsample(graph_builder *builder, const graph_value *
     return conv_interleave_phases(builder, y, &phases, outputs, true);
 }
 
-graph_value *op_conv(const op_node *node, graph_value *x, graph_value *weights) {
-    graph_builder *builder = node->builder;
-    op_sliding sliding;
-    int64_t groups;
-    if (!op_read_conv(node, x, weights, &sliding, &groups)) return &builder->failed;
+graph_value *op_conv_windows(graph_builder *builder, graph_value *x, graph_value *weights,
+                             const op_sliding *sliding, int64_t groups) {
     if (groups == 1 && weights->origin == GRAPH_FROM_WEIGHTS && graph_count(x) > 0) {
-        if (conv_embeds_patches(x, &sliding)) return conv_of_patches(builder, x, weights, &sliding);
-        const graph_value *upsample = conv_find_upsample(x, &sliding);
-        if (upsample && weights->shape.extents[0] % CONV_BLOCK == 0)
-            return conv_of_upsample(builder, upsample, weights, sliding);
+        if (conv_embeds_patches(x, sliding)) return conv_of_patches(builder, x, weights, sliding);
+        const graph_value *upsample = conv_find_upsample(x, sliding);
+        const bool sums_fit = number_bytes(weights->type) > 1; // those of merged taps
+        if (upsample && sums_fit && weights->shape.extents[0] % CONV_BLOCK == 0)
+            return conv_of_upsample(builder, upsample, weights, *sliding);
     }
-    return conv_slide(builder, x, weights, &sliding, groups);
+    return conv_slide(builder, x, weights, sliding, groups);
 }
 
 static graph_value *conv_lower(graph_builder *builder, op_node *node) {
-    return op_add_bias(builder, op_conv(node, node->inputs[0], node->inputs[1]), node->inputs[2]);
+    graph_value *x = node->inputs[0], *weights = node->inputs[1];
+    op_sliding sliding;
+    int64_t groups;
+    if (!op_read_conv(node, x, weights, &sliding, &groups)) return &builder->failed;
+    graph_value *y = op_conv_of_codes(builder, x, weights, &sliding, groups);
+    if (!y) y = op_conv_windows(builder, x, weights, &sliding, groups);
+    return op_add_bias(builder, y, node->inputs[2]);
 }
 
 static graph_value *conv_fused_lower(graph_builder *builder, op_node *node) {

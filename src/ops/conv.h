@@ -7,8 +7,9 @@
 bool op_read_conv(const op_node *node, const graph_value *x, const graph_value *weights,
                   op_sliding *sliding, int64_t *groups);
 
-// Convolves as the node's attributes say.
-graph_value *op_conv(const op_node *node, graph_value *x, graph_value *weights);
+// Convolves over such windows.
+graph_value *op_conv_windows(graph_builder *builder, graph_value *x, graph_value *weights,
+                             const op_sliding *sliding, int64_t groups);
 
 // A convolution whose windows have been written out as [n, c, sizes..., counts...].
 graph_value *op_weigh_columns(graph_builder *builder, graph_value *columns, graph_value *weights,

@@ -24,6 +24,7 @@
     X(conv) \
     X(matmul) \
     X(integer_product) \
+    X(quantized_layers) \
     X(block_weights) \
     X(einsum) \
     X(pool) \

@@ -2,6 +2,7 @@
 #include "ops/matmul.h"
 
 #include "ops/families.h"
+#include "ops/quantized.h"
 
 graph_value *op_matmul(graph_builder *builder, graph_value *a, graph_value *b) {
     const int a_rank = a->shape.rank, b_rank = b->shape.rank;
@@ -19,12 +20,14 @@ graph_value *op_matmul(graph_builder *builder, graph_value *a, graph_value *b) {
     if (b_rank == 1) b = op_insert_axes(builder, b, 1 << 1);
     const int rows = MAX(a->shape.rank, b->shape.rank) - 2;
     if (graph_failed(builder)) return a;
-    return op_remove_axes(builder, graph_matmul(builder, a, b),
+    graph_value *y = op_matmul_of_codes(builder, a, b);
+    return op_remove_axes(builder, y ? y : graph_matmul(builder, a, b),
                           (uint32_t)((a_rank == 1) | (b_rank == 1) << 1) << rows);
 }
 
 static graph_value *matmul_lower(graph_builder *builder, op_node *node) {
-    return op_matmul(builder, node->inputs[0], node->inputs[1]);
+    return graph_cast(builder, op_matmul(builder, node->inputs[0], node->inputs[1]),
+                      node->inputs[0]->type);
 }
 
 // Operand 0 or 1, as the attributes arrange it. Those of FusedMatMul may put its rows first.

@@ -31,6 +31,22 @@ graph_value *op_transpose(graph_builder *builder, graph_value *x) {
     return graph_permute(builder, x, order);
 }
 
+// Rotates the axes after the first, so that the one `steps` further on takes each one's place.
+static graph_value *op_rotate_axes(graph_builder *builder, graph_value *x, int steps) {
+    graph_axes order = {x->shape.rank};
+    for (int axis = 1; axis < order.count; axis++)
+        order.order[axis] = 1 + (axis - 1 + steps) % (order.count - 1);
+    return graph_permute(builder, x, order);
+}
+
+graph_value *op_channels_first(graph_builder *builder, graph_value *x) {
+    return op_rotate_axes(builder, x, x->shape.rank - 2);
+}
+
+graph_value *op_channels_last(graph_builder *builder, graph_value *x) {
+    return op_rotate_axes(builder, x, 1);
+}
+
 graph_value *op_pair(graph_builder *builder, graph_value *first, graph_value *second) {
     const int axis = first->shape.rank;
     graph_value *pieces[] = {op_insert_axes(builder, first, 1U << axis),

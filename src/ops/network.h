@@ -19,6 +19,10 @@ graph_value *op_pick(graph_builder *builder, graph_value *x, int axis, int64_t i
 // Swaps the last two axes.
 graph_value *op_transpose(graph_builder *builder, graph_value *x);
 
+// Between [n, spatial..., c] and [n, c, spatial...].
+graph_value *op_channels_first(graph_builder *builder, graph_value *x);
+graph_value *op_channels_last(graph_builder *builder, graph_value *x);
+
 // Joins two tensors of one shape along a new last axis.
 graph_value *op_pair(graph_builder *builder, graph_value *first, graph_value *second);
 

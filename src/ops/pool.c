@@ -1,5 +1,6 @@
 // Pooling: a reduction over each window, or over the whole image.
 #include "ops/families.h"
+#include "ops/quantized.h"
 #include "ops/sliding.h"
 
 typedef enum pool_kind { POOL_AVERAGE, POOL_MAXIMUM, POOL_NORM } pool_kind;
@@ -76,17 +77,32 @@ static graph_value *pool_find_peaks(const op_node *node, const op_sliding *slidi
     return graph_add(builder, op_with_extent(builder, GRAPH_MULTIPLY, places, area), within);
 }
 
+// What no element of x is below.
+static graph_value *pool_lowest(graph_builder *builder, const graph_value *x) {
+    uint64_t lowest = 0;
+    graph_reduction_identity(GRAPH_MAXIMUM, x->type, &lowest);
+    return graph_constant(builder, x->type, (graph_shape){0}, &lowest, GRAPH_FROM_WEIGHTS);
+}
+
+// Integer codes with one positive scale are in the order of their values, so they are pooled.
+static graph_value *pool_maxima(graph_builder *builder, graph_value *x, const op_sliding *sliding) {
+    op_quantized y;
+    double scale;
+    if (!op_find_quantized(builder, x, &y) || number_is_float(y.codes->type) ||
+        !op_is_uniform(y.scale, &scale) || !(scale > 0) || graph_count(y.scale) > 1 ||
+        (y.zero_point && graph_count(y.zero_point) > 1))
+        return pool_reduce(builder, GRAPH_MAXIMUM, x, sliding, pool_lowest(builder, x));
+    y.codes = pool_reduce(builder, GRAPH_MAXIMUM, y.codes, sliding, pool_lowest(builder, y.codes));
+    return graph_cast(builder, op_dequantize(builder, y), x->type);
+}
+
 static graph_value *pool_maximum_lower(graph_builder *builder, op_node *node) {
     graph_value *x = node->inputs[0];
     op_sliding sliding;
     if (!pool_read_windows(node, &sliding)) return NULL;
     const uint32_t axes = pool_window_axes(&sliding);
-    uint64_t lowest = 0;
-    graph_reduction_identity(GRAPH_MAXIMUM, x->type, &lowest);
-    graph_value *fill =
-        graph_constant(builder, x->type, (graph_shape){0}, &lowest, GRAPH_FROM_WEIGHTS);
-    if (!op_wants(node, 1)) return pool_reduce(builder, GRAPH_MAXIMUM, x, &sliding, fill);
-    graph_value *windows = op_unfold(builder, x, &sliding, fill);
+    if (!op_wants(node, 1)) return pool_maxima(builder, x, &sliding);
+    graph_value *windows = op_unfold(builder, x, &sliding, pool_lowest(builder, x));
     graph_value *peaks = graph_reduce(builder, GRAPH_MAXIMUM, windows, axes);
     op_set_output(node, 1,
                   op_remove_axes(builder, pool_find_peaks(node, &sliding, windows, peaks), axes));

@@ -1,6 +1,7 @@
 // RNN, GRU and LSTM. One product projects the inputs of all steps, and the steps are unrolled.
 #include "ops/families.h"
 #include "ops/network.h"
+#include "ops/quantized.h"
 
 typedef enum recurrent_kind { RECURRENT_PLAIN, RECURRENT_GRU, RECURRENT_LSTM } recurrent_kind;
 
@@ -318,8 +319,8 @@ static graph_value *recurrent_quantized_lower(graph_builder *builder, op_node *n
             if (!op_check_rank(node, parameters[which], "a scale or zero point", 1, 2)) return NULL;
             spread[which] = op_reshape_around(builder, parameters[which], 1, 1);
         }
-        node->inputs[input] = op_transpose(
-            builder, op_dequantize(builder, node->inputs[input], spread[0], spread[1]));
+        const op_quantized weights = {node->inputs[input], spread[0], spread[1]};
+        node->inputs[input] = op_transpose(builder, op_dequantize(builder, weights));
     }
     return recurrent_lower(builder, node);
 }

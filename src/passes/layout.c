@@ -64,9 +64,9 @@ static bool is_code(const graph_value *value) { return graph_are_codes(value->ty
 bool layout_prefers_planes(const scheduler *scheduler, const graph_value *value) {
     if (!layout_is_conv_result(scheduler, value)) return false;
     const graph_value *conv = scheduler->values[placement_of(scheduler, value)->anchor];
-    const bool is_activation = graph_multiplies_codes(conv)
-                                   ? is_code(value) || number_is_float(value->type)
-                                   : value->type == conv->type;
+    const bool is_activation =
+        value->type == conv->type ||
+        (graph_multiplies_codes(conv) && (is_code(value) || number_is_float(value->type)));
     return is_activation && layout_reads_planes(scheduler, conv) &&
            value->shape.extents[1] >= THIN_CHANNELS;
 }

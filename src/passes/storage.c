@@ -5,7 +5,7 @@
 #include "passes/placement.h"
 
 enum { MAX_KERNEL_SIZE = 128, MAX_DEPTH = 64, CHEAP_COST = 24, DEAR_COST = 128 };
-enum { MAX_CHOICES = 8, FEW_REPEATS = 4 };
+enum { MAX_CHOICES = 8, FEW_REPEATS = 4, DEQUANTIZING_STEPS = 4 };
 
 static void add_reader(scheduler *scheduler, const graph_value *value, readers reader) {
     readers *readers = &placement_of(scheduler, value)->readers;
@@ -154,6 +154,21 @@ static bool is_scaled_transpose(const graph_value *value) {
     return view->primitive == GRAPH_VIEW && !keeps_last_axis(view);
 }
 
+// Whether it is a step on the way from 8-bit codes to their values. The codes take less storing.
+static bool dequantizes(const graph_value *value) {
+    for (int step = 0; step < DEQUANTIZING_STEPS && value->primitive == GRAPH_MAP; step++) {
+        if (value->input_count > 1 && value->inputs[1]->origin == GRAPH_FROM_RUN) return false;
+        if (value->function == GRAPH_CAST && number_is_float(value->type) &&
+            graph_are_codes(value->inputs[0]->type, value->inputs[0]->type))
+            return true;
+        if (value->function != GRAPH_CAST && value->function != GRAPH_SUBTRACT &&
+            value->function != GRAPH_MULTIPLY)
+            return false;
+        value = value->inputs[0];
+    }
+    return false;
+}
+
 // Whether a kernel's last member had better be left to its readers, to save a store.
 static bool should_leave_kernel(const scheduler *scheduler, const graph_value *value) {
     const placement *member = placement_of(scheduler, value);
@@ -166,6 +181,7 @@ static bool should_leave_kernel(const scheduler *scheduler, const graph_value *v
     if (placement_divides(value) && member->readers.demand == DEMAND_REPEATED && member->grain)
         return false;
     if (placement_is_view(value)) return !member->readers.narrow || !regroups_rows(value);
+    if (dequantizes(value) && member->readers.demand <= DEMAND_REPEATED) return true;
     if (is_scaled_transpose(value) && !member->readers.wide &&
         member->readers.demand <= DEMAND_REPEATED)
         return true;

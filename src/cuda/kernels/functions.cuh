@@ -31,11 +31,6 @@ template <> INLINE float apply_SIGMOID(float a, float) {
     return approximate_reciprocal(1 + approximate_exp2(-LOG2_E * a));
 }
 
-// For a literal divisor.
-template <class T> INLINE T quick_DIVIDE(T a, T b) {
-    return fabs(b) > 0x1p-100F && fabs(b) < 0x1p100F ? a * (1 / b) : a / b;
-}
-
 // Within 1e-6, from a fit of log2(erfc(x)) / x.
 template <class T> INLINE T quick_ERF(T a, T) {
     const T x = fabs(a);

@@ -72,6 +72,9 @@ template <class To, class From> INLINE To integer_from_float(From value) {
     return To(value >= HALF_RANGE ? int64_t(~0ULL >> 1) : int64_t(fmax(value, -HALF_RANGE)));
 }
 
+// Floats near this one are whole numbers, and their last bits count them.
+constexpr float WHOLE_NUMBERS = 0x1.8p23F;
+
 template <class To, class From> INLINE To narrow(From value) {
     if constexpr (is_same<To, Half>)
         return {half_from_float(before_narrowing(value))};
@@ -83,6 +86,8 @@ template <class To, class From> INLINE To narrow(From value) {
         return {value != From(0)};
     else if constexpr (is_float<From> && !is_float<To>)
         return integer_from_float<To>(value);
+    else if constexpr (is_same<To, float> && (is_same<From, int8_t> || is_same<From, uint8_t>))
+        return from_bits<float>(bit_cast<int>(WHOLE_NUMBERS) + value) - WHOLE_NUMBERS;
     else
         return To(value);
 }

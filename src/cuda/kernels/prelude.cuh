@@ -41,3 +41,5 @@ struct alignas(64) TensorMap {
 #include "faults.cuh"
 #include "functions.cuh"
 #include "program.cuh"
+
+#include "codes.cuh"

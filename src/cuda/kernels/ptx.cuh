@@ -42,6 +42,33 @@ __device__ __forceinline__ unsigned add_times_zero(unsigned sum, unsigned pair) 
     return sum;
 }
 
+// --- 8-bit numbers, rounded to nearest even and saturated. The first is in the lowest byte. ---
+
+// Above the pair lies the low half of `later`.
+template <bool SIGNED>
+__device__ __forceinline__ unsigned byte_pair(float first, float second, unsigned later) {
+#define PTX_BYTE_PAIR(type)                                                                        \
+    asm("{ .reg .s32 low, high; cvt.rni.s32.f32 low, %1; cvt.rni.s32.f32 high, %2;"                \
+        " cvt.pack.sat." type ".s32.b32 %0, high, low, %0; }"                                      \
+        : "+r"(later)                                                                              \
+        : "f"(first), "f"(second))
+    if constexpr (SIGNED)
+        PTX_BYTE_PAIR("s8");
+    else
+        PTX_BYTE_PAIR("u8");
+    return later;
+}
+
+// From sm_89 on.
+template <bool E5M2> __device__ __forceinline__ unsigned float8_pair(float first, float second) {
+    unsigned short pair;
+    if constexpr (E5M2)
+        asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(first), "f"(second));
+    else
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(first), "f"(second));
+    return pair;
+}
+
 // --- Approximations, good to about 22 bits ---
 
 __device__ __forceinline__ float approximate_exp2(float value) {

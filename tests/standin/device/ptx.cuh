@@ -1,6 +1,8 @@
 // Takes the place of src/cuda/kernels/ptx.cuh, which says what these do.
 #pragma once
 
+#include "minifloat.h"
+
 inline char *dynamic_shared_memory() { return standin_dynamic_shared; }
 
 // Addresses in shared memory count from here.
@@ -28,6 +30,23 @@ inline unsigned half_pair(float first, float second) {
 inline unsigned add_times_zero(unsigned sum, unsigned pair) {
     return half_pair(float_from_half(sum) + 0 * float_from_half(pair),
                      float_from_half(sum >> 16) + 0 * float_from_half(pair >> 16));
+}
+
+template <bool SIGNED> inline unsigned byte_pair(float first, float second, unsigned later) {
+    const auto code = [](float value) -> unsigned {
+        const float low = SIGNED ? -128 : 0;
+        return value == value ? uint8_t(int(fminf(fmaxf(rintf(value), low), low + 255))) : 0;
+    };
+    return code(first) | code(second) << 8 | later << 16;
+}
+
+template <bool E5M2> inline unsigned float8_pair(float first, float second) {
+    const auto code = [](float value) {
+        const float largest = E5M2 ? 57344 : 448;
+        return minifloat_encode(E5M2 ? MINIFLOAT_E5M2 : MINIFLOAT_E4M3FN,
+                                fabsf(value) > largest ? copysignf(largest, value) : value);
+    };
+    return code(first) | code(second) << 8;
 }
 
 inline float standin_flush(float value) { return fabsf(value) < 0x1p-126F ? 0 * value : value; }
@@ -92,8 +111,7 @@ inline void multiply_16x8x32(int *sums, const unsigned (&a)[4], unsigned b0, uns
 }
 
 inline float standin_float_from_float8(uint8_t code, bool is_e5m2) {
-    if (is_e5m2 || (code & 0x7f) == 0x7f) return float_from_half(code << 8);
-    return 256 * float_from_half((code & 0x80) << 8 | (code & 0x7f) << 7);
+    return minifloat_decode(is_e5m2 ? MINIFLOAT_E5M2 : MINIFLOAT_E4M3FN, code);
 }
 
 template <bool LEFT, bool RIGHT>
