@@ -36,6 +36,10 @@ KERNEL_INLINE void begin_tile(const cpu_product *product, int64_t first, int row
     FOR_EACH_SUM sums[row][index] = (vector_bits){0};
 }
 
+KERNEL_INLINE bool has_float_sums(brazen_type type) {
+    return type == BRAZEN_FLOAT32 || type == BRAZEN_BFLOAT16;
+}
+
 KERNEL_INLINE vector_bits add_sums(bool are_floats, vector_bits sums, const void *more) {
     return are_floats ? (vector_bits)((vector)sums + vector_load(more))
                       : sums + (vector_bits)vector_load(more);
@@ -46,7 +50,7 @@ KERNEL_INLINE void end_tile(const cpu_product *product, int64_t first, int rows,
                             brazen_type type, tile_sums sums) {
     const ptrdiff_t row_stride = product->c_row_stride, panel_stride = product->c_panel_stride;
     const cpu_finish finish = product->finish;
-    const bool are_floats = type == BRAZEN_FLOAT32 || type == BRAZEN_BFLOAT16;
+    const bool are_floats = has_float_sums(type);
     float *c = (float *)product->c + first * row_stride;
     if (product->accumulates) {
         FOR_EACH_SUM
@@ -75,6 +79,9 @@ KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int 
     const float *a[MOST_ROWS];
     tile_sums sums;
     begin_tile(product, first, rows, vectors, a, sums);
+    // Floats are carried round the loop as floats, or the compiler holds them in both types.
+    vector floats[MOST_ROWS][MOST_VECTORS];
+    FOR_EACH_SUM floats[row][index] = (vector){0};
     const float *b = product->b;
     const ptrdiff_t *depth = product->depths, *end = depth + product->depth;
     do {
@@ -89,11 +96,18 @@ KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int 
                                              ? (vector_bits)vector_splat(a[row][*depth])
                                              : vector_repeat_word(a[row] + *depth);
                 UNROLLED
-                    for (int index = 0; index < vectors; index++)
-                        sums[row][index] = step(sums[row][index], word, factors[index]);
+                    for (int index = 0; index < vectors; index++) {
+                        if (has_float_sums(type))
+                            floats[row][index] = (vector)step((vector_bits)floats[row][index], word, factors[index]);
+                        else
+                            sums[row][index] = step(sums[row][index], word, factors[index]);
+                    }
             }
         b += product->b_depth_stride;
     } while (++depth < end);
+    if (has_float_sums(type)) {
+        FOR_EACH_SUM sums[row][index] = (vector_bits)floats[row][index];
+    }
     end_tile(product, first, rows, vectors, type, sums);
 }
 
