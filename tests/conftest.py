@@ -26,8 +26,7 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def gpu():
-    """Skips the test unless there is a GPU or its stand-in."""
+def open_gpu():
     if not environment.GPU:
         pytest.skip("there is no GPU, and the stand-in is not built")
     # One session that stays keeps the GPU's context, which takes a quarter of a second to create.
@@ -37,14 +36,18 @@ def gpu():
     del keeper
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    """Runs the test on each device. One marked `heavy` is left out on the slow stand-in."""
-    if request.param == "cpu":
-        return "cpu"
+@pytest.fixture
+def gpu(request, open_gpu):
+    """Skips the test unless there is a GPU, or its stand-in and the test is not marked `heavy`."""
     if environment.GPU == "stand-in" and request.node.get_closest_marker("heavy"):
         pytest.skip("too much arithmetic for the GPU stand-in")
-    return request.getfixturevalue("gpu")
+    return open_gpu
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Runs the test on each device."""
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")
 
 
 @pytest.fixture

@@ -43,6 +43,7 @@ def sampler(tmp_path_factory):
     nodes, weights = [], {"axis": np.array(3), "k": ints(5), "matrix": noise(512, 304)}
     weights["depthwise"] = noise(64, 1, 3, 3)
     weights["heads"] = noise(512, 64)
+    weights |= {"codes": np.ones((512, 64), np.int8), "step": np.float32(0.5)}
     for layer, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
         weights |= {f"w{layer}": noise(outputs, inputs, 3, 3), f"b{layer}": noise(outputs)}
         nodes += [
@@ -56,13 +57,15 @@ def sampler(tmp_path_factory):
         node("TopK", "running k", "values indices"),
         node("Tanh", "running", "bounded"),
         node("MatMul", "bounded matrix", "product"),
+        node("DequantizeLinear", "codes step", "decoded"),
+        node("MatMul", "bounded decoded", "decoded_product"),
         node("MatMul", "bounded heads", "head"),
         node("Transpose", "head", "keys", perm=[0, 1, 3, 2]),
         node("MatMul", "head keys", "scores"),
         node("Softmax", "scores", "shares"),
         node("MatMul", "shares head", "attended"),
     ]
-    outputs = f"x{len(widths) - 1} blurred largest values product attended"
+    outputs = f"x{len(widths) - 1} blurred largest values product decoded_product attended"
     path = tmp_path_factory.mktemp("sampler") / "sampler.onnx"
     onnx.save(make_model(nodes, {"x0": noise(1, 3, 1, 1)}, outputs, weights), path)
     return path, "1x3x512x512"

@@ -4,19 +4,8 @@ import numpy as np
 import pytest
 
 import brazen
+from block_weights import MICROSOFT, codes, packed
 from support import assert_same, check, ints, make_model, node, noise, run
-
-MICROSOFT = {"domain": "com.microsoft"}
-
-
-def codes(bits, *shape):
-    return np.random.default_rng(shape).integers(0, 2**bits, shape, np.uint8)
-
-
-def packed(values, bits):
-    """Low bits first, with each row padded to whole bytes."""
-    planes = (values[..., None] >> np.arange(bits)) & 1
-    return np.packbits(planes.reshape(*values.shape[:-1], -1), -1, bitorder="little")
 
 
 def matmul_case(bits, zero_points, *, grouped):

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cuda/packed.h"
 #include "cuda/plan.h"
 #include "cuda/tactic.h"
 
@@ -180,20 +181,27 @@ static void cuda_destroy(backend *backend) {
     memory_free(device->options.allocator, device);
 }
 
+static const cuda_limits *cuda_limits_of(const schedule_target *target) {
+    const char *start = (const char *)target - offsetof(cuda_device, backend.target);
+    return &((const cuda_device *)start)->limits;
+}
+
 static bool cuda_reads_planes(const schedule_target *target, const graph_value *conv,
                               brazen_type type) {
-    const char *start = (const char *)target - offsetof(cuda_device, backend.target);
-    return cuda_conv_reads_planes(&((const cuda_device *)start)->limits, conv, type);
+    return cuda_conv_reads_planes(cuda_limits_of(target), conv, type);
 }
 
 static bool cuda_takes_attention(const schedule_target *target, const attention_outline *outline) {
-    const char *start = (const char *)target - offsetof(cuda_device, backend.target);
-    return cuda_fuses_attention(&((const cuda_device *)start)->limits, outline);
+    return cuda_fuses_attention(cuda_limits_of(target), outline);
 }
 
 static bool cuda_widens_float8(const schedule_target *target) {
-    const char *start = (const char *)target - offsetof(cuda_device, backend.target);
-    return !((const cuda_device *)start)->limits.has_float8;
+    return !cuda_limits_of(target)->has_float8;
+}
+
+static bool cuda_takes_packed(const schedule_target *target, const graph_value *matmul,
+                              brazen_type type) {
+    return cuda_packs_weights(cuda_limits_of(target), matmul, type);
 }
 
 static const backend_functions cuda_functions = {
@@ -220,7 +228,7 @@ void cuda_device_init(cuda_device *device, const backend_options *options) {
         .backend.functions = &cuda_functions,
         .backend.target = {cuda_reads_planes, 2 * KERNEL_PLANE_STEP, .stores_narrow = true,
                            .is_memory_bound = true, .fuses_attention = cuda_takes_attention,
-                           .widens_float8 = cuda_widens_float8},
+                           .packs_weights = cuda_takes_packed, .widens_float8 = cuda_widens_float8},
         .backend.memory = BRAZEN_CUDA,
         .options = *options,
     };

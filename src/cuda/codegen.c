@@ -194,7 +194,18 @@ static void print_function(generator *generator, const program_instruction *appl
     }
 }
 
+// Whether it loads weights, from a place that no other load decides.
+static bool is_known_weight(const program *program, const program_instruction *load) {
+    for (int which = 0; which < 2; which++)
+        if (load->operands[which] != PROGRAM_NONE &&
+            program->instructions[load->operands[which]].depends & PROGRAM_ON_MEMORY)
+            return false;
+    return load->buffer->role == BUFFER_WEIGHT;
+}
+
 static const char *holder_of_load(const generator *generator, const program_instruction *load) {
+    if (generator->form.keeps_weights_steady)
+        return is_known_weight(generator->program, load) ? "steady" : "fetched";
     const uint32_t steady = PROGRAM_ON_MEMORY | 1U << generator->form.lane_axis;
     return load->depends & ~steady ? "fetched" : "steady";
 }
@@ -340,7 +351,8 @@ static void print_result(generator *generator, const program_instruction *result
     text_print(&generator->code, "        EACH_LANE values[lane] = %s;\n",
                variable(generator, result->operands[0], "lane").characters);
     if (!result->fault) return;
-    text_append(&generator->code, "        if (PHASES & FINISH) check_fits_half(values");
+    text_append(&generator->code,
+                "        if (PHASES & FINISH && STAGE == STAGES) check_fits_half(values");
     print_fault(generator, result);
     text_append(&generator->code, ");\n");
 }

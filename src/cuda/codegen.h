@@ -14,6 +14,7 @@ typedef struct cuda_program_form {
     uint32_t fixed_axes; // those whose extents the weights fix, so that they may be literals
     bool
         is_quick; // its product is of 16-bit operands, so what follows need not be exact to 24 bits
+    bool keeps_weights_steady; // `Steady` is what can be loaded before earlier kernels finish
 } cuda_program_form;
 
 void cuda_generate(cuda_launch *launch, const program *program, cuda_program_form form);

@@ -13,6 +13,8 @@
     X(cuda_gemm_tactics) \
     X(cuda_linear_tactics) \
     X(cuda_map_tactics) \
+    X(cuda_packed_stream_tactics) \
+    X(cuda_packed_tile_tactics) \
     X(cuda_rows_tactics) \
     X(cuda_ordering_tactics) \
     X(cuda_product_tactics)

@@ -24,7 +24,8 @@ brazen_type tensor_core_right_type(const kernel *kernel) {
 
 bool tensor_core_sums_narrow(const cuda_limits *limits, const kernel *kernel) {
     return limits->accumulates_narrow && !limits->has_wgmma && kernel->kind != KERNEL_ATTENTION &&
-           kernel->operand_type == BRAZEN_FLOAT16 && !graph_multiplies_codes(kernel->anchor);
+           kernel->kind != KERNEL_PACKED && kernel->operand_type == BRAZEN_FLOAT16 &&
+           !graph_multiplies_codes(kernel->anchor);
 }
 
 // The depth and the types in the name of a `wgmma` instruction.

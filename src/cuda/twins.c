@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "graph/codes.h"
+
 // Numbers are hashed in batches, which is many times quicker than one by one.
 typedef struct signer {
     cuda_signature *signature;
@@ -62,6 +64,14 @@ static void sign_program(signer *signer, const program *program) {
     }
 }
 
+static void sign_weights(signer *signer, const graph_value *weights) {
+    graph_block_format format = {0};
+    graph_is_block_matrix(weights, &format);
+    SIGN(signer, weights->shape.extents[0], format.bits, format.block, format.has_zeros);
+    for (int level = 0; format.levels && level < GRAPH_CODE_LEVELS; level++)
+        SIGN(signer, (int64_t)(format.levels[level] * 0x1p24F));
+}
+
 // The programs say all there is to say about the anchors of the other kinds.
 static void sign_anchor(signer *signer, const graph_value *anchor) {
     SIGN(signer, anchor->type, anchor->function,
@@ -70,6 +80,8 @@ static void sign_anchor(signer *signer, const graph_value *anchor) {
     sign_shape(signer, &anchor->shape);
     for (int index = 0; index < anchor->input_count; index++)
         SIGN(signer, anchor->inputs[index]->origin, anchor->inputs[index]->type);
+    if (anchor->primitive == GRAPH_MATMUL)
+        sign_weights(signer, graph_stored_matrices(anchor->inputs[1]));
     if (anchor->primitive != GRAPH_CONV) return;
     const graph_conv_geometry *conv = &anchor->conv;
     for (int axis = 0; axis < GRAPH_SPATIAL_AXES; axis++)

@@ -213,6 +213,7 @@ brazen_status *plan_create(const plan_request *request, plan **created) {
                         .style = request->style};
     graph_builder_init(&plan->builder, &plan->arena);
     plan->builder.resolver = (graph_resolver){plan_resolve, &maker};
+    plan->builder.keeps_fragments = request->engine->device->target.packs_weights != NULL;
     brazen_status *status = plan_lower(&maker, request);
     plan->builder.resolver = (graph_resolver){0};
     status = status_first(status, graph_take_status(&plan->builder));

@@ -26,7 +26,8 @@ struct graph_builder {
     hash_table by_identity, strings;
     graph_value *spare; // the memory of the next new value
     graph_value failed;
-    uint32_t walk; // counts the evaluator's walks
+    uint32_t walk;        // counts the evaluator's walks
+    bool keeps_fragments; // the device keeps quantized weights as fragments.h says
 };
 
 // Everything lives in `arena`. The builder must not move.
@@ -100,6 +101,9 @@ graph_value *graph_window(graph_builder *builder, graph_value *x, int axis, int6
 // Negative amounts crop. A null `fill` is zero.
 graph_value *graph_pad(graph_builder *builder, graph_value *x, int axis, int64_t before,
                        int64_t after, graph_value *fill);
+// Appends zeros to an axis, up to a multiple.
+graph_value *graph_pad_to_multiple(graph_builder *builder, graph_value *x, int axis,
+                                   int64_t multiple);
 graph_value *graph_concat(graph_builder *builder, graph_value *const *pieces, size_t count,
                           int axis);
 
@@ -158,6 +162,11 @@ bool graph_are_codes(brazen_type a, brazen_type b);
 
 // As numpy's `matmul`, for operands of rank 2 or more. A `b` without a batch makes a's batch rows.
 graph_value *graph_matmul(graph_builder *builder, graph_value *a, graph_value *b);
+
+// [batch, m, k] times the matrices that the int64 `choices` [batch] pick of `weights`, which are
+// [matrices, k, n]; or times zeros, for a choice that is none of them. No copy of them is made.
+graph_value *graph_matmul_chosen(graph_builder *builder, graph_value *a, graph_value *weights,
+                                 graph_value *choices);
 
 // Over one to three spatial axes; `shape` is the result's. Zero padding of x joins the geometry.
 graph_value *graph_conv(graph_builder *builder, graph_value *x, graph_value *weights,

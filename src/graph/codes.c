@@ -240,9 +240,7 @@ static graph_block_format codes_format(const graph_value *weights) {
     };
 }
 
-bool graph_has_block_matrix(const graph_value *matmul, graph_block_format *format) {
-    if (matmul->primitive != GRAPH_MATMUL) return false;
-    const graph_value *weights = matmul->inputs[1];
+bool graph_is_block_matrix(const graph_value *weights, graph_block_format *format) {
     const graph_codes *codes = weights->codes;
     if (!codes || weights->origin != GRAPH_FROM_WEIGHTS || codes->bits > 8 ||
         number_is_float(codes->codes->type) || (codes->block > 1 && codes->axis != CODES_DEPTH))

@@ -42,8 +42,11 @@ typedef struct graph_block_format {
     bool rounds_input;
 } graph_block_format;
 
-// Whether a matmul has such weights.
-bool graph_has_block_matrix(const graph_value *matmul, graph_block_format *format);
+// Whether [batch, k, n] are such weights, and whether a matmul has them.
+bool graph_is_block_matrix(const graph_value *weights, graph_block_format *format);
+static inline bool graph_has_block_matrix(const graph_value *matmul, graph_block_format *format) {
+    return matmul->primitive == GRAPH_MATMUL && graph_is_block_matrix(matmul->inputs[1], format);
+}
 
 typedef struct graph_block_matrix {
     graph_value *codes;          // uint8 [batch, n, k], below 2^bits

@@ -109,6 +109,7 @@ typedef struct graph_value {
         int64_t pad_before[GRAPH_MAX_RANK];
         int axis;
         uint32_t reduced_axes; // a bit for each axis
+        bool chooses_matrices; // of a gather: `graph_matmul_chosen` made it
         struct {
             bool descending;
             int64_t wanted; // of each row's first places; the others are never read
@@ -135,6 +136,11 @@ static inline int64_t graph_count(const graph_value *value) {
 static inline bool graph_multiplies_codes(const graph_value *value) {
     return (value->primitive == GRAPH_MATMUL || value->primitive == GRAPH_CONV) &&
            value->type != value->inputs[0]->type;
+}
+
+// What a matmul's second operand is made of: the matrices that it is chosen from, or itself.
+static inline graph_value *graph_stored_matrices(graph_value *b) {
+    return b->primitive == GRAPH_GATHER && b->chooses_matrices ? b->inputs[0] : b;
 }
 
 // Whether it is a reshape, or a view that only permutes axes and adds those of extent 1.

@@ -123,6 +123,16 @@ graph_value *graph_matmul(graph_builder *builder, graph_value *a, graph_value *b
     return graph_reshape(builder, product, graph_matrices(batch, m, n));
 }
 
+graph_value *graph_matmul_chosen(graph_builder *builder, graph_value *a, graph_value *weights,
+                                 graph_value *choices) {
+    graph_value *b = graph_take(builder, weights, 0, choices);
+    if (b->primitive == GRAPH_GATHER && weights->origin == GRAPH_FROM_WEIGHTS) {
+        b->chooses_matrices = true;
+        graph_find_codes(builder, weights);
+    }
+    return graph_matmul(builder, a, b);
+}
+
 static bool graph_check_conv(graph_builder *builder, const graph_shape *x,
                              const graph_shape *weights, int64_t groups, const graph_shape *shape) {
     if (x->rank < 3 || x->rank > 2 + GRAPH_SPATIAL_AXES)

@@ -246,6 +246,12 @@ graph_value *graph_pad(graph_builder *builder, graph_value *x, int axis, int64_t
     return graph_commit(builder, &draft);
 }
 
+graph_value *graph_pad_to_multiple(graph_builder *builder, graph_value *x, int axis,
+                                   int64_t multiple) {
+    const int64_t extent = x->shape.extents[axis];
+    return graph_pad(builder, x, axis, 0, round_up(extent, multiple) - extent, NULL);
+}
+
 // --- Concats ---
 
 // Lengthens `shape` by a piece.

@@ -1,5 +1,5 @@
 // ONNX Runtime's operators on weights that are quantized in blocks.
-#include "graph/codes.h"
+#include "graph/fragments.h"
 #include "ops/bnb4.h"
 #include "ops/families.h"
 #include "ops/matmul.h"
@@ -15,8 +15,8 @@ static int block_read_bits(const op_node *node) {
 }
 
 // The extents that unpacking makes up follow from attributes, not from the first input's shape.
-static void block_begin_weights(const op_node *node) {
-    node->builder->extent_origin = MIN(node->inputs[1]->origin, GRAPH_FROM_SHAPES);
+static void block_begin_weights(graph_builder *builder, const graph_value *codes) {
+    builder->extent_origin = MIN(codes->origin, GRAPH_FROM_SHAPES);
 }
 
 // Gives x this shape, which it may have had flat.
@@ -114,7 +114,7 @@ static graph_value *block_matmul_lower(graph_builder *builder, op_node *node) {
     if (op_integer(node, "weight_prepacked", 0))
         return graph_fail(builder, BRAZEN_UNSUPPORTED,
                           "its weights are in CUTLASS's order; build it without prepacking");
-    block_begin_weights(node);
+    block_begin_weights(builder, node->inputs[1]);
     const graph_shape grid = GRAPH_SHAPE(outputs, divide_up(inputs, size));
     graph_value *codes = block_unpack(builder, node->inputs[1], "the weights", bits,
                                       GRAPH_SHAPE(outputs, grid.extents[1] * size));
@@ -150,7 +150,7 @@ static graph_value *block_bnb4_lower(graph_builder *builder, op_node *node) {
     if (!op_integer(node, "transB", 1))
         return graph_fail(builder, BRAZEN_UNSUPPORTED,
                           "transB=0 is for training; export the model for inference");
-    block_begin_weights(node);
+    block_begin_weights(builder, node->inputs[1]);
     const int64_t count = inputs * outputs, pairs = divide_up(count, 2);
     graph_value *codes =
         block_unpack(builder, node->inputs[1], "the weights", 4, GRAPH_SHAPE(2 * pairs));
@@ -176,51 +176,80 @@ static graph_value *block_bnb4_lower(graph_builder *builder, op_node *node) {
     return block_multiply(builder, node->inputs[0], weights);
 }
 
-// Codes in bytes are packed along the last axis.
-static graph_codes block_read_table(const op_node *node, int axis, int64_t size) {
-    graph_builder *builder = node->builder;
-    graph_codes table = {node->inputs[0], node->inputs[2], node->inputs[3], axis, size};
-    const bool in_bytes = table.codes->type == BRAZEN_UINT8;
-    graph_shape shape = table.codes->shape;
-    if (in_bytes) {
-        table.bits = block_read_bits(node);
-        shape.extents[shape.rank - 1] = shape.extents[shape.rank - 1] * 8 / table.bits;
-        table.codes = block_unpack(builder, table.codes, "the data", table.bits, shape);
-    }
-    shape.extents[axis] = divide_up(shape.extents[axis], size);
-    op_check_shape(builder, table.scales, "the scales", shape);
-    if (!in_bytes)
-        op_check_shape(builder, table.zeros, "the zero points", shape);
-    else if (table.zeros)
-        table.zeros = block_unpack(builder, table.zeros, "the zero points", table.bits, shape);
-    else
-        table.offset = 1 << (table.bits - 1);
-    return table;
+// Which elements of an axis a gather takes.
+typedef struct block_lookup {
+    int axis;
+    graph_value *indices;
+} block_lookup;
+
+// Codes in bytes are packed along the last axis. Only those that are taken are unpacked.
+static graph_value *block_take_packed(graph_builder *builder, graph_value *bytes, const char *role,
+                                      int bits, graph_shape shape, block_lookup lookup) {
+    const int last = shape.rank - 1;
+    if (lookup.axis == last)
+        return graph_take(builder, block_unpack(builder, bytes, role, bits, shape), last,
+                          lookup.indices);
+    const int64_t count = shape.extents[last];
+    shape.extents[last] = divide_up(count * bits, 8);
+    bytes =
+        graph_take(builder, block_shaped(builder, bytes, role, shape), lookup.axis, lookup.indices);
+    if (graph_failed(builder)) return bytes;
+    shape = bytes->shape;
+    shape.extents[shape.rank - 1] = count;
+    return block_unpack(builder, bytes, role, bits, shape);
+}
+
+// The table of a language model is often the weights of its last matmul.
+static graph_value *block_take_codes(graph_builder *builder, graph_value *bytes, int bits,
+                                     graph_shape shape, block_lookup lookup) {
+    if (!builder->keeps_fragments || bytes->origin != GRAPH_FROM_WEIGHTS || shape.rank != 2 ||
+        lookup.axis != 0 || graph_count(bytes) == 0 || lookup.indices->shape.rank == GRAPH_MAX_RANK)
+        return block_take_packed(builder, bytes, "the data", bits, shape, lookup);
+    return fragments_take(builder, block_unpack(builder, bytes, "the data", bits, shape),
+                          fragments_width(bits), lookup.indices);
 }
 
 static graph_value *block_gather_lower(graph_builder *builder, op_node *node) {
-    const int rank = node->inputs[0]->shape.rank;
+    graph_value *data = node->inputs[0], *scales = node->inputs[2], *zeros = node->inputs[3];
+    const int rank = data->shape.rank;
     const int axis = op_axis(node, op_integer(node, "gather_axis", 0), rank);
     const int block_axis = op_axis(node, op_integer(node, "quantize_axis", 1), rank);
     const int64_t size = op_integer(node, "block_size", 128);
+    const bool in_bytes = data->type == BRAZEN_UINT8;
+    const int bits = in_bytes ? block_read_bits(node) : 0;
     if (graph_failed(builder)) return NULL;
     if (size < 1 || size > INT32_MAX)
         return graph_fail(builder, BRAZEN_INVALID_MODEL,
                           "its block_size is %" PRId64 "; make it 16 or more", size);
-    graph_codes table = block_read_table(node, block_axis, size);
-    const brazen_type type = table.scales->type;
-    graph_value *indices =
-        op_checked_index(builder, node->inputs[1], table.codes->shape.extents[axis]);
-    if (axis == table.axis)
-        return graph_take(builder, graph_cast(builder, graph_dequantize(builder, table), type),
-                          axis, indices);
+    graph_shape shape = data->shape;
+    if (in_bytes) shape.extents[rank - 1] = shape.extents[rank - 1] * 8 / bits;
+    graph_shape grid = shape;
+    grid.extents[block_axis] = divide_up(grid.extents[block_axis], size);
+    op_check_shape(builder, scales, "the scales", grid);
+    if (!in_bytes) op_check_shape(builder, zeros, "the zero points", grid);
 
-    // Only the rows that are taken become floats.
-    table.codes = graph_take(builder, table.codes, axis, indices);
-    table.scales = graph_take(builder, table.scales, axis, indices);
-    if (table.zeros) table.zeros = graph_take(builder, table.zeros, axis, indices);
-    if (table.axis > axis) table.axis += indices->shape.rank - 1;
-    return graph_cast(builder, graph_dequantize(builder, table), type);
+    const block_lookup lookup = {axis,
+                                 op_checked_index(builder, node->inputs[1], shape.extents[axis])};
+    const block_lookup of_blocks = {
+        axis, axis == block_axis
+                  ? graph_binary_scalar(builder, GRAPH_DIVIDE, lookup.indices, (double)size)
+                  : lookup.indices};
+    if (graph_failed(builder)) return NULL;
+    block_begin_weights(builder, data);
+    graph_codes taken = {
+        .codes = in_bytes ? block_take_codes(builder, data, bits, shape, lookup)
+                          : graph_take(builder, data, axis, lookup.indices),
+        .scales = graph_take(builder, scales, axis, of_blocks.indices),
+        .axis = block_axis + (block_axis > axis ? lookup.indices->shape.rank - 1 : 0),
+        .block = axis == block_axis ? 1 : size,
+        .bits = bits,
+        .offset = in_bytes && !zeros ? 1 << (bits - 1) : 0,
+    };
+    if (zeros)
+        taken.zeros =
+            in_bytes ? block_take_packed(builder, zeros, "the zero points", bits, grid, of_blocks)
+                     : graph_take(builder, zeros, axis, of_blocks.indices);
+    return graph_cast(builder, graph_dequantize(builder, taken), scales->type);
 }
 
 const op_definition op_block_weights_family[] = {

@@ -98,8 +98,9 @@ static void place(scheduler *scheduler, const graph_value *value) {
     for (int input = 0; input < value->input_count; input++)
         placement->latest =
             MAX(placement->latest, placement_of(scheduler, value->inputs[input])->latest);
-    placement->frame = member_frame(scheduler, value, placement->latest);
-    if (!placement->frame && value->primitive >= GRAPH_REDUCE) {
+    if (!placement->is_prologue)
+        placement->frame = member_frame(scheduler, value, placement->latest);
+    if (!placement->frame && !placement->is_prologue && value->primitive >= GRAPH_REDUCE) {
         placement->latest = value->order;
         placement->frame = FRAME_RESULT;
     }

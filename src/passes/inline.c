@@ -154,6 +154,7 @@ static int inline_primitive(scheduler *scheduler, graph_value *value, const emit
                              inline_value);
     case GRAPH_GATHER: return inline_gather(scheduler, value, point);
     case GRAPH_MAP: return inline_map(scheduler, value, point);
+    case GRAPH_REDUCE: return prologue_inline_reduction(scheduler, value);
     default: return point->indices[0]; // an iota: the other primitives are always stored
     }
 }

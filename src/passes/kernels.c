@@ -238,14 +238,17 @@ static bool is_loaded_narrow(const emitter *emitter, int value) {
 static void write_operand(scheduler *scheduler, int index) {
     kernel *kernel = scheduler->kernel;
     graph_value *operand = kernel->anchor->inputs[index], *sources[KERNEL_MAX_SOURCES];
-    const emitter_point point = begin_product_program(scheduler, operand->shape);
+    const bool is_prologue = index == 0 && prologue_is_taken(scheduler, kernel->anchor);
+    const emitter_point point = is_prologue ? begin_program(scheduler, operand->shape, 1U << 2)
+                                            : begin_product_program(scheduler, operand->shape);
+    scheduler->operand_point = point;
     const bool is_image = kernel->kind == KERNEL_CONV && index == 0;
     const int count = is_image ? layout_sources(scheduler, kernel->anchor, sources) : 0;
     for (int source = 0; source < count; source++)
         kernel->sources[kernel->source_count++] = placement_of(scheduler, sources[source])->planes;
 
     scheduler->reads_narrow =
-        kernel->kind != KERNEL_CONV && number_is_16_bit_float(kernel->operand_type);
+        kernel->kind != KERNEL_CONV && !is_prologue && number_is_16_bit_float(kernel->operand_type);
     program_instruction result = emitter_blank(PROGRAM_RESULT, operand->type);
     result.operands[0] = count ? inline_concat(scheduler, sources, count, 1, &point, load_planes)
                                : inline_value(scheduler, operand, &point);
@@ -264,6 +267,15 @@ static program finish_result(scheduler *scheduler, brazen_type type, int value) 
     result.operands[0] = value;
     emitter_add(&scheduler->emitter, &result);
     return emitter_finish(&scheduler->emitter, false);
+}
+
+static void write_packed_weights(scheduler *scheduler, graph_value *weights) {
+    scheduler->kernel->operands[1].space = weights->shape;
+    if (graph_stored_matrices(weights) == weights) return;
+    const emitter_point point =
+        begin_program(scheduler, GRAPH_SHAPE(weights->shape.extents[0], 1, 1), 0);
+    scheduler->kernel->operands[KERNEL_CHOICE] =
+        finish_result(scheduler, BRAZEN_INT64, inline_value(scheduler, weights->inputs[1], &point));
 }
 
 static void write_scores(scheduler *scheduler, const graph_attention *attention) {
@@ -298,13 +310,17 @@ static void write_appends(scheduler *scheduler, const graph_value *attention) {
 
 static void write_product(scheduler *scheduler, graph_value *anchor) {
     emitter *emitter = &scheduler->emitter;
-    const kernel_kind kind = anchor->primitive == GRAPH_CONV     ? KERNEL_CONV
-                             : anchor->primitive == GRAPH_MATMUL ? KERNEL_MATMUL
-                                                                 : KERNEL_ATTENTION;
+    const kernel_kind kind = anchor->primitive == GRAPH_CONV       ? KERNEL_CONV
+                             : layout_is_packed(scheduler, anchor) ? KERNEL_PACKED
+                             : anchor->primitive == GRAPH_MATMUL   ? KERNEL_MATMUL
+                                                                   : KERNEL_ATTENTION;
     if (!begin_kernel(scheduler, kind, anchor)) return;
     scheduler->kernel->operand_type = layout_rounding_type(scheduler, anchor);
     write_operand(scheduler, 0);
-    write_operand(scheduler, 1);
+    if (kind == KERNEL_PACKED)
+        write_packed_weights(scheduler, anchor->inputs[1]);
+    else
+        write_operand(scheduler, 1);
     if (kind == KERNEL_ATTENTION) {
         write_operand(scheduler, 2);
         write_scores(scheduler, &anchor->attention);
@@ -318,7 +334,8 @@ static void write_product(scheduler *scheduler, graph_value *anchor) {
     point.guard = index_within(emitter, point.indices[1], anchor->shape.extents[1]);
     program_instruction product = emitter_blank(PROGRAM_PRODUCT, anchor->type);
     if (scheduler->options->target->sums_narrow && kind != KERNEL_ATTENTION &&
-        scheduler->kernel->operand_type == BRAZEN_FLOAT16 && !graph_multiplies_codes(anchor))
+        kind != KERNEL_PACKED && scheduler->kernel->operand_type == BRAZEN_FLOAT16 &&
+        !graph_multiplies_codes(anchor))
         product.fault = inline_add_fault(scheduler, anchor);
     record_member(scheduler, anchor, point, emitter_add(emitter, &product));
     for (graph_value *value = anchor; (value = next_member(scheduler, value));)

@@ -48,6 +48,12 @@ brazen_type layout_rounding_type(const scheduler *scheduler, const graph_value *
     return may_round && type == BRAZEN_FLOAT32 ? BRAZEN_BFLOAT16 : type;
 }
 
+bool layout_is_packed(const scheduler *scheduler, const graph_value *value) {
+    const schedule_target *target = scheduler->options->target;
+    return value->primitive == GRAPH_MATMUL && target->packs_weights &&
+           target->packs_weights(target, value, layout_operand_type(scheduler, value));
+}
+
 bool layout_reads_planes(const scheduler *scheduler, const graph_value *conv) {
     const schedule_target *target = scheduler->options->target;
     return target->reads_planes(target, conv, layout_operand_type(scheduler, conv));

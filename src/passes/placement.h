@@ -44,6 +44,11 @@ typedef struct placement {
     bool follows_product; // it is one, or derives from one
     bool is_appended;     // a scatter whose updates are left to the attention that reads it
 
+    int owner;           // the matmul whose operand is all that it goes into, if above 0
+    int owned_count;     // of such a matmul
+    bool owns_reduction; // likewise
+    bool is_prologue;    // its owner does, and so computes it
+
     int latest;      // the last anchor that it depends on, or is
     int anchor;      // of the kernel that it is a member of
     int next_member; // of that kernel
@@ -77,8 +82,9 @@ typedef struct scheduler {
     schedule *schedule;
     emitter emitter;
     int program_count;
-    kernel *kernel;    // the one being written
-    bool reads_narrow; // the program being written is an operand that may be 16-bit
+    kernel *kernel;              // the one being written
+    bool reads_narrow;           // the program being written is an operand that may be 16-bit
+    emitter_point operand_point; // its coordinates
 } scheduler;
 
 static inline placement *placement_of(const scheduler *scheduler, const graph_value *value) {
@@ -105,6 +111,9 @@ static inline int placement_weight(const graph_value *value) {
 
 // Finds the live values, and those that are known before the run.
 void liveness_pass(scheduler *scheduler);
+
+// Finds the reductions that the matmul after them does itself.
+void prologue_pass(scheduler *scheduler);
 
 // Gives each anchor its members.
 void fusion_pass(scheduler *scheduler);
@@ -207,6 +216,15 @@ brazen_type layout_operand_type(const scheduler *scheduler, const graph_value *p
 
 // What it may round them to: that type, or bfloat16 on a target that stores float32 regardless.
 brazen_type layout_rounding_type(const scheduler *scheduler, const graph_value *product);
+
+// Whether a value is a matmul whose weights the backend packs.
+bool layout_is_packed(const scheduler *scheduler, const graph_value *value);
+
+// Whether a matmul computes its first operand, in place of loading it.
+bool prologue_is_taken(const scheduler *scheduler, const graph_value *product);
+
+// Emits such a reduction, over the depth of the operand being written.
+int prologue_inline_reduction(scheduler *scheduler, const graph_value *reduction);
 
 // Whether the user has pinned a value's node to float32.
 bool layout_is_pinned(const scheduler *scheduler, const graph_value *value);

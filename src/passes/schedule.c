@@ -1,5 +1,6 @@
 #include "passes/schedule.h"
 
+#include "graph/codes.h"
 #include "passes/placement.h"
 
 void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size) {
@@ -8,8 +9,9 @@ void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size) {
 
 brazen_status *schedule_create(graph_builder *builder, graph_value *const *outputs, size_t count,
                                const schedule_options *options, schedule *schedule) {
-    static void (*const passes[])(scheduler *) = {liveness_pass, fusion_pass, storage_pass,
-                                                  kernel_pass,   state_pass,  memory_pass};
+    static void (*const passes[])(scheduler *) = {liveness_pass, prologue_pass, fusion_pass,
+                                                  storage_pass,  kernel_pass,   state_pass,
+                                                  memory_pass};
     *schedule = (struct schedule){0};
     scheduler scheduler = {.builder = builder,
                            .scratch = {.allocator = builder->arena->allocator},
@@ -48,7 +50,7 @@ double kernel_operations(const kernel *kernel) {
     if (kernel->kind == KERNEL_ATTENTION)
         return 2.0 * (double)graph_shape_count(&kernel->scores.space) *
                (double)(kernel->operands[0].space.extents[2] + anchor->shape.extents[2]);
-    if (kernel->kind != KERNEL_MATMUL && kernel->kind != KERNEL_CONV) return 0;
+    if (kernel->kind < KERNEL_MATMUL) return 0;
     const graph_shape *right = &anchor->inputs[1]->shape;
     const int64_t depth =
         kernel->kind == KERNEL_CONV ? graph_shape_span(right, 1, right->rank) : right->extents[1];
@@ -69,8 +71,19 @@ static void count_buffer_once(void *self, const buffer *buffer) {
     traffic->bytes += (double)buffer_bytes(buffer);
 }
 
+// If each batch chooses another matrix.
+static double packed_weight_bytes(const kernel *kernel) {
+    graph_value *read = kernel->anchor->inputs[1];
+    const graph_value *stored = graph_stored_matrices(read);
+    const double count = (double)MIN(graph_count(read), graph_count(stored));
+    const double bytes = (double)number_bytes(kernel->operand_type);
+    graph_block_format format;
+    if (!graph_is_block_matrix(stored, &format)) return count * bytes;
+    return count * (format.bits / 8.0 + bytes * (1 + format.has_zeros) / (double)format.block);
+}
+
 double kernel_bytes(const kernel *kernel) {
     traffic traffic = {0};
     kernel_visit_buffers(kernel, count_buffer_once, &traffic);
-    return traffic.bytes;
+    return traffic.bytes + (kernel->kind == KERNEL_PACKED ? packed_weight_bytes(kernel) : 0);
 }

@@ -8,6 +8,7 @@
 enum {
     KERNEL_MAX_SOURCES = 8,
     KERNEL_ATTENTION_OPERANDS = 3,
+    KERNEL_CHOICE = 2,
     KERNEL_CACHES = 2, // of the keys and of the values
     KERNEL_PROGRAMS = KERNEL_ATTENTION_OPERANDS + KERNEL_CACHES + 5,
     KERNEL_PLANE_STEP = 16,
@@ -24,6 +25,10 @@ typedef enum kernel_kind {
     KERNEL_SORT,
     // `operands` over [batch, m, k] and [batch, k, n]; `body` over [batch, m, n].
     KERNEL_MATMUL,
+    // The same, with weights that the backend packs from the anchor: the second operand has only
+    // its space. With one row, the first may have reductions over the depth. If the weights are
+    // chosen, the operand KERNEL_CHOICE gives the number of each batch's matrix.
+    KERNEL_PACKED,
     // `operands` over [n, c, z, y, x] and [outputs, c / groups, z, y, x], which are valid inside
     // their spaces only; `body` over [n, outputs, z, y, x]. If the target reads planes for it,
     // its outputs are padded to a multiple of KERNEL_PLANE_STEP, where any product will do.
@@ -105,6 +110,9 @@ typedef struct schedule_target {
     int few_queries, few_fresh_rows;
     // Whether it multiplies 8-bit floats as float16, and so would have them stored. Null means no.
     bool (*widens_float8)(const struct schedule_target *target);
+    // Whether this matmul is a KERNEL_PACKED, given the type of its operands. Null means never.
+    bool (*packs_weights)(const struct schedule_target *target, const graph_value *matmul,
+                          brazen_type type);
 } schedule_target;
 
 typedef struct schedule_options {

@@ -100,6 +100,7 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
     case GRAPH_SCATTER: return through(reader, value, index > 0);
     case GRAPH_ATTENTION:
     case GRAPH_MATMUL:
+        if (index == 0 && prologue_is_taken(scheduler, value)) return through(reader, value, index);
         if (index >= KERNEL_ATTENTION_OPERANDS) return through(reader, value, index);
         reader.narrow = number_is_16_bit_float(layout_operand_type(scheduler, value));
         reader.wide = !reader.narrow;
@@ -116,6 +117,12 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
     }
 }
 
+// Of packed weights, a program reads only which are chosen.
+static void read_packed_weights(scheduler *scheduler, graph_value *weights, readers reader) {
+    if (graph_stored_matrices(weights) != weights)
+        add_reader(scheduler, weights->inputs[1], through(reader, weights, 1));
+}
+
 static void read_inputs(scheduler *scheduler, const graph_value *value, readers reader) {
     const int anchor = placement_of(scheduler, value)->anchor;
     reader.depth += placement_weight(value);
@@ -125,6 +132,8 @@ static void read_inputs(scheduler *scheduler, const graph_value *value, readers 
             input->has_member_reader = true;
         else if (value->primitive == GRAPH_CONV && index == 0)
             read_conv_input(scheduler, value, reader);
+        else if (index == 1 && layout_is_packed(scheduler, value))
+            read_packed_weights(scheduler, value->inputs[1], reader);
         else
             add_reader(scheduler, value->inputs[index],
                        reader_of_input(scheduler, value, index, reader));
@@ -205,6 +214,7 @@ static bool leaves_storing_to_inputs(const scheduler *scheduler, const graph_val
 static bool can_inline(const scheduler *scheduler, const graph_value *value) {
     const placement *placement = placement_of(scheduler, value);
     const readers *readers = &placement->readers;
+    if (placement->is_prologue) return true;
     if (placement->needs_plain || placement->needs_planes || readers->depth > MAX_DEPTH)
         return false;
     const bool has_room = readers->kernel == PLACEMENT_NONE ||

@@ -69,6 +69,22 @@ template <bool E5M2> __device__ __forceinline__ unsigned float8_pair(float first
     return pair;
 }
 
+// a * b + c, for pairs of float16 or bfloat16.
+template <bool BFLOAT>
+__device__ __forceinline__ unsigned multiply_add_pairs(unsigned a, unsigned b, unsigned c) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (BFLOAT) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+#endif
+    if constexpr (!BFLOAT) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
+// (bits & mask) | others, in one instruction. The compiler takes two, given two constants.
+__device__ __forceinline__ unsigned and_or(unsigned bits, unsigned mask, unsigned others) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(others));
+    return bits;
+}
+
 // --- Approximations, good to about 22 bits ---
 
 __device__ __forceinline__ float approximate_exp2(float value) {

@@ -124,6 +124,14 @@ inline void __syncthreads() { standin->barrier(false); }
 inline int __syncthreads_or(int vote) { return standin->barrier(vote) != 0; }
 inline unsigned __ballot_sync(unsigned mask, int vote) { return standin->ballot(mask, vote); }
 inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+    const unsigned long long bytes = (unsigned long long)high << 32 | low;
+    unsigned result = 0;
+    for (int place = 0; place < 4; place++)
+        result |= unsigned(bytes >> (choices >> 4 * place & 7) * 8 & 0xff) << 8 * place;
+    return result;
+}
+
 inline void __syncwarp(unsigned mask = ~0U) { __ballot_sync(mask, 0); }
 
 template <class T> inline T __shfl_sync(unsigned mask, T value, unsigned source, int width = 32) {

@@ -49,6 +49,23 @@ template <bool E5M2> inline unsigned float8_pair(float first, float second) {
     return code(first) | code(second) << 8;
 }
 
+template <bool BFLOAT> inline unsigned multiply_add_pairs(unsigned a, unsigned b, unsigned c) {
+    const auto of = [](unsigned pair, int shift) {
+        return BFLOAT ? __uint_as_float(pair >> shift << 16) : float_from_half(pair >> shift);
+    };
+    unsigned pair = 0;
+    for (int shift = 0; shift < 32; shift += 16) {
+        const float sum = fmaf(of(a, shift), of(b, shift), of(c, shift));
+        const unsigned bits = __float_as_uint(sum);
+        pair |= (BFLOAT ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : half_from_float(sum)) << shift;
+    }
+    return pair;
+}
+
+inline unsigned and_or(unsigned bits, unsigned mask, unsigned others) {
+    return (bits & mask) | others;
+}
+
 inline float standin_flush(float value) { return fabsf(value) < 0x1p-126F ? 0 * value : value; }
 inline float approximate_exp2(float value) { return standin_flush(exp2f(value)); }
 inline float approximate_reciprocal(float value) { return standin_flush(1 / standin_flush(value)); }
