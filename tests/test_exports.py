@@ -134,6 +134,14 @@ def encode_sentences(path, provider):
     return session.run(None, dict(tokenizer(SENTENCES, padding=True, return_tensors="np")))
 
 
+def test_minilm_in_int8(on_both):
+    path = downloaded(MINILM, "onnx/model_quantized.onnx") / "onnx/model_quantized.onnx"
+    (actual,), (expected,) = on_both(lambda provider: encode_sentences(path, provider))
+    means = [hidden.mean(1) for hidden in (actual, expected)]
+    units = [mean / np.linalg.norm(mean, axis=1, keepdims=True) for mean in means]
+    assert np.sum(units[0] * units[1], 1).min() > 0.999
+
+
 def test_minilm_after_onnx_runtimes_optimizer(on_both):
     source = downloaded(MINILM, "onnx/model.onnx") / "onnx/model.onnx"
     path, operators = optimized(source, "minilm-optimized", num_heads=12, hidden_size=384)

@@ -88,7 +88,6 @@ def test_qdq_graph(device, name):
     assert_exact(GRAPHS[name](), device)
 
 
-on_a_real_gpu = pytest.mark.skipif(environment.GPU != "real", reason="too slow on the stand-in")
 MATMUL_TACTICS = ["matmul_mma_128x128", "matmul_wgmma_64x32", "matmul_wgmma_128x128"]
 MATMUL_TACTICS += ["linear_256", "linear_96_turns", "matmul_direct"]
 CONV_TACTICS = ["conv_gemm_mma_128x64", "conv_gemm_wgmma_128x64", "conv_mma_64_2x4x1"]
@@ -96,7 +95,7 @@ CONV_TACTICS += ["conv_wgmma_64_2x2x2", "conv_direct"]
 MIXES = {"u8-i8": (u8(0), i8(0)), "i8-u8": (i8(0), u8(0)), "float8": (E5M2(0), E4M3(0))}
 
 
-@on_a_real_gpu
+@pytest.mark.heavy
 @pytest.mark.parametrize("mix", MIXES)
 @pytest.mark.parametrize("tactic", MATMUL_TACTICS + CONV_TACTICS)
 def test_tactic(gpu, monkeypatch, tactic, mix):
@@ -111,7 +110,7 @@ def test_tactic(gpu, monkeypatch, tactic, mix):
     assert np.mean(actual != graph.expected()) <= (0.01 if mix == "float8" else 0)
 
 
-@on_a_real_gpu
+@pytest.mark.heavy
 @pytest.mark.parametrize("kernels", ["best", "rtx", "rtx20"])
 def test_larger_network(gpu, kernels):
     assert_exact(residual_block(side=28, width=64, batch=3), gpu, kernels=kernels, precision="fp16")
