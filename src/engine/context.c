@@ -1,5 +1,6 @@
 // Contexts: binding tensors, running, and handing out the results.
 #include "base/text.h"
+#include "engine/sharing.h"
 #include "engine/tree.h"
 
 struct brazen_context {
@@ -9,6 +10,8 @@ struct brazen_context {
     text shapes;                     // the key of the bound inputs
     _Alignas(16) uint64_t seed;
     context_placer placer;
+    sharing sharing;
+    size_t input_slot_count;
     run run;
     tree tree;
     const plan_step *finished; // the last step of the last run, unless that failed
@@ -21,6 +24,7 @@ static brazen_status *context_initialize(brazen_context *context, void *stream) 
     context->seed = hash_bytes((hash){(uintptr_t)context}, &now, sizeof now).low << 32;
     STATUS_TRY_MEMORY(context->inputs = ARENA_NEW(arena, ports_binding, engine->inputs.count));
     STATUS_TRY_MEMORY(context->outputs = ARENA_NEW(arena, ports_binding, engine->outputs.count));
+    STATUS_TRY(sharing_create(arena, engine->outputs.count, &context->sharing));
     return run_create(engine, stream, arena, &context->run);
 }
 
@@ -135,17 +139,16 @@ static brazen_status *context_add_input(brazen_context *context, const brazen_po
     return NULL;
 }
 
-static brazen_status *context_begin_run(brazen_context *context) {
+static brazen_status *context_add_inputs(brazen_context *context) {
     const ports *ports = &context->engine->inputs;
-    run_begin(&context->run, context_is_fed_back(context));
-    context->seed++;
+    context->run.slot_count = 0;
     STATUS_TRY(
         run_add_input(&context->run, (run_home){&context->seed, BRAZEN_HOST, sizeof(uint64_t)}));
     context->shapes.length = 0;
     context->shapes.failed = false;
     for (size_t index = 0; index < ports->count; index++)
         STATUS_TRY(context_add_input(context, &ports->items[index], &context->inputs[index]));
-    STATUS_TRY_MEMORY(text_string(&context->shapes));
+    context->input_slot_count = context->run.slot_count;
     return NULL;
 }
 
@@ -164,25 +167,38 @@ static brazen_status *context_check_bound_output(const plan_output *output,
                          number_name(bound->type), graph_shape_text(&bound->shape).characters);
 }
 
-static brazen_status *context_place_output(brazen_context *context, size_t index,
-                                           const plan_tensor *result) {
-    brazen_tensor tensor = {NULL, BRAZEN_HOST, result->type, result->shape.rank,
-                            result->shape.extents};
+// Finds where the caller wants an output. Without a `result`, the placer cannot be asked yet.
+static brazen_status *context_find_home(brazen_context *context, size_t index,
+                                        const plan_output *result) {
+    const ports_binding *binding = &context->outputs[index];
+    run_home *home = &context->sharing.outputs[index];
+    *home = binding->is_bound ? context_home(binding->tensors) : (run_home){0};
+    if (!result) return NULL;
+    if (binding->is_bound) return context_check_bound_output(result, binding->tensors);
+    if (!context->placer.place || result->kind != OP_TENSOR) return NULL;
+    const plan_tensor *sole = result->tensors;
+    brazen_tensor tensor = {NULL, BRAZEN_HOST, sole->type, sole->shape.rank, sole->shape.extents};
     STATUS_TRY(context->placer.place(context->placer.self, index, &tensor));
-    if (result->size == 0) return NULL;
-    return run_add_output(&context->run, (run_home){tensor.data, tensor.memory, result->size});
+    *home = (run_home){tensor.data, tensor.memory, sole->size};
+    return NULL;
 }
 
-static brazen_status *context_add_output(brazen_context *context, size_t index,
-                                         const plan_output *output) {
-    const ports_binding *binding = &context->outputs[index];
-    if (!binding->is_bound && context->placer.place && output->kind == OP_TENSOR)
-        return context_place_output(context, index, output->tensors);
-    if (binding->is_bound) STATUS_TRY(context_check_bound_output(output, binding->tensors));
-    for (size_t item = 0; item < output->count; item++) {
-        const run_home home = binding->is_bound ? context_home(binding->tensors)
-                                                : (run_home){.size = output->tensors[item].size};
-        if (home.size > 0) STATUS_TRY(run_add_output(&context->run, home));
+// `results` may be null.
+static brazen_status *context_find_homes(brazen_context *context, const plan_output *results,
+                                         bool *shares_anew) {
+    const ports *ports = &context->engine->outputs;
+    for (size_t index = 0; index < ports->count; index++)
+        STATUS_TRY_AT(context_find_home(context, index, results ? &results[index] : NULL),
+                      "output '%s'", ports->items[index].name);
+    return sharing_update(&context->sharing, &context->run, context->input_slot_count, shares_anew);
+}
+
+static brazen_status *context_add_output(run *run, run_home home, const plan_output *output) {
+    for (const plan_tensor *tensor = output->tensors; tensor < output->tensors + output->count;
+         tensor++) {
+        home.size = tensor->size;
+        if (home.size > 0)
+            STATUS_TRY((tensor->is_in_place ? run_add_output_in_place : run_add_output)(run, home));
     }
     return NULL;
 }
@@ -194,15 +210,30 @@ static void context_widen(brazen_context *context) {
     context->run.overflowed = NULL;
 }
 
-// Finds or makes the plan for the bound inputs, and runs all of it but its last step.
+// Finds or makes the plan for the inputs and what shares their memory, and runs all of it but its
+// last step.
+static brazen_status *context_walk(brazen_context *context, plan_step **last) {
+    const sharing *sharing = &context->sharing;
+    context->tree.style.shared_inputs = sharing->shared_count ? sharing->inputs : NULL;
+    if (sharing->shared_count)
+        text_append_bytes(&context->shapes, sharing->inputs, sharing->output_count * sizeof(int));
+    const plan_key key = {text_string(&context->shapes), context->shapes.length};
+    STATUS_TRY_MEMORY(key.bytes);
+    return tree_walk(&context->tree, context->engine, context->inputs, key, &context->run, last);
+}
+
+// A placer tells where the outputs lie only once their shapes are known. Until then they are taken
+// to share what they shared in the last run.
 static brazen_status *context_plan(brazen_context *context, plan_step **last) {
     const brazen_engine *engine = context->engine;
     context->finished = NULL;
     if (context->run.overflowed) context_widen(context);
-    STATUS_TRY(context_begin_run(context));
+    run_begin(&context->run, context_is_fed_back(context));
+    context->seed++;
+    STATUS_TRY(context_add_inputs(context));
     STATUS_TRY(profiles_check(&engine->profiles, &engine->inputs, context->inputs));
-    const plan_key shapes = {text_string(&context->shapes), context->shapes.length};
-    return tree_walk(&context->tree, engine, context->inputs, shapes, &context->run, last);
+    if (!context->placer.place) STATUS_TRY(context_find_homes(context, NULL, &(bool){false}));
+    return context_walk(context, last);
 }
 
 brazen_status *context_rehearse(brazen_context *context, const rehearsal *rehearsal,
@@ -218,9 +249,15 @@ static brazen_status *context_enqueue(brazen_context *context) {
     run *run = &context->run;
     plan_step *last;
     STATUS_TRY(context_plan(context, &last));
+    bool shares_anew;
+    STATUS_TRY(context_find_homes(context, last->outputs, &shares_anew));
+    if (shares_anew) {
+        STATUS_TRY(context_add_inputs(context));
+        STATUS_TRY(context_walk(context, &last));
+    }
     for (size_t index = 0; index < engine->outputs.count; index++)
-        STATUS_TRY_AT(context_add_output(context, index, &last->outputs[index]), "output '%s'",
-                      engine->outputs.items[index].name);
+        STATUS_TRY_AT(context_add_output(run, context->sharing.outputs[index], &last->outputs[index]),
+                      "output '%s'", engine->outputs.items[index].name);
     STATUS_TRY(run_segment(run, &last->segment, last->first_slot));
     for (size_t slot = last->first_slot; slot < run->slot_count; slot++)
         STATUS_TRY(run_deliver(run, slot));
@@ -256,9 +293,7 @@ static brazen_status *context_run_once(brazen_context *context) {
 // Whether the last run has written over its inputs, which have the first slots.
 static bool context_ran_in_place(const brazen_context *context) {
     const run *run = &context->run;
-    size_t first_result = PLAN_FIRST_INPUT_SLOT;
-    for (size_t index = 0; index < context->engine->inputs.count; index++)
-        first_result += context->inputs[index].is_bound ? context->inputs[index].count : 0;
+    const size_t first_result = context->input_slot_count;
     for (size_t result = first_result; result < run->slot_count; result++)
         for (size_t input = PLAN_FIRST_INPUT_SLOT; input < first_result; input++)
             if (run_homes_overlap(run->homes[input], run->homes[result])) return true;

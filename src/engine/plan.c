@@ -2,6 +2,7 @@
 #include "engine/plan.h"
 
 #include "engine/edges.h"
+#include "engine/sharing.h"
 
 typedef struct plan_maker {
     const brazen_engine *engine;
@@ -16,6 +17,7 @@ typedef struct plan_maker {
     size_t taken_count, replayed_count;
     size_t first_unseen_value; // no value before it is worth keeping at the next cut
     bool has_strings;
+    int *shared_inputs; // of the last step, by its outputs; null before that
 } plan_maker;
 
 static brazen_status *plan_make_segment(plan_maker *maker, backend *device, backend_weights weights,
@@ -26,7 +28,8 @@ static brazen_status *plan_make_segment(plan_maker *maker, backend *device, back
                                       .precision = maker->style->is_wide ? BRAZEN_FLOAT32
                                                                          : engine->precision,
                                       .unfused = engine->unfused,
-                                      .wide_nodes = &maker->pinned.nodes};
+                                      .wide_nodes = &maker->pinned.nodes,
+.shared_inputs = maker->shared_inputs};
     const bool narrows = device->target.stores_narrow && options.precision != BRAZEN_FLOAT32;
     // What the passes and the backend build from weights must not inherit the node's origin.
     graph_begin_node(weights.builder, weights.builder->node, GRAPH_FROM_WEIGHTS);
@@ -178,6 +181,38 @@ static brazen_status *plan_list_taken_steps(plan_maker *maker) {
     return NULL;
 }
 
+// --- State in place ---
+
+// The one tensor of an output, unless that is empty or something else.
+static plan_tensor *plan_sole_tensor(const plan_output *output) {
+    return output->kind == OP_TENSOR && output->tensors->size > 0 ? output->tensors : NULL;
+}
+
+static brazen_status *plan_offer_inputs(plan_maker *maker, const edges_outputs *outputs) {
+    if (!maker->style->shared_inputs) return NULL;
+    int *inputs = maker->shared_inputs = ARENA_NEW(&maker->plan->arena, int, outputs->value_count);
+    STATUS_TRY_MEMORY(inputs);
+    for (size_t index = 0; index < outputs->value_count; index++) inputs[index] = SHARING_NONE;
+    for (size_t port = 0; port < maker->engine->outputs.count; port++) {
+        const plan_tensor *tensor = plan_sole_tensor(&outputs->by_port[port]);
+        if (tensor)
+            inputs[tensor->slot - maker->run->slot_count] = maker->style->shared_inputs[port];
+    }
+    return NULL;
+}
+
+static void plan_note_places(const plan_maker *maker, const plan_step *last) {
+    const schedule *schedule = &last->segment.schedule;
+    for (size_t index = 0; index < schedule->buffer_count; index++) {
+        const buffer *buffer = schedule->buffers[index];
+        for (size_t port = 0; buffer->overwrites && port < maker->engine->outputs.count; port++) {
+            plan_tensor *tensor = plan_sole_tensor(&last->outputs[port]);
+            if (tensor && tensor->slot == last->first_slot + (size_t)buffer->slot)
+                tensor->is_in_place = true;
+        }
+    }
+}
+
 // --- Plans ---
 
 static brazen_status *plan_lower(plan_maker *maker, const plan_request *request) {
@@ -194,8 +229,10 @@ static brazen_status *plan_lower(plan_maker *maker, const plan_request *request)
     STATUS_TRY(op_model_lower(engine->prepared, builder, inputs.values, inputs.seed, results));
     edges_outputs outputs;
     STATUS_TRY(edges_export(engine, results, maker->run->slot_count, builder, &outputs));
+    STATUS_TRY(plan_offer_inputs(maker, &outputs));
     STATUS_TRY(plan_add_step(maker, outputs.values, outputs.value_count, true));
     plan->last_step->outputs = outputs.by_port;
+    plan_note_places(maker, plan->last_step);
 
     // A string is an address in this plan's arena, so it must not cross a cut into another plan.
     const bool has_cuts = plan->first_step != plan->last_step;

@@ -18,6 +18,7 @@ typedef struct plan_tensor {
     brazen_type type;
     graph_shape shape;
     size_t size, slot; // an empty one has no slot
+    bool is_in_place;  // kernels write it over the input that it shares its memory with
 } plan_tensor;
 
 typedef struct plan_output {
@@ -59,6 +60,7 @@ typedef struct plan {
 typedef struct plan_style {
     bool is_wide;               // in float32, as float16 has overflowed
     const rehearsal *rehearsal; // null for plans that will run
+    const int *shared_inputs; // as in `sharing`, for the run in progress; null if there are none
     size_t cut_count;           // of all plans so far
 } plan_style;
 

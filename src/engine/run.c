@@ -49,7 +49,7 @@ static brazen_status *run_add(run *run, run_home home, void *address) {
     return NULL;
 }
 
-static bool run_suits_kernels(const run *run, run_home home) {
+bool run_suits_kernels(const run *run, run_home home) {
     return home.data && home.memory == run->device->memory &&
            (uintptr_t)home.data % RUN_ALIGNMENT == 0;
 }
@@ -75,6 +75,10 @@ brazen_status *run_add_output(run *run, run_home home) {
     if (!run_suits_kernels(run, home) || run_overlaps_slot(run, home))
         STATUS_TRY(storage_stack_take(&run->frame->device, home.size, &address));
     return run_add(run, home, address);
+}
+
+brazen_status *run_add_output_in_place(run *run, run_home home) {
+    return run_add(run, home, home.data);
 }
 
 static brazen_status *run_copy(run *run, void *target, brazen_memory target_memory,

@@ -45,6 +45,9 @@ void run_destroy(run *run);
 // Whether `data` lies in the memory of the last run.
 bool run_owns(const run *run, const void *data);
 
+// Whether kernels can use a tensor where it is.
+bool run_suits_kernels(const run *run, run_home home);
+
 // Whether two homes share memory.
 bool run_homes_overlap(run_home a, run_home b);
 
@@ -54,6 +57,8 @@ void run_begin(run *run, bool keeps_last);
 // Each adds a slot. An output's home may be null; if not, call `run_deliver` when it is computed.
 brazen_status *run_add_input(run *run, run_home home);
 brazen_status *run_add_output(run *run, run_home home);
+// For an output that its segment has planned to write over the input at the same home.
+brazen_status *run_add_output_in_place(run *run, run_home home);
 
 // The segment's outputs are the slots from `first_output` on.
 brazen_status *run_segment(run *run, segment *segment, size_t first_output);
