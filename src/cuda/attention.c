@@ -21,6 +21,15 @@ bool cuda_fuses_attention(const cuda_limits *limits, const attention_outline *ou
            shared_bytes(key_size, value_size) <= limits->shared_bytes;
 }
 
+static double attention_estimate(const cuda_tactic *tactic, const kernel *kernel,
+                                 const cuda_limits *limits) {
+    (void)tactic;
+    const attention_outline outline = {kernel->operand_type,
+                                       .key_size = kernel->operands[0].space.extents[2],
+                                       .value_size = kernel->body.space.extents[2]};
+    return cuda_fuses_attention(limits, &outline) && !kernel_appends(kernel) ? 2 : -1;
+}
+
 static void add_program(cuda_launch *launch, const char *name, const program *program, int axis,
                         int most_lanes) {
     const int lanes = cuda_lanes_dividing(program->space.extents[axis], most_lanes);
@@ -61,7 +70,6 @@ static void attention_build(const cuda_tactic *tactic, const kernel *kernel, cud
 }
 
 const cuda_tactic cuda_attention_tactics[] = {
-    {"attention", KERNEL_ATTENTION, .estimate = cuda_estimate_last_resort,
-     .build = attention_build},
+    {"attention", KERNEL_ATTENTION, .estimate = attention_estimate, .build = attention_build},
     {0},
 };

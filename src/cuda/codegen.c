@@ -15,6 +15,7 @@ typedef struct generator {
     const program *program;
     cuda_program_form form;
     lane_pattern *patterns;
+    bool *are_early; // by instruction
     bool has_wide_indices, has_planes, has_scales, stores_in_rows;
     int stages, field_count;
     text steady, fetched, totals, reductions, code; // the parts of the struct
@@ -194,18 +195,21 @@ static void print_function(generator *generator, const program_instruction *appl
     }
 }
 
-// Whether it loads weights, from a place that no other load decides.
-static bool is_known_weight(const program *program, const program_instruction *load) {
-    for (int which = 0; which < 2; which++)
-        if (load->operands[which] != PROGRAM_NONE &&
-            program->instructions[load->operands[which]].depends & PROGRAM_ON_MEMORY)
-            return false;
-    return load->buffer->role == BUFFER_WEIGHT;
+// Whether an instruction can be carried out before earlier kernels finish.
+static bool is_early(const generator *generator, const program_instruction *step) {
+    bool result = !(step->depends & PROGRAM_ON_PRODUCT);
+    for (int which = 0; which < 3; which++)
+        result &=
+            step->operands[which] == PROGRAM_NONE || generator->are_early[step->operands[which]];
+    for (int term = 0; term < step->term_count; term++)
+        result &= generator->are_early[step->terms[term].index];
+    if (!step->buffer || step->buffer->role == BUFFER_WEIGHT) return result;
+    return result && generator->form.timing != CUDA_LATE && !step->buffer->follows_product;
 }
 
 static const char *holder_of_load(const generator *generator, const program_instruction *load) {
-    if (generator->form.keeps_weights_steady)
-        return is_known_weight(generator->program, load) ? "steady" : "fetched";
+    if (generator->form.keeps_weights_steady || generator->form.timing == CUDA_STEADY_EARLY)
+        return generator->are_early[load - generator->program->instructions] ? "steady" : "fetched";
     const uint32_t steady = PROGRAM_ON_MEMORY | 1U << generator->form.lane_axis;
     return load->depends & ~steady ? "fetched" : "steady";
 }
@@ -276,6 +280,8 @@ static void print_load(generator *generator, const program_instruction *load) {
     const bool is_steady = holder[0] == 's';
     text *members = is_steady ? &generator->steady : &generator->fetched, *code = &generator->code;
     const name buffer = buffer_field(generator, load->buffer);
+    if (generator->form.timing >= (is_steady ? CUDA_STEADY_EARLY : CUDA_ALL_EARLY))
+        cuda_read_early(generator->launch, load->buffer);
     text_print(code, "        if (PHASES & %s) ", is_steady ? "STEADY" : "FETCH");
     if (lanes_access_is_vector(load, generator->patterns)) {
         text_print(members, " Vector<%s, LANES> v%d;", type, index);
@@ -454,7 +460,10 @@ void cuda_generate(cuda_launch *launch, const program *program, cuda_program_for
     generator.steady = generator.fetched = generator.totals = generator.reductions =
         generator.code = empty;
     generator.patterns = cuda_launch_allocate(launch, (size_t)program->count, sizeof(lane_pattern));
-    if (!generator.patterns) return;
+    generator.are_early = cuda_launch_allocate(launch, (size_t)program->count, sizeof(bool));
+    if (!generator.patterns || !generator.are_early) return;
+    for (int index = 0; index < program->count; index++)
+        generator.are_early[index] = is_early(&generator, &program->instructions[index]);
     lanes_analyse(program, form.lane_axis, form.lanes, generator.patterns);
     const brazen_type type = survey(&generator);
     for (; generator.index < program->count; generator.index++)

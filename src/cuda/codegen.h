@@ -6,6 +6,14 @@
 // Indices up to here are 32-bit, which leaves a template room to round them up.
 enum { CUDA_NARROW_INDEX_LIMIT = INT32_MAX - (1 << 20) };
 
+// Which of a program's loads, beyond weights, its template makes before it waits for earlier
+// kernels.
+typedef enum cuda_timing {
+    CUDA_LATE,
+    CUDA_STEADY_EARLY, // the steady ones, which are then those of buffers that follow no product
+    CUDA_ALL_EARLY,
+} cuda_timing;
+
 typedef struct cuda_program_form {
     const char *name; // of the struct
     // One call handles `lanes` neighbours along `lane_axis`, from a multiple of `lanes` on. That
@@ -15,6 +23,7 @@ typedef struct cuda_program_form {
     bool
         is_quick; // its product is of 16-bit operands, so what follows need not be exact to 24 bits
     bool keeps_weights_steady; // `Steady` is what can be loaded before earlier kernels finish
+    cuda_timing timing;
 } cuda_program_form;
 
 void cuda_generate(cuda_launch *launch, const program *program, cuda_program_form form);

@@ -182,6 +182,11 @@ void cuda_add_buffer(cuda_launch *launch, const char *name, const buffer *buffer
     add_pointer(launch, buffer->type, name, (cuda_binding){.buffer = buffer});
 }
 
+void cuda_read_early(cuda_launch *launch, const buffer *buffer) {
+    for (size_t index = 0; index < launch->binding_count; index++)
+        launch->bindings[index].is_read_early |= launch->bindings[index].buffer == buffer;
+}
+
 void cuda_add_buffers(cuda_launch *launch, const char *name, const buffer *const *buffers,
                       int count) {
     text_print(&launch->fields, "    %s *%s[%d];\n", cuda_type_name(buffers[0]->type), name, count);

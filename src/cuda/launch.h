@@ -57,6 +57,7 @@ typedef struct cuda_binding {
     const cuda_tensor_map *map; // over the buffer; null for a plain pointer
     cuda_packing packing;
     uint32_t fault;
+    bool is_read_early;
 } cuda_binding;
 
 // It keeps its first failure, so its calls need no checks.
@@ -102,6 +103,9 @@ void cuda_add_divisor(cuda_launch *launch, const char *name, int64_t value);
 void cuda_add_space(cuda_launch *launch, const char *name, const graph_shape *space, uint32_t axes);
 // A pointer to the buffer's elements, in their storage type.
 void cuda_add_buffer(cuda_launch *launch, const char *name, const buffer *buffer);
+// Says of a buffer that has been added that the template reads it before its wait. The launch then
+// starts early only if whatever wrote the buffer is sure to have finished.
+void cuda_read_early(cuda_launch *launch, const buffer *buffer);
 // An array of such pointers, for buffers of one type.
 void cuda_add_buffers(cuda_launch *launch, const char *name, const buffer *const *buffers,
                       int count);
@@ -116,7 +120,9 @@ void cuda_add_weights_map(cuda_launch *launch, const char *name, cuda_packing pa
 // A `Fault`, which reports the schedule's fault of that number.
 void cuda_add_fault(cuda_launch *launch, const char *name, uint32_t fault);
 // An `unsigned *` to memory in which a kernel's blocks can meet. It starts with counters, which
-// are zero and must be left so; the rest holds anything.
+// are zero and must be left so; the rest holds anything. After it lies the mailbox of
+// kernels/mailbox.cuh.
+enum { CUDA_MAILBOX_BYTES = 1 << 20 };
 enum { CUDA_WORKSPACE_BYTES = 1 << 20, CUDA_WORKSPACE_COUNTERS = 1024 };
 void cuda_add_workspace(cuda_launch *launch, const char *name);
 

@@ -50,6 +50,7 @@ typedef struct plan_maker {
     hash_table drafts; // those that twins may share, by their keys
     cuda_module_request *requests;
     size_t request_count;
+    size_t settled_count; // of the steps that have finished before any further one starts
 } plan_maker;
 
 static brazen_status *plan_build_draft(plan_maker *maker, cuda_choice choice, plan_draft *draft) {
@@ -114,6 +115,19 @@ static brazen_status *plan_add_binding(plan_maker *maker, const kernel *kernel, 
     return NULL;
 }
 
+// Any number of early starters may be under way at once. So the newest step can read a buffer
+// before its wait only if none of them writes it. Else it starts late, which settles them all.
+static void plan_guard_early_read(plan_maker *maker, cuda_step *step, const buffer *buffer) {
+    const cuda_step *steps = maker->plan->steps;
+    step->reads_early = true;
+    for (const cuda_step *other = steps + maker->settled_count; other < step; other++) {
+        if (!kernel_writes(other->kernel, buffer)) continue;
+        step->starts_early = false;
+        maker->settled_count = (size_t)(step - steps);
+        return;
+    }
+}
+
 // A step keeps only what runs need of its launch, whose texts are many times that size.
 static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
                                     const plan_draft **draft) {
@@ -142,6 +156,8 @@ static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
         cuda_binding binding = launch->bindings[index];
         binding.buffer = cuda_twin_buffer(&(*draft)->signature, &signature, binding.buffer);
         binding.fault += signature.earlier_faults - (*draft)->signature.earlier_faults;
+        if (binding.is_read_early && binding.buffer->role != BUFFER_WEIGHT)
+            plan_guard_early_read(maker, step, binding.buffer);
         STATUS_TRY(plan_add_binding(maker, choice.kernel, step, binding));
     }
     return NULL;

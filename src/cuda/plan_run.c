@@ -95,7 +95,7 @@ static bool plan_runs_beside(const cuda_step *first, const cuda_step *step) {
         if ((other->uses_workspace && step->uses_workspace) ||
             !kernels_are_independent(other->kernel, step->kernel))
             return false;
-    return step - first < MOST_SIDE_BY_SIDE;
+    return step - first < (step->reads_early ? 1 : MOST_SIDE_BY_SIDE);
 }
 
 // The steps form groups that run side by side, each group after the whole of the one before.

@@ -14,9 +14,9 @@ static brazen_status *stream_open(cuda_stream *stream) {
     stream->fault = fault;
     *stream->fault = 0;
     DRIVER_TRY(driver, cuMemHostGetDevicePointer, &stream->fault_on_device, fault, 0);
-    STATUS_TRY(cuda_allocate(&stream->device->backend, CUDA_WORKSPACE_BYTES, &stream->workspace));
-    return DRIVER_CALL(driver, cuMemsetD8Async, stream->workspace, 0,
-                       CUDA_WORKSPACE_COUNTERS * sizeof(uint32_t), stream->handle);
+    const size_t bytes = (size_t)CUDA_WORKSPACE_BYTES + CUDA_MAILBOX_BYTES;
+    STATUS_TRY(cuda_allocate(&stream->device->backend, bytes, &stream->workspace));
+    return DRIVER_CALL(driver, cuMemsetD8Async, stream->workspace, 0, bytes, stream->handle);
 }
 
 brazen_status *cuda_stream_create(backend *backend, void *native, backend_stream **result) {

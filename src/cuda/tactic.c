@@ -10,6 +10,7 @@
     X(cuda_conv_depthwise_tactics) \
     X(cuda_conv_strip_tactics) \
     X(cuda_conv_tile_tactics) \
+    X(cuda_decode_tactics) \
     X(cuda_gemm_tactics) \
     X(cuda_linear_tactics) \
     X(cuda_map_tactics) \

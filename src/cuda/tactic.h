@@ -45,3 +45,6 @@ bool cuda_conv_reads_planes(const cuda_limits *limits, const graph_value *conv, 
 
 // For `schedule_target.fuses_attention`.
 bool cuda_fuses_attention(const cuda_limits *limits, const attention_outline *outline);
+// The same for kernels/decode.cu, and the `few_queries` and `few_fresh_rows` that it takes.
+bool cuda_decodes(const cuda_limits *limits, const attention_outline *outline);
+enum { CUDA_FEW_QUERIES = 32, CUDA_FEW_FRESH_ROWS = 8 };

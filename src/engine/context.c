@@ -256,8 +256,9 @@ static brazen_status *context_enqueue(brazen_context *context) {
         STATUS_TRY(context_walk(context, &last));
     }
     for (size_t index = 0; index < engine->outputs.count; index++)
-        STATUS_TRY_AT(context_add_output(run, context->sharing.outputs[index], &last->outputs[index]),
-                      "output '%s'", engine->outputs.items[index].name);
+        STATUS_TRY_AT(
+            context_add_output(run, context->sharing.outputs[index], &last->outputs[index]),
+            "output '%s'", engine->outputs.items[index].name);
     STATUS_TRY(run_segment(run, &last->segment, last->first_slot));
     for (size_t slot = last->first_slot; slot < run->slot_count; slot++)
         STATUS_TRY(run_deliver(run, slot));

@@ -29,7 +29,7 @@ static brazen_status *plan_make_segment(plan_maker *maker, backend *device, back
                                                                          : engine->precision,
                                       .unfused = engine->unfused,
                                       .wide_nodes = &maker->pinned.nodes,
-.shared_inputs = maker->shared_inputs};
+                                      .shared_inputs = maker->shared_inputs};
     const bool narrows = device->target.stores_narrow && options.precision != BRAZEN_FLOAT32;
     // What the passes and the backend build from weights must not inherit the node's origin.
     graph_begin_node(weights.builder, weights.builder->node, GRAPH_FROM_WEIGHTS);

@@ -60,7 +60,7 @@ typedef struct plan {
 typedef struct plan_style {
     bool is_wide;               // in float32, as float16 has overflowed
     const rehearsal *rehearsal; // null for plans that will run
-    const int *shared_inputs; // as in `sharing`, for the run in progress; null if there are none
+    const int *shared_inputs;   // as in `sharing`, for the run in progress; null if there are none
     size_t cut_count;           // of all plans so far
 } plan_style;
 

@@ -48,6 +48,11 @@ static graph_value *row_index(const graph_value *append) {
     return append->inputs[SCATTER_FIRST_INDEX + append->shape.rank - 2];
 }
 
+bool attention_is_cache(const graph_value *operand) {
+    while (placement_is_view(operand)) operand = operand->inputs[0];
+    return operand->primitive == GRAPH_SCATTER && operand->appends;
+}
+
 bool attention_has_few_queries(const scheduler *scheduler, const graph_value *attention) {
     return attention->shape.extents[1] <= scheduler->options->target->few_queries;
 }

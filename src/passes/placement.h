@@ -162,6 +162,9 @@ int attention_inline_bound(scheduler *scheduler, const graph_attention *attentio
                            const emitter_point *query);
 int attention_clamp_key(emitter *emitter, int key, int64_t keys);
 
+// Whether an operand shows a cache that has been appended to.
+bool attention_is_cache(const graph_value *operand);
+
 bool attention_has_few_queries(const scheduler *scheduler, const graph_value *attention);
 
 // Whether a value is attention that appends to its keys and values, and for which scatters.

@@ -91,6 +91,7 @@ typedef struct attention_outline {
     brazen_type type; // of its operands
     int64_t batch, queries, keys, key_size, value_size;
     bool has_range;
+    bool reads_cache; // which only a fused kernel reads no further than it is filled
 } attention_outline;
 
 // What a backend accepts.

@@ -1,0 +1,182 @@
+// The tactic of kernels/decode.cu.
+#include <float.h>
+#include <stdlib.h>
+
+#include "cuda/codegen.h"
+#include "cuda/tensor_core.h"
+
+enum { MOST_ROWS = 8, MOST_WARPS = 8, LEAST_WARPS = 2, MOST_SPLITS = 32, LARGEST_HEAD = 512 };
+enum { STEP = 32, UNIT_BYTES = 16, SPAN_BYTES = 32, LETTER_BYTES = 16 };
+enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN };
+
+// Of a block's shared memory, if it holds elements of `bytes`.
+static int64_t shared_bytes(int64_t key_size, int64_t value_size, int64_t bytes, int64_t warps) {
+    const int64_t key_line = round_up(key_size, STEP) * bytes + UNIT_BYTES;
+    const int64_t value_line = round_up(value_size, STEP) * bytes + UNIT_BYTES;
+    return MOST_ROWS * key_line + warps * SPAN_BYTES / bytes * (key_line + value_line);
+}
+
+static bool decode_fits(const cuda_limits *limits, int64_t key_size, int64_t value_size) {
+    return MAX(key_size, value_size) <= LARGEST_HEAD &&
+           shared_bytes(key_size, value_size, sizeof(float), 1) <= limits->shared_bytes;
+}
+
+// Only a fused kernel keeps to the part of a cache that is filled.
+bool cuda_decodes(const cuda_limits *limits, const attention_outline *outline) {
+    return number_compute_type(outline->type) == BRAZEN_FLOAT32 &&
+           (outline->queries <= CUDA_FEW_QUERIES || outline->has_range) &&
+           decode_fits(limits, outline->key_size, outline->value_size);
+}
+
+static double decode_estimate(const cuda_tactic *tactic, const kernel *kernel,
+                              const cuda_limits *limits) {
+    (void)tactic;
+    const int64_t *extents = kernel->body.space.extents;
+    if (!decode_fits(limits, kernel->operands[0].space.extents[AXIS_COLUMN], extents[AXIS_COLUMN]))
+        return -1;
+    return extents[AXIS_ROW] <= CUDA_FEW_QUERIES ? 1 : DBL_MAX;
+}
+
+// --- Operands ---
+
+// The buffer that the keys (0) or the values (1) are, if it is row-major [batch, keys, size].
+static const buffer *find_cache(const kernel *kernel, int which) {
+    const program *operand = &kernel->operands[1 + which];
+    const int keys = which ? AXIS_ROW : AXIS_COLUMN, along = which ? AXIS_COLUMN : AXIS_ROW;
+    const int64_t *extents = operand->space.extents;
+    int64_t offset, strides[GRAPH_MAX_RANK];
+    const buffer *cache = program_as_strided_load(operand, &offset, strides);
+    if (!cache || cache->role == BUFFER_WEIGHT || offset != 0) return NULL;
+    const bool is_row_major =
+        strides[along] == 1 && (extents[keys] == 1 || strides[keys] == extents[along]) &&
+        (extents[AXIS_BATCH] == 1 || strides[AXIS_BATCH] == extents[keys] * extents[along]);
+    return is_row_major && extents[along] * (int64_t)number_bytes(cache->type) % UNIT_BYTES == 0
+               ? cache
+               : NULL;
+}
+
+// Fresh keys are not checked for overflow, so they are only narrowed if their cache is.
+static brazen_type staged_type(const kernel *kernel, const cuda_limits *limits) {
+    const brazen_type type = kernel->operand_type;
+    const bool narrows = number_is_16_bit_float(type) && tensor_core_takes(limits, type) &&
+                         (!kernel_appends(kernel) || kernel->anchor->type == type);
+    return narrows ? type : BRAZEN_FLOAT32;
+}
+
+static bool loads_after_products(const program *program) {
+    for (int index = 0; index < program->count; index++) {
+        const buffer *buffer = program->instructions[index].buffer;
+        if (buffer && buffer->follows_product) return true;
+    }
+    return false;
+}
+
+// The old keys of a cache that it appends to are as early as they can be.
+static bool can_read_early(const kernel *kernel) {
+    if (loads_after_products(&kernel->first_key) || loads_after_products(&kernel->end_key) ||
+        loads_after_products(&kernel->fill))
+        return false;
+    return kernel_appends(kernel) || (!loads_after_products(&kernel->operands[1]) &&
+                                      !loads_after_products(&kernel->operands[2]));
+}
+
+static void add_program(cuda_launch *launch, const char *name, const program *program, int axis,
+                        int most_lanes, cuda_timing timing) {
+    const int lanes = cuda_lanes_dividing(program->space.extents[axis], most_lanes);
+    const uint32_t head_axis = most_lanes > 1 ? 1U << axis : 0;
+    cuda_generate(launch, program,
+                  (cuda_program_form){name, axis, lanes, head_axis, .timing = timing});
+}
+
+static void add_caches(cuda_launch *launch, const kernel *kernel, brazen_type staged,
+                       cuda_timing timing) {
+    static const char *const names[] = {"key_cache", "value_cache"};
+    const buffer *caches[] = {find_cache(kernel, 0), find_cache(kernel, 1)};
+    const bool copies =
+        caches[0] && caches[1] && caches[0]->type == staged && caches[1]->type == staged;
+    cuda_define(launch, "COPIES", copies);
+    for (int which = 0; copies && which < KERNEL_CACHES; which++) {
+        cuda_add_buffer(launch, names[which], caches[which]);
+        if (timing == CUDA_ALL_EARLY) cuda_read_early(launch, caches[which]);
+    }
+    if (copies) return;
+    add_program(launch, "Key", &kernel->operands[1], AXIS_ROW, 4, timing);
+    add_program(launch, "Mixed", &kernel->operands[2], AXIS_COLUMN, 4, timing);
+}
+
+static void add_programs(cuda_launch *launch, const kernel *kernel, brazen_type staged) {
+    const bool is_early = can_read_early(kernel) && !getenv("DECODE_LATE");
+    const cuda_timing all = is_early ? CUDA_ALL_EARLY : CUDA_LATE;
+    const cuda_timing steady = is_early ? CUDA_STEADY_EARLY : CUDA_LATE;
+    cuda_define(launch, "READS_EARLY", is_early);
+    cuda_define(launch, "HAS_RANGE", kernel_has_range(kernel));
+    cuda_define(launch, "FRESH", kernel_appends(kernel));
+    add_caches(launch, kernel, staged, all);
+    add_program(launch, "Query", &kernel->operands[0], AXIS_COLUMN, 4, steady);
+    add_program(launch, "Scores", &kernel->scores, AXIS_COLUMN, 1, CUDA_LATE);
+    add_program(launch, "Body", &kernel->body, AXIS_COLUMN, 2, CUDA_LATE);
+    if (kernel_has_range(kernel)) {
+        add_program(launch, "FirstKey", &kernel->first_key, AXIS_ROW, 1, all);
+        add_program(launch, "EndKey", &kernel->end_key, AXIS_ROW, 1, all);
+    }
+    if (!kernel_appends(kernel)) return;
+    cuda_add_int(launch, "fresh", kernel->fresh[0].space.extents[AXIS_ROW]);
+    add_program(launch, "Fill", &kernel->fill, AXIS_BATCH, 1, all);
+    add_program(launch, "FreshKey", &kernel->fresh[0], AXIS_COLUMN, 4, steady);
+    add_program(launch, "FreshValue", &kernel->fresh[1], AXIS_COLUMN, 4, steady);
+}
+
+// --- The grid ---
+
+static void decode_build(const cuda_tactic *tactic, const kernel *kernel, cuda_launch *launch) {
+    (void)tactic;
+    const cuda_limits *limits = launch->limits;
+    const int64_t *scores = kernel->scores.space.extents;
+    const int64_t key_size = kernel->operands[0].space.extents[AXIS_COLUMN];
+    const int64_t value_size = kernel->body.space.extents[AXIS_COLUMN];
+    const brazen_type staged = staged_type(kernel, limits);
+    const int64_t bytes = (int64_t)number_bytes(staged);
+    const int64_t tiles = divide_up(scores[AXIS_ROW], MOST_ROWS),
+                  teams = scores[AXIS_BATCH] * tiles;
+    const int64_t rows = MIN(scores[AXIS_ROW], MOST_ROWS);
+
+    // Half a multiprocessor is left to the kernels before and after, which overlap with this one.
+    int64_t warps = getenv("DECODE_WARPS") ? atoi(getenv("DECODE_WARPS")) : MOST_WARPS;
+    while (warps > 1 && shared_bytes(key_size, value_size, bytes, warps) >
+                            tensor_core_shared_budget(limits, warps > LEAST_WARPS ? 2 : 1))
+        warps /= 2;
+    const int64_t busy = getenv("DECODE_BUSY") ? atoi(getenv("DECODE_BUSY")) : warps;
+    const int64_t places =
+        limits->multiprocessors * (warps < MOST_WARPS ? 2 : 1) * (getenv("DECODE_TWICE") ? 2 : 1);
+    const int64_t letters = CUDA_MAILBOX_BYTES / (LETTER_BYTES * rows * divide_up(value_size, 2));
+    const int64_t needed = divide_up(divide_up(scores[AXIS_COLUMN], SPAN_BYTES / bytes) + 1, busy);
+    const int64_t splits = MAX(MIN(MIN(places, letters) / teams, MIN(needed, MOST_SPLITS)), 1);
+
+    launch->entry = "decode";
+    launch->threads = (uint32_t)(32 * warps);
+    launch->blocks = (uint32_t)MAX(teams * splits, limits->multiprocessors);
+    launch->shared_bytes = (uint32_t)shared_bytes(key_size, value_size, bytes, warps);
+    launch->starts_early = true;
+    if (limits->is_turing) cuda_define(launch, "TURING", 1);
+    cuda_define_text(launch, "STAGED", cuda_type_name(staged));
+    cuda_define(launch, "WARPS", warps);
+    cuda_define(launch, "BUSY_WARPS", busy);
+    cuda_define(launch, "BLOCKS", 2);
+    cuda_define(launch, "ROWS", rows);
+    cuda_define(launch, "KEY_SIZE", key_size);
+    cuda_define(launch, "VALUE_SIZE", value_size);
+    cuda_define(launch, "ZEROES_NANS", kernel->anchor->attention.zeroes_nans);
+    cuda_define(launch, "MAILBOX_WORD", CUDA_WORKSPACE_BYTES / sizeof(uint32_t));
+    cuda_add_workspace(launch, "workspace");
+    cuda_add_divisor(launch, "splits", splits);
+    cuda_add_divisor(launch, "tiles", tiles);
+    cuda_add_int(launch, "batches", scores[AXIS_BATCH]);
+    cuda_add_int(launch, "queries", scores[AXIS_ROW]);
+    cuda_add_int(launch, "keys", scores[AXIS_COLUMN]);
+    add_programs(launch, kernel, staged);
+}
+
+const cuda_tactic cuda_decode_tactics[] = {
+    {"decode", KERNEL_ATTENTION, .estimate = decode_estimate, .build = decode_build},
+    {0},
+};
