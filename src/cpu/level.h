@@ -3,6 +3,7 @@
 
 #include "cpu/blocks.h"
 #include "cpu/forecast.h"
+#include "cpu/weighing.h"
 #include "graph/graph.h"
 
 // Loops work on whole blocks of lanes. A block is also a plane of channels, and a panel of the
@@ -131,6 +132,9 @@ typedef struct cpu_level {
                            ptrdiff_t row_stride);
     void (*winograd_output)(float *pixels, ptrdiff_t row_stride, const float *points,
                             ptrdiff_t point_stride);
+
+    void (*weigh_scores)(const cpu_weighing *weighing);
+    void (*multiply_dots)(const cpu_dots *dots);
 } cpu_level;
 
 // A level is the loops for one width of vectors, and the products that its extensions add to them.

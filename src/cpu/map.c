@@ -25,6 +25,8 @@ static void run_map(const void *self, cpu_worker *worker, int64_t task) {
 
 // Whether points may write to the same place, so that their order matters.
 static bool scatters(const kernel *kernel) {
+    const graph_value *anchor = kernel->anchor;
+    if (anchor && anchor->primitive == GRAPH_SCATTER) return !anchor->appends;
     const program_instruction *instructions = kernel->body.instructions;
     for (int position = 0; position < kernel->body.count; position++) {
         const program_instruction *store = &instructions[position];
@@ -33,7 +35,7 @@ static bool scatters(const kernel *kernel) {
              instructions[store->operands[0]].depends & PROGRAM_ON_MEMORY))
             return true;
     }
-    return kernel->anchor && kernel->anchor->primitive == GRAPH_SCATTER;
+    return false;
 }
 
 // Tiles that follow each other in row-major order: only the outermost loop of a tile is cut.

@@ -54,4 +54,4 @@ typedef struct cpu_kernel {
 
 typedef brazen_status *cpu_prepare(cpu_planner *planner, const kernel *kernel, cpu_kernel *result);
 cpu_prepare cpu_prepare_map, cpu_prepare_rows, cpu_prepare_scan, cpu_prepare_sort,
-    cpu_prepare_matmul, cpu_prepare_conv;
+    cpu_prepare_matmul, cpu_prepare_conv, cpu_prepare_attention;

@@ -94,7 +94,7 @@ void cpu_multiply(const cpu_level *level, brazen_type type, const cpu_product *p
                      (panel * product->b_panel_stride + done * product->b_depth_stride) * size;
             part.depths = product->depths + done;
             part.depth = MIN(step, product->depth - done);
-            part.accumulates = done > 0;
+            part.accumulates = product->accumulates || done > 0;
             part.finish.is_wanted = product->finish.is_wanted && done + step >= product->depth;
             if (product->streamed_panels) forecast_next_part(product, &part, panel, done, size);
             (product->is_flipped ? multiply_flipped_rows : multiply_rows)(microkernel, &part);

@@ -3,6 +3,7 @@
 
 #include <tgmath.h>
 
+#include "cpu/kernels/attention.h"
 #include "cpu/kernels/conversions.h"
 #include "cpu/kernels/moves.h"
 #include "cpu/kernels/multiply.h"
@@ -85,6 +86,8 @@ KERNEL void flip_bytes(void *bytes, size_t count) {
     .confine_indices = confine_indices,                                                            \
     .test_indices = test_indices,                                                                  \
     .flip_bytes = flip_bytes,                                                                      \
+    .weigh_scores = weigh_scores,                                                                  \
+    .multiply_dots = multiply_dots,                                                                \
     .winograd_input = winograd_input,                                                              \
     .winograd_output = winograd_output,                                                            \
     .depthwise = depthwise
