@@ -45,9 +45,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_agrees_with_onnx_runtime(gpu, case):
+def test_agrees_with_onnx_runtime(device, case):
     model, feeds = CASES[case]()
-    (actual,) = run(model, feeds, gpu, precision="fp16")
+    (actual,) = run(model, feeds, device, precision="fp16")
     assert relative_error(actual, run_reference(model, feeds)[0]) < 2**-11
 
 

@@ -9,9 +9,9 @@ enum { ENOUGH_TASKS = 64, MOST_SPLITS = 16, SPLIT_KEYS = 512, FEW_QUERIES = 2 * 
 bool cpu_fuses_attention(const schedule_target *target, const attention_outline *outline) {
     enum { LEAST_SCORES = 1024 };
     (void)target;
-    return number_compute_type(outline->type) == BRAZEN_FLOAT32 &&
+    return number_compute_type(outline->type) == BRAZEN_FLOAT32 && outline->keys <= INT32_MAX &&
            MAX(outline->key_size, outline->value_size) <= LARGEST_HEAD &&
-           (outline->has_range || outline->queries * outline->keys >= LEAST_SCORES);
+           (outline->reads_cache || outline->queries * outline->keys >= LEAST_SCORES);
 }
 
 static void run_whole(const void *self, cpu_worker *worker, int64_t task) {

@@ -1,12 +1,11 @@
 // The tactic of kernels/decode.cu.
-#include <float.h>
 #include <stdlib.h>
 
 #include "cuda/codegen.h"
 #include "cuda/tensor_core.h"
 
 enum { MOST_ROWS = 8, MOST_WARPS = 8, LEAST_WARPS = 2, MOST_SPLITS = 32, LARGEST_HEAD = 512 };
-enum { STEP = 32, UNIT_BYTES = 16, SPAN_BYTES = 32, LETTER_BYTES = 16 };
+enum { MANY_KEYS = 128, STEP = 32, UNIT_BYTES = 16, SPAN_BYTES = 32, LETTER_BYTES = 16 };
 enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN };
 
 // Of a block's shared memory, if it holds elements of `bytes`.
@@ -16,25 +15,32 @@ static int64_t shared_bytes(int64_t key_size, int64_t value_size, int64_t bytes,
     return MOST_ROWS * key_line + warps * SPAN_BYTES / bytes * (key_line + value_line);
 }
 
-static bool decode_fits(const cuda_limits *limits, int64_t key_size, int64_t value_size) {
-    return MAX(key_size, value_size) <= LARGEST_HEAD &&
+static bool decode_fits(const cuda_limits *limits, int64_t keys, int64_t key_size,
+                        int64_t value_size) {
+    return keys <= CUDA_NARROW_INDEX_LIMIT && MAX(key_size, value_size) <= LARGEST_HEAD &&
            shared_bytes(key_size, value_size, sizeof(float), 1) <= limits->shared_bytes;
 }
 
-// Only a fused kernel keeps to the part of a cache that is filled.
-bool cuda_decodes(const cuda_limits *limits, const attention_outline *outline) {
-    return number_compute_type(outline->type) == BRAZEN_FLOAT32 &&
-           (outline->queries <= CUDA_FEW_QUERIES || outline->has_range) &&
-           decode_fits(limits, outline->key_size, outline->value_size);
+static bool is_decoding(int64_t queries, int64_t keys) {
+    return queries <= CUDA_FEW_QUERIES && keys >= MANY_KEYS;
 }
 
+bool cuda_decodes(const cuda_limits *limits, const attention_outline *outline) {
+    return number_compute_type(outline->type) == BRAZEN_FLOAT32 &&
+           (outline->reads_cache || is_decoding(outline->queries, outline->keys)) &&
+           decode_fits(limits, outline->keys, outline->key_size, outline->value_size);
+}
+
+// It runs any number of queries, but reads the keys anew for each few.
 static double decode_estimate(const cuda_tactic *tactic, const kernel *kernel,
                               const cuda_limits *limits) {
-    (void)tactic;
-    const int64_t *extents = kernel->body.space.extents;
-    if (!decode_fits(limits, kernel->operands[0].space.extents[AXIS_COLUMN], extents[AXIS_COLUMN]))
+    const int64_t *scores = kernel->scores.space.extents;
+    if (!decode_fits(limits, scores[AXIS_COLUMN], kernel->operands[0].space.extents[AXIS_COLUMN],
+                     kernel->body.space.extents[AXIS_COLUMN]))
         return -1;
-    return extents[AXIS_ROW] <= CUDA_FEW_QUERIES ? 1 : DBL_MAX;
+    return is_decoding(scores[AXIS_ROW], scores[AXIS_COLUMN])
+               ? 1
+               : cuda_estimate_last_resort(tactic, kernel, limits);
 }
 
 // --- Operands ---

@@ -100,7 +100,7 @@ static bool target_accepts(const scheduler *scheduler, const graph_value *mix,
                                        .value_size = mix->shape.extents[2],
                                        .has_range = attention->range_count > 0,
                                        .reads_cache = attention_is_cache(mix->inputs[1])};
-    return product->origin == GRAPH_FROM_RUN && outline.keys <= INT32_MAX / 2 &&
+    return product->origin == GRAPH_FROM_RUN &&
            outline.type == layout_operand_type(scheduler, product) &&
            target->fuses_attention(target, &outline);
 }
