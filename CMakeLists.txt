@@ -85,7 +85,7 @@ endif()
 
 # The quantizer, and the builder of language models. They are in both libraries, but of the static
 # one's users only those that call the builder need json-c.
-file(GLOB llm_sources CONFIGURE_DEPENDS src/quantize/*.c src/llm/*.c)
+file(GLOB llm_sources CONFIGURE_DEPENDS src/quantize/*.c src/llm/*.c src/generate/*.c)
 add_library(brazen_llm OBJECT ${llm_sources})
 target_include_directories(brazen_llm PRIVATE include src)
 target_compile_options(brazen_llm PRIVATE -ftree-vectorize)

@@ -1,1 +1,6 @@
 """Language models, under the names that `onnxruntime_genai` has."""
+
+from brazen.genai._generator import Generator, GeneratorParams
+from brazen.genai._model import Config, Model
+
+__all__ = ["Config", "Generator", "GeneratorParams", "Model"]

@@ -1,0 +1,67 @@
+#include "generate/config.h"
+
+#include <string.h>
+
+static const char file_name[] = "genai_config.json";
+
+static const char *read_name(llm_json *json, json_object *object, const char *key,
+                             const char *fallback, arena *arena) {
+    const char *name = arena_print(arena, "%s", llm_json_string(json, object, key, fallback));
+    if (!name) json->status = status_first(json->status, status_no_memory());
+    return name ? name : "";
+}
+
+// One token, or a list.
+static void read_ends(llm_json *json, json_object *ends, generate_vocabulary *vocabulary) {
+    const bool is_list = json_object_is_type(ends, json_type_array);
+    const size_t count = is_list ? json_object_array_length(ends) : ends != NULL;
+    for (size_t index = 0; index < count; index++) {
+        json_object *token = is_list ? json_object_array_get_idx(ends, index) : ends;
+        if (index == GENERATE_MOST_END_TOKENS || !json_object_is_type(token, json_type_int)) {
+            llm_json_fail(json, BRAZEN_INVALID_MODEL,
+                          "'eos_token_id' is no token; give one, or a list of up to %d",
+                          GENERATE_MOST_END_TOKENS);
+            return;
+        }
+        vocabulary->ends[vocabulary->end_count++] = json_object_get_int(token);
+    }
+}
+
+static void read_document(llm_json *json, const char *folder, arena *arena,
+                          generate_config *config) {
+    json_object *model = llm_json_member(json, json->root, "model", json_type_object);
+    json_object *decoder = llm_json_member(json, model, "decoder", json_type_object);
+    json_object *inputs = llm_json_member(json, decoder, "inputs", json_type_object);
+    json_object *outputs = llm_json_member(json, decoder, "outputs", json_type_object);
+    config->path = arena_print(arena, "%s/%s", folder,
+                               llm_json_string(json, decoder, "filename", "model.onnx"));
+    config->tokens = read_name(json, inputs, "input_ids", "input_ids", arena);
+    config->mask = read_name(json, inputs, "attention_mask", "attention_mask", arena);
+    config->positions = read_name(json, inputs, "position_ids", "position_ids", arena);
+    config->logits = read_name(json, outputs, "logits", "logits", arena);
+    config->context = llm_json_count(json, model, "context_length", LLM_REQUIRED);
+    config->head_size = llm_json_count(json, decoder, "head_size", LLM_REQUIRED);
+    config->vocabulary.size = llm_json_count(json, model, "vocab_size", LLM_REQUIRED);
+    read_ends(json, json_object_object_get(model, "eos_token_id"), &config->vocabulary);
+    config->search =
+        generate_search_read(llm_json_member(json, json->root, "search", json_type_object));
+}
+
+brazen_status *generate_config_read(const char *folder, const char *text, arena *arena,
+                                    generate_config *config) {
+    *config = (generate_config){0};
+    const char *path = arena_print(arena, "%s/%s", folder, file_name);
+    STATUS_TRY_MEMORY(path);
+    if (!text && os_file_kind_of(path) == OS_MISSING)
+        return status_create(BRAZEN_FILE_ERROR,
+                             "'%s' is no folder with a %s; give one that 'brazen convert' wrote",
+                             folder, file_name);
+    os_mapping file = {0};
+    if (!text) STATUS_TRY(os_map_file(path, &file));
+    llm_json json =
+        llm_json_parse(path, text ? (os_mapping){(const uint8_t *)text, strlen(text)} : file);
+    read_document(&json, folder, arena, config);
+    os_unmap_file(&file);
+    STATUS_TRY(llm_json_close(&json));
+    return config->path ? NULL : status_no_memory();
+}

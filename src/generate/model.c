@@ -1,0 +1,76 @@
+#include "generate/model.h"
+
+#include "engine/engine.h"
+#include "engine/options.h"
+#include "generate/step.h"
+
+static brazen_status *check_options(const brazen_options *options) {
+    bool has_profile = false;
+    for (size_t bound = 0; bound < PROFILES_BOUNDS; bound++)
+        has_profile |= options->shapes[bound] && *options->shapes[bound];
+    if (!has_profile && !options->input_type && !options->output_type) return NULL;
+    return status_create(BRAZEN_INVALID_ARGUMENT,
+                         "a generator chooses the types and shapes of inputs and outputs itself; "
+                         "leave those options out");
+}
+
+static brazen_status *load(brazen_language_model *self, const char *folder, const char *config,
+                           const brazen_options *options) {
+    if (!folder) return status_create(BRAZEN_INVALID_ARGUMENT, "the folder is null; name one");
+    STATUS_TRY(check_options(options));
+    STATUS_TRY(generate_config_read(folder, config, &self->arena, &self->config));
+    model *model;
+    STATUS_TRY(engine_read_model(self->config.path, options, &model));
+    brazen_status *status =
+        generate_decoder_find(model, &self->config, &self->arena, &self->decoder);
+    if (!status) status = step_rewrite(model, &self->decoder, &self->config.vocabulary);
+    if (!status) return engine_create(model, self->config.path, options, &self->engine);
+    model_destroy(model);
+    return status_at(status, "%s", self->config.path);
+}
+
+brazen_status *brazen_language_model_open(const char *folder, const char *config,
+                                          const brazen_options *options,
+                                          brazen_language_model **opened) {
+    options = options_or_defaults(options);
+    const brazen_allocator allocator = options->arena.allocator;
+    brazen_language_model *model = *opened = memory_allocate(allocator, sizeof *model);
+    STATUS_TRY_MEMORY(model);
+    *model = (brazen_language_model){.arena = {.allocator = allocator}};
+    brazen_status *status = load(model, folder, config, options);
+    if (status) {
+        brazen_language_model_destroy(model);
+        *opened = NULL;
+    }
+    return status;
+}
+
+void brazen_language_model_destroy(brazen_language_model *model) {
+    if (!model) return;
+    const brazen_allocator allocator = model->arena.allocator;
+    brazen_context_destroy(model->spare);
+    brazen_engine_destroy(model->engine);
+    arena_release(&model->arena);
+    memory_free(allocator, model);
+}
+
+const char *brazen_language_model_property(const brazen_language_model *model, const char *key) {
+    return brazen_engine_property(model->engine, key);
+}
+
+static brazen_context *swap_spare(brazen_language_model *model, brazen_context *context) {
+    os_lock(&model->mutex);
+    brazen_context *spare = model->spare;
+    model->spare = context;
+    os_unlock(&model->mutex);
+    return spare;
+}
+
+brazen_status *generate_model_take_context(brazen_language_model *model, brazen_context **context) {
+    *context = swap_spare(model, NULL);
+    return *context ? NULL : brazen_context_create(model->engine, NULL, context);
+}
+
+void generate_model_return_context(brazen_language_model *model, brazen_context *context) {
+    brazen_context_destroy(swap_spare(model, context));
+}
