@@ -3,7 +3,10 @@
 
 #include "cuda/tactic.h"
 
-enum { ORDERING_THREADS = 128, ORDERING_LONG_ROW_THREADS = 1024, SORT_MOST_COUNTED = 256 };
+enum { ORDERING_THREADS = 128, ORDERING_LONG_ROW_THREADS = 1024 };
+
+// Counting is quadratic, but spreads over the GPU. So it also suits a few rows that are not short.
+enum { SORT_LONGEST_FOR_THREADS = 256, SORT_MOST_COMPARISONS = 1 << 28, SORT_WARP = 32 };
 
 static int64_t ordering_length(const kernel *kernel) {
     const graph_shape *shape = &kernel->anchor->shape;
@@ -48,9 +51,12 @@ static void sort_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
         cuda_launch_fail(launch, status_create(BRAZEN_UNSUPPORTED,
                                                "the GPU sorts at most 2^32 elements in a row; "
                                                "choose the device cpu"));
-    const bool merges = length > SORT_MOST_COUNTED;
+    const bool is_short = length <= SORT_LONGEST_FOR_THREADS;
+    const bool merges = !is_short && graph_count(kernel->anchor) > SORT_MOST_COMPARISONS / length;
+    const int team = is_short || merges ? 1 : SORT_WARP;
     launch->entry = "sort";
-    ordering_begin(kernel, launch, merges ? ORDERING_LONG_ROW_THREADS : length);
+    ordering_begin(kernel, launch, merges ? ORDERING_LONG_ROW_THREADS : length * team);
+    cuda_define(launch, "TEAM", team);
     cuda_define(launch, "MERGES", merges);
     cuda_define(launch, "DESCENDING", kernel->anchor->descending);
 }

@@ -1,7 +1,8 @@
 // result = the indices that sort each row of source, stably, with NaN as the largest.
-// Short rows: a thread for each element counts those that go before it.
+// Short rows: a thread for each element counts those that go before it; if few, a TEAM does.
 // Long rows:  a block for each row merges runs of doubling length. An int64 of the result holds two
 //             32-bit indices, so the passes go to and fro within it and need no other memory.
+#include "team.cuh"
 
 // Whether key `a` must go before key `b`.
 template <class Key> INLINE bool precedes(Key a, Key b) {
@@ -9,13 +10,16 @@ template <class Key> INLINE bool precedes(Key a, Key b) {
     return low < high || (high != high && low == low);
 }
 
-// The place of an element among those from `begin` to `end`.
-template <class Key>
-INLINE int64_t place_of(const Key *keys, int64_t own, int64_t begin, int64_t end) {
-    int64_t place = begin;
-    for (int64_t other = begin; other < end; other++)
-        place += other < own ? !precedes(keys[own], keys[other]) : precedes(keys[other], keys[own]);
-    return place;
+// How many of the keys from `begin` to `end`, taken TEAM apart, go before key `own`.
+template <class Key> INLINE int count_before(const Key *keys, int own, int begin, int end) {
+    const Key key = keys[own];
+    int count = 0;
+#pragma unroll 16
+    for (int other = begin; other < end; other += TEAM) {
+        const Key rival = keys[other];
+        count += other < own ? !precedes(key, rival) : precedes(rival, key);
+    }
+    return count;
 }
 
 #if MERGES
@@ -52,7 +56,8 @@ INLINE void sort_rows(const Arguments &arguments) {
     uint32_t *halves = reinterpret_cast<uint32_t *>(arguments.result + blockIdx.x * length);
     for (int64_t own = threadIdx.x; own < length; own += THREADS) {
         const int64_t run = own - own % FIRST_RUN;
-        halves[2 * place_of(keys, own, run, min(run + FIRST_RUN, length))] = uint32_t(own);
+        const int size = int(min(run + FIRST_RUN, length) - run);
+        halves[2 * (run + count_before(keys + run, int(own - run), 0, size))] = uint32_t(own);
     }
     __syncthreads();
 
@@ -77,10 +82,14 @@ INLINE void sort_rows(const Arguments &arguments) {
 #else
 
 INLINE void sort_rows(const Arguments &arguments) {
-    const int64_t own = int64_t(blockIdx.x) * THREADS + threadIdx.x, length = arguments.length;
-    const int64_t row = own / length, start = row * length;
-    if (row < arguments.row_count)
-        arguments.result[place_of(arguments.source, own, start, start + length)] = own - start;
+    using Team = Teams<THREADS, TEAM, false>;
+    const int64_t element = int64_t(blockIdx.x) * Team::COUNT + Team::number();
+    const int64_t length = arguments.length, row = element / length, start = row * length;
+    if (row >= arguments.row_count) return;
+    const int own = int(element - start);
+    const int count = count_before(arguments.source + start, own, Team::member(), int(length));
+    const int place = Team::reduce(count, [](int a, int b) { return a + b; });
+    if (Team::member() == 0) arguments.result[start + place] = own;
 }
 
 #endif
