@@ -83,9 +83,10 @@ if(BRAZEN_EMULATED)
   return()
 endif()
 
-# The quantizer, and the builder of language models. They are in both libraries, but of the static
-# one's users only those that call the builder need json-c.
-file(GLOB llm_sources CONFIGURE_DEPENDS src/quantize/*.c src/llm/*.c src/generate/*.c)
+# The quantizer, and all for language models. They are in both libraries, but of the static one's
+# users only those that call them need json-c and utf8proc.
+file(GLOB llm_sources CONFIGURE_DEPENDS src/quantize/*.c src/llm/*.c src/jinja/*.c
+     src/tokenizer/*.c src/generate/*.c)
 add_library(brazen_llm OBJECT ${llm_sources})
 target_include_directories(brazen_llm PRIVATE include src)
 target_compile_options(brazen_llm PRIVATE -ftree-vectorize)
@@ -93,6 +94,7 @@ target_sources(brazen_static PRIVATE $<TARGET_OBJECTS:brazen_llm>)
 target_sources(brazen_shared PRIVATE $<TARGET_OBJECTS:brazen_llm>)
 foreach(target brazen_llm brazen_static brazen_shared)
   brazen_link_library(${target} json-c/json.h json-c)
+  brazen_link_library(${target} utf8proc.h utf8proc)
 endforeach()
 target_link_options(brazen_shared PRIVATE LINKER:--exclude-libs,ALL)
 

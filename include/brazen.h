@@ -258,7 +258,7 @@ BRAZEN_API brazen_status *brazen_convert(const char *checkpoint, const char *fol
 
 // A tokenizer belongs to one thread at a time. What one of its functions gives stays valid until
 // the next call of that function. Text is UTF-8, ends in a zero that its `size` does not count, and
-// may hold others; `size` may be null. The static library needs json-c, PCRE2 and utf8proc here.
+// may hold others; `size` may be null. The static library needs json-c and utf8proc here.
 typedef struct brazen_tokenizer brazen_tokenizer;
 
 // Reads the folder's tokenizer.json, and its chat template if it has one. `options` give the

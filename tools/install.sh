@@ -26,6 +26,7 @@ build  header:zlib.h               zlib1g-dev       zlib-devel           zlib
 build  header:png.h                libpng-dev       libpng-devel         libpng
 build  header:jpeglib.h            libjpeg-dev      libjpeg-turbo-devel  libjpeg-turbo
 build  header:json-c/json.h        libjson-c-dev    json-c-devel         json-c
+build  header:utf8proc.h           libutf8proc-dev  utf8proc-devel       libutf8proc
 test   program:c++                 g++              gcc-c++              gcc
 test   program:ffmpeg              ffmpeg           ffmpeg-free          ffmpeg
 lint   program:clang-format        clang-format     clang-tools-extra    clang

@@ -120,6 +120,7 @@ def _check(status: int | None, *_: object) -> None:
 
 _STATUS = object()
 _HANDLE, _NEW_HANDLE, _TENSORS = c_void_p, POINTER(c_void_p), POINTER(CTensor)
+_RESULT = c_void_p, POINTER(c_size_t)  # where a pointer to it goes, and its size
 
 # The result, then the parameters.
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
@@ -157,6 +158,15 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "generator_logits": (_STATUS, _HANDLE, POINTER(_TENSORS)),
     "generator_set_logits": (_STATUS, _HANDLE, _TENSORS),
     "generator_output": (_STATUS, _HANDLE, c_char_p, POINTER(_TENSORS)),
+    "tokenizer_open": (_STATUS, c_char_p, _HANDLE, _NEW_HANDLE),
+    "tokenizer_destroy": (None, _HANDLE),
+    "tokenizer_id": (c_int32, _HANDLE, c_char_p),
+    "tokenizer_encode": (_STATUS, _HANDLE, c_char_p, c_size_t, c_int32, *_RESULT),
+    "tokenizer_decode": (_STATUS, _HANDLE, c_void_p, c_size_t, c_int32, *_RESULT),
+    "tokenizer_render_chat": (_STATUS, _HANDLE, c_char_p, c_char_p, c_int32, *_RESULT),
+    "text_stream_create": (_STATUS, _HANDLE, c_int32, _NEW_HANDLE),
+    "text_stream_destroy": (None, _HANDLE),
+    "text_stream_decode": (_STATUS, _HANDLE, c_int32, *_RESULT),
     "context_create": (_STATUS, _HANDLE, c_void_p, _NEW_HANDLE),
     "context_destroy": (None, _HANDLE),
     "context_bind_input": (_STATUS, _HANDLE, c_char_p, _TENSORS, c_size_t),

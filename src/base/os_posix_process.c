@@ -1,5 +1,6 @@
 #define _GNU_SOURCE
 #include "base/os.h"
+#include "base/os_calendar.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -183,4 +184,10 @@ size_t os_available_memory(void) {
         if (limit > 0) bytes = MIN(bytes, limit);
     }
     return (size_t)bytes;
+}
+
+struct tm os_local_time(void) {
+    struct tm now = {0};
+    localtime_r(&(time_t){time(NULL)}, &now);
+    return now;
 }

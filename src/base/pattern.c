@@ -7,8 +7,12 @@
 // From PCRE2's binary interface.
 #define PCRE2_ANCHORED 0x80000000U
 #define PCRE2_ENDANCHORED 0x20000000U
+#define PCRE2_WHOLE (PCRE2_ANCHORED | PCRE2_ENDANCHORED)
 #define PCRE2_UTF 0x80000U
 #define PCRE2_UCP 0x20000U
+#define PCRE2_MULTILINE 0x400U
+#define PCRE2_NEVER_BACKSLASH_C 0x100000U
+#define PCRE2_NO_UTF_CHECK 0x40000000U
 #define PCRE2_DOTALL 0x20U
 #define PCRE2_SUBSTITUTE_EXTENDED 0x200U
 enum { PCRE2_ERROR_NOMATCH = -1, PCRE2_ERROR_NOMEMORY = -48, PCRE2_ERROR_HEAP_FAILED = 121 };
@@ -21,6 +25,7 @@ enum { PCRE2_ERROR_NOMATCH = -1, PCRE2_ERROR_NOMEMORY = -48, PCRE2_ERROR_HEAP_FA
     X(compile, void *, (const char *, size_t, uint32_t, int *, size_t *, void *))                  \
     X(match_data_create, void *, (uint32_t, void *))                                               \
     X(match, int, (const void *, const char *, size_t, size_t, uint32_t, void *, void *))          \
+    X(get_ovector_pointer, size_t *, (void *))                                                     \
     X(substitute, int,                                                                             \
       (const void *, const char *, size_t, size_t, uint32_t, void *, void *, const char *, size_t, \
        char *, size_t *))                                                                          \
@@ -71,16 +76,15 @@ static brazen_status *pattern_create(const char *expression, uint32_t options, a
     STATUS_TRY_MEMORY(context && (compiled->match_data = compiled->match_data_create(1, memory)));
     int error;
     size_t offset;
-    compiled->code = compiled->compile(expression, strlen(expression),
-                                       options | PCRE2_UTF | PCRE2_ANCHORED | PCRE2_ENDANCHORED,
-                                       &error, &offset, context);
+    compiled->code = compiled->compile(expression, strlen(expression), options | PCRE2_UTF, &error,
+                                       &offset, context);
     if (compiled->code) return NULL;
     return pattern_failure(compiled, error, "the pattern is malformed", "correct it");
 }
 
 brazen_status *pattern_compile(const char *expression, arena *arena, pattern **compiled) {
     STATUS_TRY_MEMORY(*compiled = ARENA_NEW(arena, pattern, 1));
-    return pattern_create(expression, 0, arena, *compiled);
+    return pattern_create(expression, PCRE2_WHOLE, arena, *compiled);
 }
 
 brazen_status *pattern_match(pattern *compiled, const char *string, bool *matches) {
@@ -92,10 +96,30 @@ brazen_status *pattern_match(pattern *compiled, const char *string, bool *matche
                            "give valid UTF-8, or simplify the pattern");
 }
 
+brazen_status *pattern_compile_search(const char *expression, arena *arena, pattern **compiled) {
+    STATUS_TRY_MEMORY(*compiled = ARENA_NEW(arena, pattern, 1));
+    return pattern_create(expression, PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, arena,
+                          *compiled);
+}
+
+brazen_status *pattern_find(pattern *compiled, span subject, size_t from, span *found) {
+    const int result = compiled->match(compiled->code, subject.bytes, subject.size, from,
+                                       PCRE2_NO_UTF_CHECK, compiled->match_data, NULL);
+    *found = (span){0};
+    if (result == PCRE2_ERROR_NOMATCH) return NULL;
+    if (result < 0)
+        return pattern_failure(compiled, result, "a text cannot be searched",
+                               "simplify the pattern");
+    const size_t *ends = compiled->get_ovector_pointer(compiled->match_data);
+    const size_t start = MAX(ends[0], from); // as \K may move either end anywhere
+    *found = span_between(subject, start, MAX(ends[1], start));
+    return NULL;
+}
+
 static brazen_status *pattern_substitute_case(const char *string, bool upper, arena *scratch,
                                               char *changed, size_t capacity) {
     pattern all;
-    STATUS_TRY(pattern_create(".*", PCRE2_DOTALL | PCRE2_UCP, scratch, &all));
+    STATUS_TRY(pattern_create(".*", PCRE2_WHOLE | PCRE2_DOTALL | PCRE2_UCP, scratch, &all));
     const char *replacement = upper ? "\\U$0" : "\\L$0";
     const int result =
         all.substitute(all.code, string, strlen(string), 0, PCRE2_SUBSTITUTE_EXTENDED,

@@ -29,3 +29,55 @@ int utf8_encode(uint32_t point, char *bytes) {
     if (length > 0) bytes[0] = (char)(leads[length] | point);
     return length;
 }
+
+void utf8_append(text *text, uint32_t point) {
+    char bytes[UTF8_MAX_BYTES];
+    text_append_bytes(text, bytes, (size_t)utf8_encode(point, bytes));
+}
+
+size_t utf8_measure(span bytes, bool *is_whole) {
+    const unsigned char *next = (const unsigned char *)bytes.bytes,
+                        lead = bytes.size ? *next : 0xFF;
+    *is_whole = lead < 0x80;
+    if (lead < 0xC2 || lead > 0xF4) return *is_whole;
+    // The second byte is what rules out long forms, surrogates and numbers beyond Unicode.
+    unsigned char least = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    unsigned char most = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    const size_t length = 2 + (lead >= 0xE0) + (lead >= 0xF0);
+    size_t size = 1;
+    for (; size < MIN(length, bytes.size) && next[size] >= least && next[size] <= most; size++)
+        least = 0x80, most = 0xBF;
+    *is_whole = size == length;
+    return size;
+}
+
+size_t utf8_valid_size(span bytes) {
+    size_t offset = 0;
+    for (bool is_whole = true; offset < bytes.size;) {
+        const size_t size =
+            bytes.bytes[offset] & 0x80 ? utf8_measure(span_from(bytes, offset), &is_whole) : 1;
+        if (!is_whole) break;
+        offset += size;
+    }
+    return offset;
+}
+
+int32_t utf8_take_first(span *characters) {
+    const char *cursor = characters->bytes;
+    const int32_t point = utf8_next(&cursor);
+    *characters = span_from(*characters, (size_t)(cursor - characters->bytes));
+    return point;
+}
+
+int32_t utf8_take_last(span *characters) {
+    while ((characters->bytes[--characters->size] & 0xC0) == 0x80) {
+    }
+    const char *cursor = characters->bytes + characters->size;
+    return utf8_next(&cursor);
+}
+
+bool utf8_is_space(int32_t point) {
+    return point == ' ' || (point >= '\t' && point <= '\r') || point == 0x85 || point == 0xA0 ||
+           point == 0x1680 || (point >= 0x2000 && point <= 0x200A) || point == 0x2028 ||
+           point == 0x2029 || point == 0x202F || point == 0x205F || point == 0x3000;
+}

@@ -1,7 +1,7 @@
 // Between UTF-8 and code points.
 #pragma once
 
-#include "base/common.h"
+#include "base/span.h"
 
 enum { UTF8_BROKEN = -1, UTF8_MAX_BYTES = 4 };
 
@@ -11,3 +11,18 @@ int32_t utf8_next(const char **cursor);
 
 // Returns the number of bytes written: 0 for a number that is no code point.
 int utf8_encode(uint32_t point, char *bytes);
+void utf8_append(text *text, uint32_t point);
+
+// Returns how many of the first bytes, if any, could be the start of one character, and whether
+// they are all of it.
+size_t utf8_measure(span bytes, bool *is_whole);
+
+// Returns the offset of the first byte that belongs to no character, or else the size.
+size_t utf8_valid_size(span bytes);
+
+// These take a character off one end of valid text that is not empty.
+int32_t utf8_take_first(span *characters);
+int32_t utf8_take_last(span *characters);
+
+// Whether a code point has Unicode's property White_Space.
+bool utf8_is_space(int32_t point);

@@ -1,0 +1,64 @@
+#include "tokenizer/stages.h"
+
+#include "base/format.h"
+
+void tokenizer_json_fail_with(llm_json *json, brazen_status *status) {
+    json->status = status_first(json->status, status_at(status, "%s", json->path));
+}
+
+void tokenizer_json_refuse(llm_json *json, const char *what, ...) {
+    char subject[160];
+    va_list arguments;
+    va_start(arguments, what);
+    format_from(subject, sizeof subject, what, arguments);
+    va_end(arguments);
+    llm_json_fail(
+        json, BRAZEN_UNSUPPORTED,
+        "%s is not supported; make the ids with the `tokenizers` library, and generate from those",
+        subject);
+}
+
+span tokenizer_json_text(llm_json *json, json_object *object, const char *key, arena *arena) {
+    json_object *member = llm_json_member(json, object, key, json_type_string);
+    const size_t size = (size_t)json_object_get_string_len(member);
+    const char *copy = arena_copy_text(arena, json_object_get_string(member), size);
+    if (!copy) tokenizer_json_fail_with(json, status_no_memory());
+    return copy ? (span){copy, size} : span_of("");
+}
+
+size_t tokenizer_json_count(json_object *array) {
+    return array ? json_object_array_length(array) : 0;
+}
+
+bool tokenizer_json_allows(llm_json *json, json_object *object, const char *key) {
+    return !llm_json_member(json, object, key, json_type_boolean) ||
+           llm_json_flag(json, object, key);
+}
+
+const char *tokenizer_json_prepend_scheme(llm_json *json, json_object *stage) {
+    if (!tokenizer_json_allows(json, stage, "add_prefix_space")) return "never";
+    return llm_json_string(json, stage, "prepend_scheme", "always");
+}
+
+// json-c bounds the depth.
+static void read_stage(llm_json *json, json_object *stage, const tokenizer_stage_kind *kind,
+                       void *self) {
+    const char *name = llm_json_string(json, stage, "type", "");
+    if (strcmp(name, "Sequence") == 0) {
+        json_object *list = llm_json_member(json, stage, kind->list_key, json_type_array);
+        for (size_t index = 0; index < tokenizer_json_count(list) && !json->status; index++)
+            read_stage(json, json_object_array_get_idx(list, index), kind, self);
+        return;
+    }
+    const tokenizer_stage_type *type = kind->types, *end = type + kind->type_count;
+    while (type < end && strcmp(type->name, name) != 0) type++;
+    if (type == end)
+        tokenizer_json_refuse(json, "the %s '%s'", kind->key, name);
+    else if (type->read)
+        type->read(self, json, stage);
+}
+
+void tokenizer_read_stages(llm_json *json, const tokenizer_stage_kind *kind, void *self) {
+    json_object *stage = llm_json_member(json, json->root, kind->key, json_type_object);
+    if (stage) read_stage(json, stage, kind, self);
+}
