@@ -63,6 +63,58 @@ INLINE void copy_box(unsigned target, const TensorMap *map, const int (&corner)[
                  : "memory");
 }
 
+INLINE void prefetch_box(const TensorMap *map, const int (&corner)[5]) {
+    asm volatile(
+        "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(map),
+        "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "r"(corner[4]));
+}
+
+// --- Clusters: blocks that run together, and reach each other's shared memory ---
+
+INLINE int cluster_rank() {
+    int rank;
+    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+    return rank;
+}
+
+// Every warp of the cluster arrives and then waits. One that PUBLISHES shows them its writes.
+template <bool PUBLISHES> INLINE void cluster_arrive() {
+    if (PUBLISHES)
+        asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
+    else
+        asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
+INLINE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+template <bool PUBLISHES> INLINE void cluster_meet() {
+    cluster_arrive<PUBLISHES>();
+    cluster_wait();
+}
+
+// The same place in the shared memory of the block `rank`.
+template <class T> INLINE T *peer_pointer(T *own, int rank) {
+    asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(rank));
+    return own;
+}
+
+INLINE void barrier_arrive_at(unsigned barrier, int rank) {
+    asm volatile("{ .reg .b32 peer; mapa.shared::cluster.u32 peer, %0, %1;"
+                 " mbarrier.arrive.shared::cluster.b64 _, [peer]; }" ::"r"(barrier),
+                 "r"(rank)
+                 : "memory");
+}
+
+// As `copy_box`, to the same place and barrier in each block that has its bit in `ranks`.
+INLINE void copy_box_to_cluster(unsigned target, const TensorMap *map, const int (&corner)[5],
+                                unsigned barrier, uint16_t ranks) {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(target),
+                 "l"(map), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]),
+                 "r"(corner[4]), "r"(barrier), "h"(ranks)
+                 : "memory");
+}
+
 // --- A warpgroup's share of the registers, for each of its threads ---
 
 template <int COUNT> INLINE void lower_registers() {
@@ -176,10 +228,13 @@ INLINE void add_product(Sum (&sums)[COUNT], uint64_t a, uint64_t b) {
     PTX_WGMMA(32, "%16, %17, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(48, "%24, %25, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(64, "%32, %33, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(80, "%40, %41, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(96, "%48, %49, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(128, "%64, %65, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(144, "%72, %73, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(160, "%80, %81, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(192, "%96, %97, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(224, "%112, %113, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(256, "%128, %129, " PTX_BOTH_SHARED, "l"(a), "l"(b));
 }
 
