@@ -191,6 +191,12 @@ def test_memory_beyond_64_bits_is_refused(plan):
     assert "too large for any memory" in process.stderr
 
 
+def test_a_grid_beyond_32_bits_is_refused(plan):
+    process = plan([node("Sin", "x", "y")], str(2**44), "--dry-run")
+    assert process.returncode == 1
+    assert "more than a GPU can count" in process.stderr
+
+
 def test_a_count_beyond_32_bits_is_refused(plan):
     nodes = [
         node("Expand", "x endless", "values"),

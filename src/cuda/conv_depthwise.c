@@ -69,7 +69,7 @@ static void depthwise_build(const cuda_tactic *tactic, const kernel *kernel, cud
     const graph_shape space = thread_space(settings, kernel, &problem);
     launch->entry = "conv_depthwise";
     launch->threads = THREADS;
-    launch->blocks = (uint32_t)divide_up(graph_shape_count(&space), THREADS);
+    launch->blocks = divide_up(graph_shape_count(&space), THREADS);
     launch->starts_early = true;
     cuda_define_text(launch, "OPERAND", cuda_type_name(source->type));
     cuda_define(launch, "THREADS", THREADS);

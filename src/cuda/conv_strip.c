@@ -83,7 +83,7 @@ static void strip_build(const cuda_tactic *tactic, const kernel *kernel, cuda_la
     const int64_t rows = plan.problem.batch * plan.strips * plan.problem.y.output;
     launch->entry = "conv_strip";
     launch->threads = THREADS;
-    launch->blocks = (uint32_t)(MIN(plan.shares, rows) * plan.slices);
+    launch->blocks = MIN(plan.shares, rows) * plan.slices;
     launch->shared_bytes = (uint32_t)plan.shared_bytes;
     cuda_define(launch, "RING", plan.ring);
     cuda_define(launch, "RESIDENT_BLOCKS", plan.blocks);

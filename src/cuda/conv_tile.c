@@ -126,7 +126,7 @@ static void tile_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     const conv_problem *problem = &plan.problem;
     launch->entry = "conv_tile";
     launch->threads = (uint32_t)(32 * settings->warps_y * settings->warps_x);
-    launch->blocks = (uint32_t)(plan.shares * plan.slices);
+    launch->blocks = plan.shares * plan.slices;
     launch->shared_bytes =
         (uint32_t)tensor_core_shared_budget(launch->limits, plan.resident_blocks);
     cuda_define(launch, "ROWS", settings->rows);

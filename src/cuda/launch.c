@@ -61,6 +61,11 @@ void cuda_launch_init(cuda_launch *launch, arena *arena, const cuda_limits *limi
 
 brazen_status *cuda_launch_source(cuda_launch *launch, const char **source) {
     STATUS_TRY(launch->status);
+    if (launch->blocks > INT32_MAX)
+        return status_create(BRAZEN_UNSUPPORTED,
+                             "a kernel needs %" PRId64
+                             " blocks, more than a GPU can count; use smaller inputs",
+                             launch->blocks);
     const char *defines = text_string(&launch->defines), *fields = text_string(&launch->fields);
     const char *generated = text_string(&launch->generated);
     STATUS_TRY_MEMORY(defines && fields && generated);

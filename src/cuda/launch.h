@@ -31,7 +31,7 @@ typedef struct cuda_tensor_map {
     uint64_t strides[CUDA_TENSOR_MAP_RANK - 1]; // in bytes, of all axes but the innermost
     uint32_t box[CUDA_TENSOR_MAP_RANK];
     int swizzle_bytes; // 32, 64 or 128
-    int element_bytes; // 1, 2 or 4; 0 counts as 2
+    int element_bytes; // 1, 2, or 4 for floats, which are rounded to TF32; 0 counts as 2
 } cuda_tensor_map;
 
 // Builds the views of a kernel's weights that a tactic reads.
@@ -68,7 +68,8 @@ typedef struct cuda_launch {
 
     const char *entry;
     text defines, fields, generated;
-    uint32_t blocks, threads, shared_bytes;
+    int64_t blocks;
+    uint32_t threads, shared_bytes;
     // The template calls `wait_for_earlier_kernels()` before it touches any memory but weights,
     // so it may start while they finish.
     bool starts_early;

@@ -10,7 +10,7 @@ static void map_build(const cuda_tactic *tactic, const kernel *kernel, cuda_laun
     const int64_t count = graph_shape_count(&body->space);
     launch->entry = "map";
     launch->threads = MAP_THREADS;
-    launch->blocks = (uint32_t)divide_up(count / lanes, MAP_THREADS);
+    launch->blocks = divide_up(count / lanes, MAP_THREADS);
     launch->starts_early = true;
     cuda_define(launch, "THREADS", MAP_THREADS);
     cuda_add_long(launch, "count", count);

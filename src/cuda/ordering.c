@@ -17,7 +17,7 @@ static int64_t ordering_length(const kernel *kernel) {
 static void ordering_begin(const kernel *kernel, cuda_launch *launch, int64_t team) {
     const int64_t length = ordering_length(kernel), rows = graph_count(kernel->anchor) / length;
     launch->threads = team == ORDERING_LONG_ROW_THREADS ? (uint32_t)team : ORDERING_THREADS;
-    launch->blocks = (uint32_t)divide_up(rows * team, launch->threads);
+    launch->blocks = divide_up(rows * team, launch->threads);
     launch->starts_early = true;
     cuda_define(launch, "THREADS", launch->threads);
     cuda_add_buffer(launch, "source", kernel->sources[0]);

@@ -143,7 +143,7 @@ static void tiled_build(const cuda_tactic *tactic, const kernel *kernel, cuda_la
     const product view = product_of(kernel);
     const graph_shape grid = tiled_grid(&view, tile);
     launch->entry = "product_tiled";
-    launch->blocks = (uint32_t)graph_shape_count(&grid);
+    launch->blocks = graph_shape_count(&grid);
     cuda_define(launch, "ROWS", tile->rows);
     cuda_define(launch, "COLUMNS", tile->columns);
     cuda_define(launch, "SPAN", tile->span);
@@ -187,7 +187,7 @@ static void direct_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
                                     : GRAPH_SHAPE(view.batches, view.padded_rows, view.columns);
     const bool unrolls = product_window_is_fixed(kernel) && view.taps <= PRODUCT_MOST_UNROLLED_TAPS;
     launch->entry = "product_direct";
-    launch->blocks = (uint32_t)divide_up(graph_shape_count(&results), PRODUCT_THREADS / team);
+    launch->blocks = divide_up(graph_shape_count(&results), PRODUCT_THREADS / team);
     cuda_define(launch, "TEAM", team);
     cuda_define(launch, "INTERLEAVED", team > 1 && !direct_is_along_depth(&view));
     cuda_define(launch, "UNROLLED_TAPS", unrolls ? view.taps : 1);

@@ -80,7 +80,7 @@ static void rows_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
 
     launch->entry = "rows";
     launch->threads = (uint32_t)layout.threads;
-    launch->blocks = (uint32_t)(pieces > 1 ? groups * pieces * (stages + 1) : groups);
+    launch->blocks = pieces > 1 ? groups * pieces * (stages + 1) : groups;
     launch->starts_early = true;
     cuda_define(launch, "THREADS", layout.threads);
     cuda_define(launch, "TEAM", layout.team);
