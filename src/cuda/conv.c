@@ -23,8 +23,9 @@ static int64_t bundle_size(const graph_value *conv, brazen_type type, int slice)
 }
 
 bool cuda_conv_reads_planes(const cuda_limits *limits, const graph_value *conv, brazen_type type) {
-    if (!tensor_core_takes(limits, type) || conv->inputs[1]->origin != GRAPH_FROM_WEIGHTS)
-        return false;
+    const bool is_taken =
+        type == BRAZEN_FLOAT32 ? tensor_core_has_tf32(limits) : tensor_core_takes(limits, type);
+    if (!is_taken || conv->inputs[1]->origin != GRAPH_FROM_WEIGHTS) return false;
     if (conv->conv.groups == 1) return true;
     return conv->inputs[0]->shape.extents[1] >= CONV_STEP &&
            (conv_is_depthwise(conv) || bundle_size(conv, type, CONV_STEP) <= MOST_BUNDLED_GROUPS);
@@ -73,7 +74,8 @@ static void describe(const kernel *kernel, int slice, conv_problem *problem) {
 bool conv_describe_any(const kernel *kernel, const cuda_limits *limits, int slice,
                        conv_problem *problem) {
     describe(kernel, slice, problem);
-    return cuda_conv_reads_planes(limits, kernel->anchor, kernel->operand_type) &&
+    return tensor_core_runs(limits, kernel) &&
+           cuda_conv_reads_planes(limits, kernel->anchor, kernel->operand_type) &&
            fits_32_bits(problem);
 }
 
@@ -152,7 +154,7 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
     weights = graph_permute(
         builder, weights,
         GRAPH_AXES(SLICE, STEP, TAP_X, TAP_Y, GROUP, PAIR, HALF, THREAD, OF_PAIR, INPUT));
-    return graph_cast(builder, weights, tensor_core_right_type(kernel));
+    return tensor_core_cast(builder, kernel, weights);
 }
 
 static void define_sources(cuda_launch *launch, const kernel *kernel) {

@@ -62,8 +62,7 @@ static int64_t count_splits(const gemm_plan *plan, const cuda_limits *limits, in
 
 static bool plan_gemm(const gemm_settings *settings, const kernel *kernel,
                       const cuda_limits *limits, gemm_plan *plan) {
-    if (settings->wgmma != limits->has_wgmma || !tensor_core_takes(limits, kernel->operand_type))
-        return false;
+    if (settings->wgmma != limits->has_wgmma || !tensor_core_runs(limits, kernel)) return false;
     *plan = (gemm_plan){.tile_rows = (int64_t)16 * settings->rows * settings->warps_down,
                         .tile_columns = (int64_t)settings->slice * settings->warps_across,
                         .unit = tensor_core_unit(kernel),
@@ -127,7 +126,7 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
                                   CONV_STEP);
         weights = tensor_core_pad(builder, weights, 0, CONV_STEP);
     }
-    return graph_cast(builder, weights, tensor_core_right_type(kernel));
+    return tensor_core_cast(builder, kernel, weights);
 }
 
 static void add_windows(cuda_launch *launch, const buffer *source, const conv_problem *conv) {
@@ -173,7 +172,7 @@ static void gemm_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     const int64_t splits = plan.grid.extents[3];
     launch->entry = "gemm";
     launch->threads = (uint32_t)(32 * settings->warps_down * settings->warps_across);
-    launch->blocks = (uint32_t)graph_shape_count(&plan.grid);
+    launch->blocks = graph_shape_count(&plan.grid);
     launch->shared_bytes =
         (uint32_t)(plan.stages * (plan.tile_rows + plan.tile_columns) * LINE_BYTES);
     launch->starts_early = true;

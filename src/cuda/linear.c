@@ -23,7 +23,7 @@ static int step_of(const kernel *kernel) {
 static bool plan_linear(const linear_settings *settings, const kernel *kernel,
                         const cuda_limits *limits, linear_plan *plan) {
     const int64_t *extents = kernel->body.space.extents;
-    if (!limits->has_wgmma || !tensor_core_takes(limits, kernel->operand_type) || extents[0] != 1 ||
+    if (!limits->has_wgmma || !tensor_core_runs(limits, kernel) || extents[0] != 1 ||
         kernel->anchor->inputs[1]->origin != GRAPH_FROM_WEIGHTS)
         return false;
     int64_t offset, strides[3];
@@ -67,7 +67,7 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
                             GRAPH_SHAPE(extents[1] / step, step, extents[2] / GROUP, 4, 4, 2));
     weights =
         graph_permute(builder, weights, GRAPH_AXES(STEPS, GROUPS, PAIR, THREAD, OF_PAIR, DEPTH));
-    return graph_cast(builder, weights, tensor_core_right_type(kernel));
+    return tensor_core_cast(builder, kernel, weights);
 }
 
 static void add_operands(cuda_launch *launch, const linear_plan *plan, int slice) {

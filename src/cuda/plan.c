@@ -13,7 +13,7 @@ static brazen_status *plan_encode_tensor_map(const cuda_driver *driver, const cu
                         : map->swizzle_bytes == 32 ? DRIVER_TENSOR_MAP_SWIZZLE_32B
                                                    : DRIVER_TENSOR_MAP_SWIZZLE_NONE;
     const int type = map->element_bytes == 1   ? DRIVER_TENSOR_MAP_UINT8
-                     : map->element_bytes == 4 ? DRIVER_TENSOR_MAP_FLOAT32
+                     : map->element_bytes == 4 ? DRIVER_TENSOR_MAP_TFLOAT32
                                                : DRIVER_TENSOR_MAP_FLOAT16;
     return DRIVER_CALL(driver, cuTensorMapEncodeTiled, encoded, type, CUDA_TENSOR_MAP_RANK,
                        (void *)address, map->extents, map->strides, map->box, element_steps,
@@ -143,7 +143,7 @@ static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
     *step = (cuda_step){
         .kernel = choice.kernel,
         .tactic = (*draft)->tactic->name,
-        .blocks = launch->blocks,
+        .blocks = (uint32_t)launch->blocks,
         .threads = launch->threads,
         .shared_bytes = launch->shared_bytes,
         .starts_early = launch->starts_early && may_overlap,

@@ -17,9 +17,26 @@ bool tensor_core_takes(const cuda_limits *limits, brazen_type type) {
     }
 }
 
+bool tensor_core_runs(const cuda_limits *limits, const kernel *kernel) {
+    return kernel->allows_tf32 ? tensor_core_has_tf32(limits)
+                               : tensor_core_takes(limits, kernel->operand_type);
+}
+
 brazen_type tensor_core_right_type(const kernel *kernel) {
     return number_bytes(kernel->operand_type) == 1 ? kernel->anchor->inputs[1]->type
                                                    : kernel->operand_type;
+}
+
+// Left to themselves the tensor cores cut a float32 short, which would shrink every layer's result.
+graph_value *tensor_core_cast(graph_builder *builder, const kernel *kernel, graph_value *weights) {
+    enum { TF32_LAST_PLACE = 1 << 13 };
+    weights = graph_cast(builder, weights, tensor_core_right_type(kernel));
+    if (weights->type != BRAZEN_FLOAT32) return weights;
+    graph_value *bits = graph_bitcast(builder, weights, BRAZEN_INT32);
+    bits = graph_binary_scalar(builder, GRAPH_ADD, bits, TF32_LAST_PLACE >> 1);
+    bits = graph_binary_scalar(builder, GRAPH_AND, bits, -TF32_LAST_PLACE);
+    return graph_select(builder, graph_binary(builder, GRAPH_EQUAL, weights, weights),
+                        graph_bitcast(builder, bits, BRAZEN_FLOAT32), weights);
 }
 
 bool tensor_core_sums_narrow(const cuda_limits *limits, const kernel *kernel) {

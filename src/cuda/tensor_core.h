@@ -5,6 +5,14 @@
 
 bool tensor_core_takes(const cuda_limits *limits, brazen_type type);
 
+// They take float32 too, if it may be rounded to TF32.
+static inline bool tensor_core_has_tf32(const cuda_limits *limits) {
+    return limits->has_mma && !limits->is_turing;
+}
+
+// Whether they take a kernel's operands, in either way.
+bool tensor_core_runs(const cuda_limits *limits, const kernel *kernel);
+
 // Operands have 1, 2 or 4 bytes. So many make a unit of 16 bytes, and an instruction takes two.
 static inline int tensor_core_unit(const kernel *kernel) {
     return 16 / (int)number_bytes(kernel->operand_type);
@@ -12,6 +20,9 @@ static inline int tensor_core_unit(const kernel *kernel) {
 
 // That of the second operand, which differs from `operand_type` only among 8-bit types.
 brazen_type tensor_core_right_type(const kernel *kernel);
+
+// Weights in that type, as the last step of packing them.
+graph_value *tensor_core_cast(graph_builder *builder, const kernel *kernel, graph_value *weights);
 
 // Adds the defines that kernels/sums.cuh and the PTX wrappers expect.
 void tensor_core_define(cuda_launch *launch, const kernel *kernel);

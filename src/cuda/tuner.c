@@ -5,6 +5,7 @@
 
 #include "cuda/plan.h"
 #include "cuda/twins.h"
+#include "graph/codes.h"
 
 enum { TUNER_CANDIDATES = 3, TUNER_ROUNDS = 5, TUNER_FILLER = 0x2c };
 static const double least_operations = 4e7;  // below this, a launch costs more than a poor tactic
@@ -36,23 +37,31 @@ static int64_t bucket_of(int64_t extent) {
     return 64 - __builtin_clzll((uint64_t)extent - 1);
 }
 
-static hash key_of(const cuda_device *device, const kernel *kernel) {
-    const bool is_fixed = kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS;
-    const cuda_limits *limits = &device->limits;
-    int64_t facts[7 + KERNEL_CONV_AXES] = {kernel->kind,         kernel->operand_type,
-                                           kernel->source_count, kernel->body.count,
-                                           limits->shared_bytes, limits->has_mma};
-    for (int axis = 0; axis < kernel->body.space.rank; axis++) {
-        const int64_t extent = kernel->operands[1].space.extents[axis];
-        facts[7 + axis] = is_fixed ? extent : bucket_of(extent);
-    }
-    // The bucket of all the rows or pixels together.
-    const graph_shape *space = &kernel->body.space;
-    facts[6] = bucket_of(graph_shape_count(space) /
-                         space->extents[kernel->kind == KERNEL_CONV ? KERNEL_CHANNEL : 2]);
+// What the user has chosen that bears on the tactics.
+static hash mix_settings(hash key, const cuda_device *device) {
+    const int settings[] = {(int)device->options.family, device->options.accumulates_narrow};
+    return hash_bytes(key, settings, sizeof settings);
+}
 
-    hash key = hash_bytes(hash_string(device->modules.identity, device->backend.name), facts,
-                          sizeof facts);
+static hash key_of(const cuda_device *device, const kernel *kernel) {
+    graph_value *weights = kernel->anchor->inputs[1];
+    const graph_shape *space = &kernel->body.space;
+    // Of all the rows or pixels together.
+    const int64_t rows =
+        graph_shape_count(space) / space->extents[kernel->kind == KERNEL_CONV ? KERNEL_CHANNEL : 2];
+    graph_block_format format = {0};
+    if (kernel->kind == KERNEL_PACKED)
+        graph_is_block_matrix(graph_stored_matrices(weights), &format);
+    const int64_t facts[] = {kernel->kind,         kernel->operand_type, kernel->allows_tf32,
+                             kernel->source_count, kernel->body.count,   bucket_of(rows),
+                             format.bits,          format.block,         format.has_zeros};
+    hash key = hash_string(device->modules.identity, device->backend.name);
+    key = hash_bytes(mix_settings(key, device), facts, sizeof facts);
+    for (int axis = 0; axis < space->rank; axis++) {
+        int64_t extent = kernel->operands[1].space.extents[axis];
+        if (weights->origin != GRAPH_FROM_WEIGHTS) extent = bucket_of(extent);
+        key = hash_bytes(key, &extent, sizeof extent);
+    }
     if (kernel->kind != KERNEL_CONV) return key;
     return hash_bytes(key, &kernel->anchor->conv, sizeof kernel->anchor->conv);
 }
@@ -73,8 +82,7 @@ static const cuda_tactic *recall(const tuning *tuning, hash key) {
 static hash exact_key_of(const cuda_device *device, const kernel *kernel) {
     cuda_signature signature;
     cuda_sign_kernel(kernel, &signature);
-    const int settings[] = {(int)device->options.family, device->options.accumulates_narrow};
-    return hash_bytes(signature.key, settings, sizeof settings);
+    return mix_settings(signature.key, device);
 }
 
 void cuda_record_choice(const cuda_device *device, cuda_choice choice) {

@@ -93,7 +93,7 @@ void cuda_sign_kernel(const kernel *kernel, cuda_signature *signature) {
     signer signer;
     signer.signature = signature;
     signer.count = 0;
-    SIGN(&signer, kernel->kind, kernel->operand_type, kernel->source_count);
+    SIGN(&signer, kernel->kind, kernel->operand_type, kernel->allows_tf32, kernel->source_count);
     if (kernel->kind != KERNEL_MAP && kernel->kind != KERNEL_ROWS)
         sign_anchor(&signer, kernel->anchor);
     for (int index = 0; index < KERNEL_PROGRAMS; index++)

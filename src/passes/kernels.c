@@ -316,6 +316,7 @@ static void write_product(scheduler *scheduler, graph_value *anchor) {
                                                                    : KERNEL_ATTENTION;
     if (!begin_kernel(scheduler, kind, anchor)) return;
     scheduler->kernel->operand_type = layout_rounding_type(scheduler, anchor);
+    scheduler->kernel->allows_tf32 = layout_allows_tf32(scheduler, anchor);
     write_operand(scheduler, 0);
     if (kind == KERNEL_PACKED)
         write_packed_weights(scheduler, anchor->inputs[1]);

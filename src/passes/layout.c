@@ -6,7 +6,7 @@
 
 // A convolution computes an input of so few channels as it loads it; planes would be mostly
 // padding.
-enum { THIN_CHANNELS = 8 };
+enum { THIN_CHANNELS = 8, LEAST_TF32_DEPTH = 32 };
 enum { MAX_INLINE_PIECES = 8, MOST_EXACT_TERMS = (1 << 24) / (UINT8_MAX * UINT8_MAX) };
 
 static brazen_type narrow_type(const scheduler *scheduler, brazen_type type) {
@@ -48,6 +48,14 @@ brazen_type layout_rounding_type(const scheduler *scheduler, const graph_value *
     return may_round && type == BRAZEN_FLOAT32 ? BRAZEN_BFLOAT16 : type;
 }
 
+// A shallow matmul would gain nothing for what it loses.
+bool layout_allows_tf32(const scheduler *scheduler, const graph_value *product) {
+    return !scheduler->options->precision && !layout_is_pinned(scheduler, product) &&
+           layout_operand_type(scheduler, product) == BRAZEN_FLOAT32 &&
+           (product->primitive == GRAPH_CONV ||
+            product->inputs[0]->shape.extents[2] >= LEAST_TF32_DEPTH);
+}
+
 bool layout_is_packed(const scheduler *scheduler, const graph_value *value) {
     const schedule_target *target = scheduler->options->target;
     return value->primitive == GRAPH_MATMUL && target->packs_weights &&
@@ -56,7 +64,11 @@ bool layout_is_packed(const scheduler *scheduler, const graph_value *value) {
 
 bool layout_reads_planes(const scheduler *scheduler, const graph_value *conv) {
     const schedule_target *target = scheduler->options->target;
-    return target->reads_planes(target, conv, layout_operand_type(scheduler, conv));
+    const brazen_type type = layout_operand_type(scheduler, conv);
+    // A target that stores narrow has planes for its tensor cores alone.
+    if (type == BRAZEN_FLOAT32 && target->stores_narrow && !layout_allows_tf32(scheduler, conv))
+        return false;
+    return target->reads_planes(target, conv, type);
 }
 
 bool layout_is_conv_result(const scheduler *scheduler, const graph_value *value) {

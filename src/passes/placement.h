@@ -220,6 +220,9 @@ brazen_type layout_operand_type(const scheduler *scheduler, const graph_value *p
 // What it may round them to: that type, or bfloat16 on a target that stores float32 regardless.
 brazen_type layout_rounding_type(const scheduler *scheduler, const graph_value *product);
 
+// Whether a product of float32 operands may round them to 11 bits.
+bool layout_allows_tf32(const scheduler *scheduler, const graph_value *product);
+
 // Whether a value is a matmul whose weights the backend packs.
 bool layout_is_packed(const scheduler *scheduler, const graph_value *value);
 

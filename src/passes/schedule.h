@@ -57,6 +57,7 @@ typedef struct kernel {
     program fresh[KERNEL_CACHES], fill;
     // What the operands of a product may be rounded to. Of 8-bit ones, it is the first one's type.
     brazen_type operand_type;
+    bool allows_tf32; // and if that is float32, whether to 11 bits
     // A convolution's input as buffers in planes of `operand_type`, one after the other along the
     // channels. There are none if it is thin, or if the target does not read planes.
     const buffer *sources[KERNEL_MAX_SOURCES];

@@ -169,6 +169,9 @@ INLINE void multiply_column(Sum (&sums)[ROWS][SUMS], unsigned pixels, unsigned t
     UNROLLED (row, SPAN)
         if (is_read(row)) load_matrices(inputs[row], pixels + row * ROW_BYTES);
 #if WGMMA
+    UNROLLED (word, OPERAND_BYTES == 4 ? 4 * SPAN : 0)
+        if (is_read(word / 4))
+            inputs[word / 4][word % 4] = round_to_tf32(inputs[word / 4][word % 4]);
     begin_products();
     UNROLLED (tap, Y.taps)
         UNROLLED (row, ROWS)

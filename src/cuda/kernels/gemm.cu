@@ -55,6 +55,15 @@ INLINE int warp_row() { return threadIdx.x / 32 % WARPS_DOWN * 16; }
 INLINE int warp_column() { return threadIdx.x / 32 / WARPS_DOWN * SLICE; }
 
 #if WGMMA
+// Fixed weights are rounded already.
+INLINE void round_stage(char *stage) {
+    __syncthreads();
+    UNROLLED (pass, (RIGHT_IS_FIXED ? RIGHT_AT : STAGE_BYTES) / 16 / THREADS) {
+        auto &unit = reinterpret_cast<Vector<unsigned, 4> *>(stage)[pass * THREADS + threadIdx.x];
+        UNROLLED (word, 4) unit.words[word] = round_to_tf32(unit.words[word]);
+    }
+}
+
 INLINE void multiply_stage(Sum (&sums)[ROWS][SUMS], unsigned stage) {
     const unsigned left = stage + __shfl_sync(~0U, warp_row() / 64, 0) * 64 * LINE_BYTES;
     begin_products();
@@ -107,6 +116,7 @@ INLINE void multiply(const Arguments &arguments, Tile tile, int first, int end,
     for (int step = first; step < end; step++) {
         wait_for_copies<AHEAD - 1>();
 #if WGMMA
+        if constexpr (OPERAND_BYTES == 4) round_stage(stage(step));
         fence_asynchronous_units();
         __syncthreads();
         multiply_stage(sums, shared_address(stage(step)));

@@ -228,9 +228,15 @@ __device__ __forceinline__ void multiply_16x8x32(float *sums, const unsigned (&a
                                                  unsigned b1){
     PTX_EACH_MIX(PTX_FLOAT8_MMA, "e4m3", "e5m2")}
 
+// The bits of a float32, rounded for what follows; from sm_80 on.
+__device__ __forceinline__ unsigned round_to_tf32(unsigned bits) {
+    asm("cvt.rna.tf32.f32 %0, %0;" : "+r"(bits));
+    return bits;
+}
+
 // As TF32, which ignores the last 13 bits of a float32; from sm_80 on.
-__device__ __forceinline__
-    void multiply_16x8x8(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+__device__ __forceinline__ void multiply_16x8x8(float *sums, const unsigned (&a)[4], unsigned b0,
+                                                unsigned b1) {
     PTX_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
 }
 #undef PTX_MMA

@@ -26,7 +26,9 @@ INLINE Sum sum_at(const Sum *sums, int index) { return sums[index]; }
 
 INLINE void multiply_16x8(Sum *sums, const unsigned (&left)[4], unsigned first, unsigned second) {
 #if OPERAND_BYTES == 4
-    multiply_16x8x8(sums, left, first, second);
+    unsigned rounded[4];
+    UNROLLED (index, 4) rounded[index] = round_to_tf32(left[index]);
+    multiply_16x8x8(sums, rounded, round_to_tf32(first), round_to_tf32(second));
 #elif OPERAND_BYTES == 2
     multiply_16x8x16<BFLOAT>(sums, left, first, second);
 #elif INTEGER_SUMS

@@ -136,6 +136,10 @@ inline void multiply_16x8x32(float *sums, const unsigned (&a)[4], unsigned b0, u
     standin_multiply_bytes(sums, a, b0, b1, standin_float_from_float8, LEFT, RIGHT);
 }
 
+inline unsigned round_to_tf32(unsigned bits) {
+    return (bits & 0x7fffffff) < 0x7f800000 ? (bits + 0x1000) & ~0x1fff : bits;
+}
+
 // A TF32 number is the sum of two bfloat16.
 inline void multiply_16x8x8(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
     const auto part = [](unsigned word, int which) {
