@@ -49,7 +49,7 @@ class Pictures:
 def make_resnet(wide: Path, narrow: Path) -> None:
     """The QDQ file is ONNX Runtime's, by its defaults but for a scale for each channel."""
     if not wide.exists():
-        import workloads  # noqa: PLC0415 - PyTorch is slow to load
+        import workloads
 
         workloads.export("resnet50-b1", wide, {0: "batch"})
     quantization.quantize_static(wide, narrow, Pictures(), per_channel=True)

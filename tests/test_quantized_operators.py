@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-
 from onnxruntime import quantization
 
 import brazen

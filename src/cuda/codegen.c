@@ -149,16 +149,30 @@ static void print_steps(generator *generator, requantization found, const char *
         text_print(&generator->code, whole ? "round_and_shift(%s, 0)" : "%s", steps.characters);
 }
 
-// A requantization, or the cast that takes its integers back to floats. Returns whether it is one.
-static bool print_requantization(generator *generator, const program_instruction *apply) {
-    const program *program = generator->program;
+static const char *holder_of_load(const generator *generator, const program_instruction *load) {
+    if (generator->form.keeps_weights_steady || generator->form.timing == CUDA_STEADY_EARLY)
+        return generator->are_early[load - generator->program->instructions] ? "steady" : "fetched";
+    const uint32_t steady = PROGRAM_ON_MEMORY | 1U << generator->form.lane_axis;
+    return load->depends & ~steady ? "fetched" : "steady";
+}
+
+// A cast to 8-bit codes that saturates, or from them to floats. Returns whether it is one.
+static bool print_code_cast(generator *generator, const program_instruction *apply) {
+    const program_instruction *source = &generator->program->instructions[apply->operands[0]];
     const bool widens = apply->function == GRAPH_CAST && apply->type == BRAZEN_FLOAT32 &&
-                        number_is_8_bit_integer(program->instructions[apply->operands[0]].type);
-    const int cast = widens ? apply->operands[0] : generator->index;
+                        number_is_8_bit_integer(source->type);
+    if (widens && source->opcode == PROGRAM_LOAD &&
+        lanes_access_is_vector(source, generator->patterns)) {
+        text_print(&generator->code, "code_as_float(%s.v%d, lane)",
+                   holder_of_load(generator, source), apply->operands[0]);
+        return true;
+    }
     requantization found;
-    if (!requantization_find(program, cast, &found)) return false;
+    if (!requantization_find(generator->program, widens ? apply->operands[0] : generator->index,
+                             &found))
+        return false;
     text_print(&generator->code, "%s<%s>(", widens ? "saturate_as_float" : "saturate",
-               cuda_type_name(program->instructions[cast].type));
+               cuda_type_name(widens ? source->type : apply->type));
     print_steps(generator, found, varies(generator, generator->index) ? "lane" : "0", widens);
     text_append(&generator->code, ")");
     return true;
@@ -168,7 +182,7 @@ static void print_function(generator *generator, const program_instruction *appl
     text *code = &generator->code;
     const name a = operand(generator, 0), b = operand(generator, 1), c = operand(generator, 2);
     const brazen_type from = generator->program->instructions[apply->operands[0]].type;
-    if (print_requantization(generator, apply) || print_quick_division(generator, apply)) return;
+    if (print_code_cast(generator, apply) || print_quick_division(generator, apply)) return;
     switch (apply->function) {
     case GRAPH_CAST:
         text_print(code, "widen(narrow<%s>(%s))", cuda_type_name(apply->type), a.characters);
@@ -205,13 +219,6 @@ static bool is_early(const generator *generator, const program_instruction *step
         result &= generator->are_early[step->terms[term].index];
     if (!step->buffer || step->buffer->role == BUFFER_WEIGHT) return result;
     return result && generator->form.timing != CUDA_LATE && !step->buffer->follows_product;
-}
-
-static const char *holder_of_load(const generator *generator, const program_instruction *load) {
-    if (generator->form.keeps_weights_steady || generator->form.timing == CUDA_STEADY_EARLY)
-        return generator->are_early[load - generator->program->instructions] ? "steady" : "fetched";
-    const uint32_t steady = PROGRAM_ON_MEMORY | 1U << generator->form.lane_axis;
-    return load->depends & ~steady ? "fetched" : "steady";
 }
 
 static void print_expression(generator *generator, const program_instruction *instruction) {

@@ -1,6 +1,5 @@
-// From floats to 8-bit codes, rounded to nearest even and saturated. A GPU's own rounding has an
-// eighth of the rate of its additions, but for the instructions that round, saturate and pack a
-// pair.
+// Between floats and 8-bit codes, which are rounded to nearest even and saturated. A GPU converts
+// at an eighth of the rate at which it adds, but for the instructions that pack a pair of codes.
 #pragma once
 
 // rint(steps) + zero, where that is small; and beyond the range of any code where it is not.
@@ -9,6 +8,15 @@ INLINE float round_and_shift(float steps, float zero) {
 }
 
 template <class Code> constexpr float LOWEST_CODE = is_same<Code, int8_t> ? -128 : 0;
+
+// An integer code as a float, in a move of its byte and an addition.
+template <class Code, int COUNT> INLINE float code_as_float(Vector<Code, COUNT> codes, int lane) {
+    const unsigned unsigned_codes =
+        codes.words[lane / codes.PER_WORD] ^ (is_same<Code, int8_t> ? 0x80808080 : 0);
+    const unsigned bits = __byte_perm(unsigned_codes, bit_cast<unsigned>(WHOLE_NUMBERS),
+                                      0x7650 + lane % codes.PER_WORD);
+    return from_bits<float>(bits) - (WHOLE_NUMBERS - LOWEST_CODE<Code>);
+}
 
 // Two codes in the low half, and above them the low half of `later`.
 template <class Code> INLINE unsigned pack_codes(float first, float second, unsigned later) {
