@@ -28,6 +28,17 @@ static int print_escaped(FILE *stream, const char *text, bool json) {
 
 int cli_print_text(FILE *stream, const char *text) { return print_escaped(stream, text, false); }
 
+void cli_print_prose(const char *text, size_t size) {
+    for (const char *end = text + size; text < end;) {
+        const char *start = text;
+        const int32_t point = *text ? utf8_next(&text) : *text++;
+        if (is_control(point) && point != '\n' && point != '\r' && point != '\t')
+            printf("\\u%04x", point == UTF8_BROKEN ? 0xFFFD : (unsigned)point);
+        else
+            (void)fwrite(start, 1, (size_t)(text - start), stdout);
+    }
+}
+
 void cli_print_column(const char *text, int width) {
     const int shown = cli_print_text(stdout, text);
     printf("%*s", MAX(width - shown, 1), "");

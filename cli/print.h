@@ -9,6 +9,9 @@
 // Returns the number of characters shown.
 int cli_print_text(FILE *stream, const char *text);
 
+// Likewise to standard output, but the text may break lines and indent. A zero follows its `size`.
+void cli_print_prose(const char *text, size_t size);
+
 // Prints to standard output, then spaces up to `width`, and at least one.
 void cli_print_column(const char *text, int width);
 

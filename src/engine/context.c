@@ -280,6 +280,10 @@ brazen_status *brazen_context_wait(brazen_context *context) {
     return engine_label(context->engine, status);
 }
 
+bool context_has_overflowed(const brazen_context *context) {
+    return context->run.overflowed != NULL;
+}
+
 brazen_status *context_trail(brazen_context *context) {
     bool has_fault = false;
     STATUS_TRY(context->run.device->functions->trail(context->run.stream, &has_fault));

@@ -27,6 +27,9 @@ backend *engine_backend(const brazen_engine *engine);
 double engine_backend_seconds(const brazen_engine *engine);
 backend_stream *context_stream(const brazen_context *context);
 
+// Whether the last failure was an overflow of float16, after which the context uses float32.
+bool context_has_overflowed(const brazen_context *context);
+
 // Waits for what had been enqueued at the previous call, and leaves the GPU the work since.
 brazen_status *context_trail(brazen_context *context);
 

@@ -221,6 +221,10 @@ brazen_status *options_set_default(brazen_options *options, const char *key, con
     return options_set(options, key, value, true);
 }
 
+bool options_has(const brazen_options *options, const char *key) {
+    return options->settings[options_find_row(key) - options_table].value != NULL;
+}
+
 void brazen_options_set_logger(brazen_options *options, brazen_logger logger) {
     options->logger = logger;
 }

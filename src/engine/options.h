@@ -57,6 +57,9 @@ model_options options_for_model(const brazen_options *options);
 // For a front end's own default, which an engine file's value overrides.
 brazen_status *options_set_default(brazen_options *options, const char *key, const char *value);
 
+// Whether a known key has been set, if only by default.
+bool options_has(const brazen_options *options, const char *key);
+
 // Appends the options that an engine file keeps, each key and each value with a zero after it.
 void options_write_lasting(const brazen_options *options, text *pairs);
 

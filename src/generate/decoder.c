@@ -166,6 +166,8 @@ brazen_status *generate_decoder_find(const model *model, const generate_config *
     for (const model_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (!decoder->rope_threshold)
             decoder->rope_threshold = generate_rope_threshold(graph, node);
+        decoder->is_quantized |=
+            strcmp(node->type, "MatMulNBits") == 0 || strcmp(node->type, "DequantizeLinear") == 0;
         if (generate_is_attention(node))
             STATUS_TRY(read_layer(graph, node, config->head_size, arena, decoder));
     }

@@ -28,6 +28,7 @@ typedef struct generate_decoder {
     // Ifs choose the tables, or they are joined: the long rows follow the short ones.
     int64_t rope_threshold;
     bool has_joined_tables;
+    bool is_quantized;
 } generate_decoder;
 
 // The result points into the model, and into the arena.

@@ -115,7 +115,8 @@ static brazen_status *evaluate_batch(brazen_generator *generator, int64_t longes
     return NULL;
 }
 
-static brazen_status *evaluate(brazen_generator *generator, int64_t longest) {
+static brazen_status *evaluate(brazen_generator *generator) {
+    const int64_t longest = generator_longest(generator);
     // Cached keys are rotated, so other tables need them all anew.
     if (generator->is_long != generator_is_long(generator, longest)) forget_cache(generator);
     generator->is_long = generator_is_long(generator, longest);
@@ -126,19 +127,28 @@ static brazen_status *evaluate(brazen_generator *generator, int64_t longest) {
     // With room for the step that follows, a prompt of just the capacity is not copied at once.
     STATUS_TRY(stepper_reserve(&generator->stepper, MIN(longest + 1, generator->max_length),
                                generator->max_length));
-    if (generator->batch > 1) return evaluate_batch(generator, longest);
     write_seen(generator);
-    return prefill(generator, 0, longest);
+    STATUS_TRY(generator->batch > 1 ? evaluate_batch(generator, longest)
+                                    : prefill(generator, 0, longest));
+    generator->is_evaluated = true;
+    return NULL;
+}
+
+brazen_status *generator_recover(brazen_generator *generator, brazen_status *status) {
+    status = generator_check(generator, status);
+    if (!status || !context_has_overflowed(generator->stepper.context)) return status;
+    brazen_status_destroy(status);
+    status_log(generator->model->logger, BRAZEN_WARNING,
+               "a value is too large for float16, so the text is read again in float32, and "
+               "generation stays there; for more speed, choose the precision bf16");
+    return generator_check(generator, evaluate(generator));
 }
 
 brazen_status *generator_evaluate(brazen_generator *generator) {
     if (generator->is_evaluated) return NULL;
-    const int64_t longest = generator_longest(generator);
-    if (longest == 0)
+    if (generator_longest(generator) == 0)
         return status_create(BRAZEN_INVALID_ARGUMENT, "there are no tokens yet; append a prompt");
-    STATUS_TRY(generator_check(generator, evaluate(generator, longest)));
-    generator->is_evaluated = true;
-    return NULL;
+    return generator_recover(generator, evaluate(generator));
 }
 
 brazen_status *generator_profile(brazen_generator *generator, arena *arena,

@@ -188,7 +188,11 @@ static brazen_status *choose(brazen_generator *generator, bool *ran_ahead,
     if (generator->has_given_logits) return choose_from_given(generator, next_feed);
     STATUS_TRY(generator_evaluate(generator));
     *ran_ahead = can_run_ahead(generator);
-    return generator_check(generator, stepper_collect(&generator->stepper, *ran_ahead, next_feed));
+    brazen_status *status = stepper_collect(&generator->stepper, *ran_ahead, next_feed);
+    if (!status) return NULL;
+    STATUS_TRY(generator_recover(generator, status));
+    *ran_ahead = false;
+    return generator_check(generator, stepper_collect(&generator->stepper, false, next_feed));
 }
 
 static brazen_status *read_tokens(brazen_generator *generator, const int64_t *next_feed,

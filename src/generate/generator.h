@@ -44,6 +44,9 @@ brazen_status *generator_evaluate(brazen_generator *generator);
 // Passes a status on. After a failure the cache is in doubt, so the next step makes it anew.
 brazen_status *generator_check(brazen_generator *generator, brazen_status *status);
 
+// As `generator_check`, but after an overflow of float16 it evaluates again, in float32.
+brazen_status *generator_recover(brazen_generator *generator, brazen_status *status);
+
 // Writes the host's feed with each sequence's last token, and its seen tokens.
 void generator_feed_last_tokens(brazen_generator *generator);
 

@@ -14,6 +14,16 @@ static brazen_status *check_options(const brazen_options *options) {
                          "leave those options out");
 }
 
+// The `cpu` form of a quantized model has activations of float32 only because CPUs want those.
+static brazen_status *create_engine(brazen_language_model *self, model *model,
+                                    const brazen_options *given) {
+    brazen_options options = *given;
+    if (self->decoder.is_quantized && self->decoder.parts->type == BRAZEN_FLOAT32 &&
+        !options_has(given, "precision"))
+        options.precision = BRAZEN_FLOAT16;
+    return engine_create(model, self->config.path, &options, &self->engine);
+}
+
 static brazen_status *load(brazen_language_model *self, const char *folder, const char *config,
                            const brazen_options *options) {
     if (!folder) return status_create(BRAZEN_INVALID_ARGUMENT, "the folder is null; name one");
@@ -24,7 +34,7 @@ static brazen_status *load(brazen_language_model *self, const char *folder, cons
     brazen_status *status =
         generate_decoder_find(model, &self->config, &self->arena, &self->decoder);
     if (!status) status = step_rewrite(model, &self->decoder, &self->config.vocabulary);
-    if (!status) return engine_create(model, self->config.path, options, &self->engine);
+    if (!status) return create_engine(self, model, options);
     model_destroy(model);
     return status_at(status, "%s", self->config.path);
 }
@@ -36,7 +46,7 @@ brazen_status *brazen_language_model_open(const char *folder, const char *config
     const brazen_allocator allocator = options->arena.allocator;
     brazen_language_model *model = *opened = memory_allocate(allocator, sizeof *model);
     STATUS_TRY_MEMORY(model);
-    *model = (brazen_language_model){.arena = {.allocator = allocator}};
+    *model = (brazen_language_model){.arena = {.allocator = allocator}, options->logger};
     brazen_status *status = load(model, folder, config, options);
     if (status) {
         brazen_language_model_destroy(model);

@@ -5,6 +5,7 @@
 
 struct brazen_language_model {
     arena arena;
+    brazen_logger logger;
     generate_config config;
     generate_decoder decoder;
     brazen_engine *engine;

@@ -24,6 +24,7 @@ brazen_status *brazen_generator_logits(brazen_generator *generator, const brazen
     STATUS_TRY(make_logits(generator));
     if (!generator->has_given_logits) {
         STATUS_TRY(generator_evaluate(generator));
+        STATUS_TRY(generator_recover(generator, brazen_context_wait(generator->stepper.context)));
         arena_release(&generator->results);
         STATUS_TRY(
             generator_check(generator, stepper_read_logits(&generator->stepper, &generator->results,

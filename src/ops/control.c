@@ -1,22 +1,18 @@
 // Control flow. It is decided while lowering: reading a condition or a trip count either folds it,
 // or cuts the graph there. So a branch is inlined, and a loop is unrolled as it runs.
+#include "ops/control.h"
+
 #include "ops/compose.h"
 #include "ops/sequence.h"
 
-static bool op_is_true(graph_builder *builder, graph_value *condition) {
+bool op_is_true(graph_builder *builder, graph_value *condition) {
     const int64_t *truth =
         graph_read_integers(builder, op_as_scalar(builder, condition, "the condition"));
     return truth && *truth;
 }
 
-// A subgraph, and room for its inputs and outputs.
-typedef struct op_subgraph {
-    const model_graph *graph;
-    op_value *inputs, *outputs;
-} op_subgraph;
-
-static bool op_open_subgraph(const op_node *node, const char *name, size_t input_count,
-                             size_t least_outputs, op_subgraph *subgraph) {
+bool op_open_subgraph(const op_node *node, const char *name, size_t input_count,
+                      size_t least_outputs, op_subgraph *subgraph) {
     graph_builder *builder = node->builder;
     const model_attribute *attribute = op_required_attribute(node, name, MODEL_GRAPH);
     if (!attribute) return false;

@@ -6,7 +6,7 @@
 // clang-format off
 #define OP_FAMILIES(X) \
     /* Control flow, containers and text */ \
-    X(control) X(sequence) X(string) X(feature) X(tree) \
+    X(control) X(search) X(sequence) X(string) X(feature) X(tree) \
     /* Tensors */ \
     X(elementwise) \
     X(activation) \

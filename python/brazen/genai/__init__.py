@@ -2,5 +2,6 @@
 
 from brazen.genai._generator import Generator, GeneratorParams
 from brazen.genai._model import Config, Model
+from brazen.genai._tokenizer import Tokenizer, TokenizerStream
 
-__all__ = ["Config", "Generator", "GeneratorParams", "Model"]
+__all__ = ["Config", "Generator", "GeneratorParams", "Model", "Tokenizer", "TokenizerStream"]

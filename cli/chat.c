@@ -1,0 +1,101 @@
+// `brazen chat`: a conversation, a line at a time.
+#include <json-c/json.h>
+#include <string.h>
+
+#include "base/os_stream.h"
+#include "generation.h"
+#include "llm/json.h"
+
+typedef struct conversation {
+    cli_generation generation;
+    json_object *messages;
+} conversation;
+
+// Takes `value` over, which may be null for want of memory.
+static bool add_member(json_object *object, const char *key, json_object *value) {
+    if (object && value && json_object_object_add(object, key, value) == 0) return true;
+    json_object_put(value);
+    return false;
+}
+
+static brazen_status *add_message(conversation *chat, const char *role, const char *content,
+                                  size_t size) {
+    json_object *message = json_object_new_object();
+    if (content && size <= INT32_MAX && add_member(message, "role", json_object_new_string(role)) &&
+        add_member(message, "content", json_object_new_string_len(content, (int)size)) &&
+        json_object_array_add(chat->messages, message) == 0)
+        return NULL;
+    json_object_put(message);
+    return status_no_memory();
+}
+
+// The whole chat is rendered anew, as a template may change earlier turns. What stays is cached.
+static brazen_status *reply(conversation *chat, arena *scratch) {
+    cli_generation *generation = &chat->generation;
+    const char *json = json_object_to_json_string_ext(chat->messages, JSON_C_TO_STRING_PLAIN);
+    STATUS_TRY_MEMORY(json);
+    const char *rendered;
+    const int32_t *tokens;
+    size_t size, count;
+    STATUS_TRY(brazen_tokenizer_render_chat(generation->tokenizer, json, NULL,
+                                            BRAZEN_GENERATION_PROMPT, &rendered, &size));
+    STATUS_TRY(brazen_tokenizer_encode(generation->tokenizer, rendered, size, 0, &tokens, &count));
+    STATUS_TRY(cli_generation_prompt(generation, tokens, count));
+    text answer = {.arena = scratch};
+    STATUS_TRY(cli_generation_answer(generation, &answer));
+    return add_message(chat, "assistant", text_string(&answer), answer.length);
+}
+
+// A blank line is no turn.
+static brazen_status *take_turn(conversation *chat, arena *scratch) {
+    if (os_errors_go_to_terminal()) fputs("> ", stderr);
+    text line = {.arena = scratch};
+    for (int byte; (byte = getchar()) != EOF && byte != '\n';)
+        text_append_bytes(&line, &(char){(char)byte}, 1);
+    STATUS_TRY_MEMORY(text_string(&line));
+    os_mapping words =
+        llm_skip_mark((os_mapping){(const uint8_t *)text_string(&line), line.length});
+    if (words.size > 0 && words.bytes[words.size - 1] == '\r') words.size--;
+    if (words.size == 0) return NULL;
+    STATUS_TRY(add_message(chat, "user", (const char *)words.bytes, words.size));
+    return reply(chat, scratch);
+}
+
+static brazen_status *converse(conversation *chat) {
+    STATUS_TRY_MEMORY(chat->messages = json_object_new_array());
+    const char *system = cli_value(chat->generation.call, "--system");
+    if (system) STATUS_TRY(add_message(chat, "system", system, strlen(system)));
+    STATUS_TRY(cli_generation_open(&chat->generation));
+    while (!feof(stdin) && !ferror(stdin)) {
+        arena scratch = {0};
+        brazen_status *status = take_turn(chat, &scratch);
+        arena_release(&scratch);
+        STATUS_TRY(status);
+    }
+    if (os_errors_go_to_terminal()) fputc('\n', stderr);
+    if (!ferror(stdin)) return NULL;
+    return status_create(BRAZEN_FILE_ERROR, "cannot read standard input; check what it comes from");
+}
+
+static brazen_status *run_chat(const cli_call *call) {
+    conversation chat = {{.call = call}};
+    brazen_status *status = converse(&chat);
+    cli_generation_close(&chat.generation);
+    json_object_put(chat.messages);
+    return status;
+}
+
+const cli_command cli_chat = {
+    .name = "chat",
+    .summary = "talk to a language model",
+    .operands = {"FOLDER"},
+    .description = "Answers each line of standard input, in one conversation, until that ends.",
+    .example = "brazen chat phi4-int4 --system 'Answer briefly.'",
+    .options =
+        (const cli_option[]){
+            {"--system", "TEXT", "what the model is told first"},
+            CLI_GENERATION_OPTIONS,
+            {0},
+        },
+    .run = run_chat,
+};
