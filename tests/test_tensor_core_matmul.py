@@ -57,6 +57,7 @@ SAME, SWAPPED = (0, 1, 2, 3), (0, 1, 3, 2)
 CASES = {
     "linear": lambda: linear(131, 200, 72),
     "ragged": lambda: linear(5, 77, 33),
+    "padded-rows": lambda: linear(70, 180, 90),
     "few-rows": lambda: linear(3, 1096, 24),
     "scores": lambda: batched(35, 64, 35, SAME, SWAPPED),
     "values": lambda: batched(35, 35, 24, SAME, SAME),

@@ -4,7 +4,7 @@
 #include "cuda/conv.h"
 #include "cuda/lines.h"
 
-enum { LINE_BYTES = 128, UNITS_OF_LINE = 8, BODY_LANES = 8, LEAST_STAGES = 2, MOST_STAGES = 6 };
+enum { LINE_BYTES = 128, UNITS_OF_LINE = 8, LEAST_STAGES = 2, MOST_STAGES = 6 };
 enum { LEAST_STEPS_OF_SPLIT = 8, MOST_SPLITS = 16 };
 
 // Rough cycles: of a load from L2, and of a block's start and end.
@@ -198,7 +198,7 @@ static void gemm_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     add_operands(launch, kernel, &plan);
     const int axis = kernel->kind == KERNEL_CONV ? KERNEL_CHANNEL : 2;
     cuda_generate(launch, &kernel->body,
-                  (cuda_program_form){"Body", axis, cuda_lanes_dividing(plan.columns, BODY_LANES),
+                  (cuda_program_form){"Body", axis, tensor_core_lanes(&kernel->body, axis),
                                       .is_quick = true});
 }
 

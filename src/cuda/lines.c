@@ -11,8 +11,7 @@ lines_operand lines_describe(const kernel *kernel, int index) {
     const bool is_copied =
         buffer->type == (index ? tensor_core_right_type(kernel) : kernel->operand_type) &&
         strides[depth_axis] == 1 &&
-        (offset | strides[0] | strides[line_axis] | program->space.extents[depth_axis]) %
-                tensor_core_unit(kernel) ==
+        (offset | strides[0] | strides[line_axis] | buffer->count) % tensor_core_unit(kernel) ==
             0 &&
         strides[line_axis] >= 0 && strides[line_axis] < INT32_MAX / 256;
     return (lines_operand){is_copied ? buffer : NULL,

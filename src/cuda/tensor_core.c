@@ -1,6 +1,7 @@
 #include "cuda/tensor_core.h"
 
 #include "base/format.h"
+#include "cuda/codegen.h"
 
 enum { MEMORY_BYTES_PER_CYCLE = 12 };  // of one multiprocessor's share, roughly, on any of our GPUs
 enum { RESERVED_SHARED_BYTES = 1024 }; // by the driver, for each block
@@ -43,6 +44,14 @@ bool tensor_core_sums_narrow(const cuda_limits *limits, const kernel *kernel) {
     return limits->accumulates_narrow && !limits->has_wgmma && kernel->kind != KERNEL_ATTENTION &&
            kernel->kind != KERNEL_PACKED && kernel->operand_type == BRAZEN_FLOAT16 &&
            !graph_multiplies_codes(kernel->anchor);
+}
+
+int tensor_core_lanes(const program *body, int axis) {
+    size_t widest = sizeof(uint16_t);
+    for (int index = 0; index < body->count; index++)
+        if (body->instructions[index].opcode == PROGRAM_STORE)
+            widest = MAX(widest, number_bytes(body->instructions[index].buffer->type));
+    return cuda_lanes_dividing(body->space.extents[axis], (int)(16 / widest));
 }
 
 // The depth and the types in the name of a `wgmma` instruction.

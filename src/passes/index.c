@@ -267,7 +267,7 @@ int index_in_buffer(emitter *emitter, const emitter_point *point, const buffer *
             extent = divide_up(extent, buffer->plane);
         }
         if (extent > 1) sum_add(emitter, &offset, index, stride);
-        stride *= extent;
+        stride *= axis == shape->rank - 1 ? extent + buffer->gap : extent;
     }
     return sum_emit(emitter, &offset);
 }

@@ -7,6 +7,7 @@
 // A convolution computes an input of so few channels as it loads it; planes would be mostly
 // padding.
 enum { THIN_CHANNELS = 8, LEAST_TF32_DEPTH = 32 };
+enum { COPY_BYTES = 16, SECTOR_BYTES = 32, LEAST_ALIGNED_ROW = 64 };
 enum { MAX_INLINE_PIECES = 8, MOST_EXACT_TERMS = (1 << 24) / (UINT8_MAX * UINT8_MAX) };
 
 static brazen_type narrow_type(const scheduler *scheduler, brazen_type type) {
@@ -157,6 +158,28 @@ static brazen_type plain_scratch_type(const scheduler *scheduler, const graph_va
     const bool keeps_types = options->target->stores_narrow && !options->precision &&
                              !placement_of(scheduler, value)->is_exact;
     return number_is_16_bit_float(value->type) && !keeps_types ? BRAZEN_FLOAT32 : value->type;
+}
+
+// Whether only programs touch a buffer, and its readers take its rows as they are.
+static bool may_have_gaps(const scheduler *scheduler, const buffer *buffer, int64_t row) {
+    const placement *placement = placement_of(scheduler, buffer->value);
+    const readers *readers = &placement->readers;
+    const graph_primitive primitive = buffer->value->primitive;
+    if (buffer->role != BUFFER_SCRATCH || primitive == GRAPH_SCAN || primitive == GRAPH_SORT ||
+        primitive == GRAPH_SCATTER || (placement->is_ordered && buffer == placement->plain))
+        return false;
+    return readers->line ? readers->line == row : readers->narrow && !readers->wide;
+}
+
+void layout_align_rows(const scheduler *scheduler, buffer *buffer) {
+    const graph_shape *shape = &buffer->value->shape;
+    const int64_t row = shape->rank ? shape->extents[shape->rank - 1] : 1;
+    const int64_t bytes = (int64_t)number_bytes(buffer->type);
+    if (!scheduler->options->target->is_memory_bound || row < LEAST_ALIGNED_ROW ||
+        row * bytes % COPY_BYTES == 0 || !may_have_gaps(scheduler, buffer, row))
+        return;
+    buffer->gap = (int)(round_up(row, SECTOR_BYTES / bytes) - row);
+    buffer->count += buffer->count / row * buffer->gap;
 }
 
 buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role role,

@@ -31,6 +31,7 @@ typedef struct readers {
     int choices;       // how many pieces the concats and pads among those choose from
     int64_t grain;     // along which it is read
     int position;      // where in the order of kernels it is first read
+    int64_t line;      // the longest depth along which a matmul reads it
     bool narrow, wide; // a matmul reads it in 16 bits; anything else reads it
 } readers;
 
@@ -61,6 +62,7 @@ typedef struct placement {
     readers readers;
     bool has_member_reader;
     bool needs_plain, needs_planes;
+    bool is_ordered;     // a scan or a sort reads it, with no program
     bool has_own_kernel; // a map kernel that stores it, or copies it into planes
     buffer *plain, *planes;
     buffer *narrow; // a row-major copy for matmuls, if `plain` must be wider
@@ -236,6 +238,9 @@ int prologue_inline_reduction(scheduler *scheduler, const graph_value *reduction
 bool layout_is_pinned(const scheduler *scheduler, const graph_value *value);
 
 typedef enum layout { LAYOUT_PLAIN, LAYOUT_NARROW, LAYOUT_PLANES } layout;
+
+// Lets each row of a buffer that products read start where their copies can.
+void layout_align_rows(const scheduler *scheduler, buffer *buffer);
 
 buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role role,
                           layout layout);

@@ -19,6 +19,7 @@ typedef struct buffer {
     graph_value *value;
     brazen_type type; // may be narrower or wider than the value's
     int plane;
+    int gap;       // elements that follow each row of a row-major one, and hold anything
     int64_t count; // of elements, with the padding
     int slot;
     size_t offset;

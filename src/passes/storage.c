@@ -21,6 +21,7 @@ static void add_reader(scheduler *scheduler, const graph_value *value, readers r
     readers->choices = MAX(readers->choices, reader.choices);
     readers->grain = MAX(readers->grain, reader.grain);
     readers->position = MIN(readers->position, reader.position);
+    readers->line = MAX(readers->line, reader.line);
     readers->narrow |= reader.narrow;
     readers->wide |= reader.wide;
 }
@@ -104,6 +105,7 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
         if (index >= KERNEL_ATTENTION_OPERANDS) return through(reader, value, index);
         reader.narrow = number_is_16_bit_float(layout_operand_type(scheduler, value));
         reader.wide = !reader.narrow;
+        if (value->primitive == GRAPH_MATMUL) reader.line = value->inputs[index]->shape.extents[2];
         // Attention reads its operands through programs, so a scale or a bias costs no pass.
         if (value->primitive == GRAPH_MATMUL) return with_demand(reader, DEMAND_PLAIN);
         return with_demand(through(reader, value, index),
@@ -137,7 +139,8 @@ static void read_inputs(scheduler *scheduler, const graph_value *value, readers 
         else
             add_reader(scheduler, value->inputs[index],
                        reader_of_input(scheduler, value, index, reader));
-        input->needs_plain |= value->primitive == GRAPH_SCAN || value->primitive == GRAPH_SORT;
+        input->is_ordered |= value->primitive == GRAPH_SCAN || value->primitive == GRAPH_SORT;
+        input->needs_plain |= input->is_ordered;
     }
 }
 
@@ -211,6 +214,19 @@ static bool leaves_storing_to_inputs(const scheduler *scheduler, const graph_val
            placement_of(scheduler, value->inputs[0])->readers.demand != DEMAND_NONE;
 }
 
+// Whether a matmul's operand rearranges what takes a map kernel anyway. That had better store it in
+// the matmul's order, whose copies then need no arithmetic.
+static bool rearranges_for_matmul(const scheduler *scheduler, const graph_value *value) {
+    const readers *readers = &placement_of(scheduler, value)->readers;
+    if (!scheduler->options->target->is_memory_bound || !readers->line ||
+        readers->demand != DEMAND_PLAIN || !graph_is_rearrangement(value->inputs[0]))
+        return false;
+    while (placement_is_view(value)) value = value->inputs[0];
+    const placement *source = placement_of(scheduler, value);
+    return source->anchor == PLACEMENT_NONE && !source->is_known &&
+           source->readers.demand == DEMAND_NONE && value->primitive != GRAPH_INPUT;
+}
+
 static bool can_inline(const scheduler *scheduler, const graph_value *value) {
     const placement *placement = placement_of(scheduler, value);
     const readers *readers = &placement->readers;
@@ -219,7 +235,7 @@ static bool can_inline(const scheduler *scheduler, const graph_value *value) {
         return false;
     const bool has_room = readers->kernel == PLACEMENT_NONE ||
                           scheduler->placements[readers->kernel].kernel_size < MAX_KERNEL_SIZE;
-    if (placement_divides(value)) return has_room;
+    if (placement_divides(value)) return has_room && !rearranges_for_matmul(scheduler, value);
     if (placement_is_view(value) || value->primitive == GRAPH_IOTA) return true;
     if (scheduler->options->unfused || readers->demand >= DEMAND_LOAD) return false;
     if (layout_is_stored_by_pieces(value)) return false;
@@ -256,6 +272,7 @@ static void add_buffers(scheduler *scheduler, graph_value *value) {
     placement->plain->slot = role == BUFFER_INPUT ? value->slot : placement->output_slot;
     if (narrows && placement->plain->type == BRAZEN_FLOAT32)
         placement->narrow = layout_add_buffer(scheduler, value, BUFFER_SCRATCH, LAYOUT_NARROW);
+    layout_align_rows(scheduler, placement->narrow ? placement->narrow : placement->plain);
 }
 
 // Whether a value that is stored anyway must be there in row-major order, and in full precision.

@@ -19,9 +19,9 @@ constexpr int RIGHT_AT = TILE_ROWS * LINE_BYTES, STAGE_BYTES = RIGHT_AT + TILE_C
 constexpr int PENDING = WGMMA && RING > 3, AHEAD = RING - 1 - PENDING;
 
 // The registers that the sums leave decide how far ahead the epilogue loads.
-using Epilogue = TileEpilogue<16 * WARPS_DOWN, THREADS == 128 || BLOCKS == 1 ? 4
-                                               : ROWS * SLICE <= 64          ? 2
-                                                                             : 1>;
+using Epilogue = TileEpilogue<16 * WARPS_DOWN, THREADS == 128 || BLOCKS == 1 ? 32
+                                               : ROWS * SLICE <= 64          ? 16
+                                                                             : 8>;
 constexpr bool LOADS_EARLY = ROWS * SLICE <= 64 && (THREADS == 128 || BLOCKS == 1);
 
 struct Tile {
@@ -111,7 +111,7 @@ INLINE void multiply(const Arguments &arguments, Tile tile, int first, int end,
     wait_for_earlier_kernels();
 #pragma unroll 1
     for (int step = first; step < first + AHEAD; step++) fill(step, RIGHT_IS_FIXED);
-    if (LOADS_EARLY) epilogue.begin();
+    if (LOADS_EARLY) epilogue.begin_columns(), epilogue.begin_parts();
 #pragma unroll 1
     for (int step = first; step < end; step++) {
         wait_for_copies<AHEAD - 1>();
@@ -183,6 +183,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 #if SPLIT
     if (arguments.splits > 1 && !join_splits(arguments, place[3], sums)) return;
 #endif
-    if (!LOADS_EARLY) epilogue.begin();
+    if (!LOADS_EARLY) epilogue.begin_columns(), epilogue.begin_parts();
     epilogue.end(sums);
 }

@@ -16,9 +16,11 @@ INLINE unsigned unit_offset(unsigned line, unsigned unit) {
     return line * LINE_BYTES + (unit ^ line % 8) * 16;
 }
 
-// The line of a column, such that a thread's sums are those of 8 neighbouring columns.
+// The line of a column, such that a thread's sums are those of NEIGHBOURS neighbouring columns.
 INLINE unsigned line_of_column(unsigned column) {
-    return column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
+    constexpr int GROUP = 4 * NEIGHBOURS;
+    return column / GROUP * GROUP + column % NEIGHBOURS / 2 * 8 + column % GROUP / NEIGHBOURS * 2 +
+           column % 2;
 }
 
 // A thread copies the same unit of every PASS-th line.
@@ -47,9 +49,10 @@ template <int LINES, bool IS_RIGHT> struct CopiedLines {
     INLINE void fill(char *lines, int step) const {
         const int place = step * STEP + threadIdx.x % 8 * PER_UNIT;
         const auto *source = origin + (place < depth ? place : 0);
+        const int bytes = max(min(depth - place, PER_UNIT), 0) * sizeof(OPERAND);
         UNROLLED (pass, LINES / PASS)
-            copy_async(shared_address(lines) + own_unit_offset<IS_RIGHT>(pass),
-                       source + offsets[pass], place < depth);
+            copy_start_async(shared_address(lines) + own_unit_offset<IS_RIGHT>(pass),
+                             source + offsets[pass], bytes);
     }
 };
 

@@ -82,10 +82,11 @@ INLINE void compute_tiles(const Arguments &arguments, Cursor cursor, int team) {
     wait_for_earlier_kernels();
     for (int tile = blockIdx.x + (TAKE_TURNS ? team * gridDim.x : 0); tile < arguments.tile_count;
          tile += stride) {
-        TileEpilogue<64, SLICE * ROWS <= 192 ? 4 : 3> epilogue(
+        TileEpilogue<64, SLICE * ROWS <= 192 ? 32 : 24> epilogue(
             arguments, 0, row_of(arguments, tile) + first_line + threadIdx.x % TEAM / 32 * 16,
             column_of(arguments, tile));
-        epilogue.begin();
+        epilogue.begin_columns();
+        epilogue.begin_parts();
         Sum sums[ROWS][SUMS] = {};
         UNROLLED (row, ROWS) pin_sums(sums[row]);
         unsigned unfreed = 0;

@@ -125,6 +125,22 @@ __device__ __forceinline__ void copy_async(unsigned target, const void *source, 
 #endif
 }
 
+// Copies the first `bytes` of 16, and writes zeros for the others. It may read all.
+__device__ __forceinline__ void copy_start_async(unsigned target, const void *source, int bytes) {
+#if __CUDA_ARCH__ < 800 || defined(TURING)
+    const uint4 unit = *static_cast<const uint4 *>(source);
+    const auto kept = [&](int word) {
+        return __funnelshift_lc(~0U, 0, 8 * max(bytes - 4 * word, 0));
+    };
+    *static_cast<uint4 *>(__cvta_shared_to_generic(target)) = {unit.x & kept(0), unit.y & kept(1),
+                                                               unit.z & kept(2), unit.w & kept(3)};
+#else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+                 "r"(bytes)
+                 : "memory");
+#endif
+}
+
 __device__ __forceinline__ void commit_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");

@@ -53,3 +53,6 @@ INLINE void multiply_16x16x16(Sum *sums, int column, const unsigned (&left)[4],
 template <int WIDTH> INLINE auto sum_of_group(const Sum *sums, int group, int row, int neighbour) {
     return sum_at(sums, (group * WIDTH / 2 + neighbour / 2) * 4 + row * 2 + neighbour % 2);
 }
+
+// A WIDTH with which the stores of four threads lie side by side.
+constexpr int NEIGHBOURS = Body::LANES < 2 ? 2 : Body::LANES;

@@ -77,6 +77,13 @@ inline void copy_async(unsigned target, const void *source, bool present) {
     standin->copy(standin_shared_origin() + target, present ? source : nullptr);
 }
 
+inline void copy_start_async(unsigned target, const void *source, int bytes) {
+    if (bytes % 16 == 0) return copy_async(target, source, bytes != 0);
+    for (int byte = 0; byte < 16; byte++)
+        standin_shared_origin()[target + byte] =
+            byte < bytes ? static_cast<const char *>(source)[byte] : 0;
+}
+
 inline void commit_copies() { standin->commit(); }
 template <int PENDING> inline void wait_for_copies() { standin->wait(PENDING); }
 
