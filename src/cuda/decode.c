@@ -4,7 +4,7 @@
 #include "cuda/codegen.h"
 #include "cuda/tensor_core.h"
 
-enum { MOST_ROWS = 8, MOST_WARPS = 8, LEAST_WARPS = 2, MOST_SPLITS = 32, LARGEST_HEAD = 512 };
+enum { MOST_ROWS = 8, MOST_WARPS = 8, LEAST_WARPS = 2, MOST_SPLITS = 46, LARGEST_HEAD = 512 };
 enum { MANY_KEYS = 128, STEP = 32, UNIT_BYTES = 16, SPAN_BYTES = 32, LETTER_BYTES = 16 };
 enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN };
 
@@ -116,7 +116,7 @@ static void add_programs(cuda_launch *launch, const kernel *kernel, brazen_type 
     const cuda_timing steady = is_early ? CUDA_STEADY_EARLY : CUDA_LATE;
     cuda_define(launch, "READS_EARLY", is_early);
     cuda_define(launch, "HAS_RANGE", kernel_has_range(kernel));
-    cuda_define(launch, "FRESH", kernel_appends(kernel));
+    cuda_define(launch, "FRESH", kernel->fresh[0].space.extents[AXIS_ROW]);
     add_caches(launch, kernel, staged, all);
     add_program(launch, "Query", &kernel->operands[0], AXIS_COLUMN, 4, steady);
     add_program(launch, "Scores", &kernel->scores, AXIS_COLUMN, 1, CUDA_LATE);
@@ -126,7 +126,6 @@ static void add_programs(cuda_launch *launch, const kernel *kernel, brazen_type 
         add_program(launch, "EndKey", &kernel->end_key, AXIS_ROW, 1, all);
     }
     if (!kernel_appends(kernel)) return;
-    cuda_add_int(launch, "fresh", kernel->fresh[0].space.extents[AXIS_ROW]);
     add_program(launch, "Fill", &kernel->fill, AXIS_BATCH, 1, all);
     add_program(launch, "FreshKey", &kernel->fresh[0], AXIS_COLUMN, 4, steady);
     add_program(launch, "FreshValue", &kernel->fresh[1], AXIS_COLUMN, 4, steady);
@@ -167,7 +166,7 @@ static void decode_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     cuda_define_text(launch, "STAGED", cuda_type_name(staged));
     cuda_define(launch, "WARPS", warps);
     cuda_define(launch, "BUSY_WARPS", busy);
-    cuda_define(launch, "BLOCKS", 2);
+    cuda_define(launch, "CLOCK", !!getenv("DECODE_CLOCK"));
     cuda_define(launch, "ROWS", rows);
     cuda_define(launch, "KEY_SIZE", key_size);
     cuda_define(launch, "VALUE_SIZE", value_size);

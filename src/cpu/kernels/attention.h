@@ -35,6 +35,10 @@ KERNEL void weigh_scores(const cpu_weighing *weighing) {
     }
 }
 
+KERNEL_INLINE vector_quad add_pairs(vector_quad a, vector_quad b) {
+    return (vector_quad){a[0], a[2], b[0], b[2]} + (vector_quad){a[1], a[3], b[1], b[3]};
+}
+
 KERNEL void multiply_dots(const cpu_dots *dots) {
     const ptrdiff_t size = dots->size;
     for (ptrdiff_t key = 0; key < dots->key_count; key++) {
@@ -47,8 +51,8 @@ KERNEL void multiply_dots(const cpu_dots *dots) {
                     sums[query] = vector_fma(vector_load(dots->queries + query * size + along),
                                              part, sums[query]);
         }
-        UNROLLED
-            for (int query = 0; query < CPU_DOT_QUERIES; query++)
-                dots->scores[key * CPU_BLOCK + query] = vector_sum(sums[query]);
+        const vector_quad totals = add_pairs(add_pairs(vector_fold(sums[0]), vector_fold(sums[1])),
+                                             add_pairs(vector_fold(sums[2]), vector_fold(sums[3])));
+        memcpy(dots->scores + key * CPU_BLOCK, &totals, sizeof totals);
     }
 }

@@ -62,13 +62,19 @@ KERNEL_INLINE vector vector_select(vector_bits mask, vector a, vector b) {
     return (vector)((mask & (vector_bits)a) | (~mask & (vector_bits)b));
 }
 
-KERNEL_INLINE float vector_sum(vector terms) {
-    float parts[VECTOR_LANES];
-    vector_store(parts, terms);
+// Adds a vector's groups of four lanes together.
+typedef float vector_quad __attribute__((vector_size(4 * sizeof(float))));
+KERNEL_INLINE vector_quad vector_fold(vector terms) {
+    vector_quad sums = {terms[0], terms[1], terms[2], terms[3]};
     UNROLLED
-        for (int half = VECTOR_LANES / 2; half > 0; half /= 2)
-            for (int lane = 0; lane < half; lane++) parts[lane] += parts[lane + half];
-    return parts[0];
+        for (int lane = 4; lane < VECTOR_LANES; lane += 4)
+            sums += (vector_quad){terms[lane], terms[lane + 1], terms[lane + 2], terms[lane + 3]};
+    return sums;
+}
+
+KERNEL_INLINE float vector_sum(vector terms) {
+    const vector_quad sums = vector_fold(terms);
+    return (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
 // NaN stays.

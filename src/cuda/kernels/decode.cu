@@ -9,37 +9,42 @@
 #include "decode_warp.cuh"
 #include "mailbox.cuh"
 
-// Computes lines of an operand into shared memory. The work starts at thread FIRST, so that
-// different warps wait for different operands.
-template <class Program, int SIZE, int FIRST> struct Computed {
-    static constexpr int LANES = Program::LANES;
+// Computes up to MOST lines of an operand into shared memory. The work starts at thread FIRST, so
+// that different warps wait for different operands.
+template <class Program, int MOST, int SIZE, int FIRST> struct Computed {
+    static constexpr int LANES = Program::LANES, STEP = THREADS * LANES;
     const Arguments &arguments;
     int batch, top, count;
     typename Program::Steady steady;
 
     static INLINE int start() { return (threadIdx.x + THREADS - FIRST) % THREADS * LANES; }
 
-    INLINE void prepare() {
-        if (start() < count * SIZE)
-            steady = load_steady<Program>(arguments, {batch, top + start() / SIZE, start() % SIZE});
+    INLINE void prepare(int place = start()) {
+        if (place < count * SIZE)
+            steady = load_steady<Program>(arguments, {batch, top + place / SIZE, place % SIZE});
+    }
+
+    INLINE void put_at(Lines<SIZE> lines, int place) const {
+        const Point<Program> point = {batch, top + place / SIZE, place % SIZE};
+        Values<Program> values;
+        finish<Program>(arguments, point, steady, fetch<Program>(arguments, point, steady), values);
+        store_vector(lines.at(place / SIZE, place % SIZE), values);
     }
 
     INLINE void put(Lines<SIZE> lines) {
+        if (start() < count * SIZE) put_at(lines, start());
 #pragma unroll 1
-        for (int place = start(); place < count * SIZE; place += THREADS * LANES) {
-            const Point<Program> point = {batch, top + place / SIZE, place % SIZE};
-            if (place != start()) steady = load_steady<Program>(arguments, point);
-            Values<Program> values;
-            finish<Program>(arguments, point, steady, fetch<Program>(arguments, point, steady),
-                            values);
-            store_vector(lines.at(place / SIZE, place % SIZE), values);
+        for (int place = start() + STEP; MOST * SIZE > STEP && place < count * SIZE;
+             place += STEP) {
+            prepare(place);
+            put_at(lines, place);
         }
     }
 };
 
 // The keys that a team's queries see, as a row of spans. The fresh keys are the first, if any.
 struct Spans {
-    int first, end, fill, fresh;
+    int first, end, fill;
 
     static INLINE Spans of(const Arguments &arguments, int batch, Span seen) {
         Spans spans = {seen.first, seen.end};
@@ -50,16 +55,16 @@ struct Spans {
 #if FRESH
         int fill[1];
         run<Fill>(arguments, {batch}, fill);
-        spans = {spans.first, min(spans.end, fill[0]), fill[0], arguments.fresh};
+        spans = {spans.first, min(spans.end, fill[0]), fill[0]};
 #endif
         return spans;
     }
 
-    INLINE int count() const { return FRESH + divide_up(max(end - first, 0), KEYS); }
+    INLINE int count() const { return APPENDS + divide_up(max(end - first, 0), KEYS); }
 
     INLINE Span operator[](int number) const {
-        if (FRESH && number == 0) return {fill, fill + fresh};
-        const int start = first + (number - FRESH) * KEYS;
+        if (APPENDS && number == 0) return {fill, fill + FRESH};
+        const int start = first + (number - APPENDS) * KEYS;
         return {start, min(start + KEYS, end)};
     }
 };
@@ -77,49 +82,53 @@ INLINE Span keys_seen(const Arguments &arguments, int batch, int query) {
 
 // --- Joining the shares of the warps, and then those of the blocks ---
 
-INLINE void join(Share &share, const Share &other) {
-    const float peak = fmax(share.highest, other.highest);
-    const float own = exp_of(share.highest - peak), others = exp_of(other.highest - peak);
-    share.highest = peak;
-    share.total = share.total * own + other.total * others;
-    UNROLLED (lane, 2) share.mixed[lane] = share.mixed[lane] * own + other.mixed[lane] * others;
+// The letters are asked for all together, so they cost one trip.
+template <int MOST> INLINE void join_letters(Share &share, Letter<Share> *letters, int count) {
+    Letter<Share> read[MOST];
+    UNROLLED (index, MOST) read[index] = Letter<Share>::of({LOWEST});
+    do {
+        UNROLLED (index, MOST)
+            if (index < count) read[index] = letters[index * SHARES].peek();
+    } while (!have_come(read));
+    Share shares[MOST + 1] = {share};
+    UNROLLED (index, MOST) shares[1 + index] = read[index].open();
+    share = join(shares);
+    UNROLLED (index, MOST)
+        if (index < count) letters[index * SHARES].clear();
 }
 
 INLINE void join_blocks(Share &share, Letter<Share> *letters, int count) {
-    constexpr int AT_ONCE = 8;
-    for (int first = 0; first < count; first += AT_ONCE) {
-        Letter<Share> read[AT_ONCE];
-        for (bool have_come = false; !have_come;) {
-            UNROLLED (index, AT_ONCE)
-                if (first + index < count) read[index] = letters[(first + index) * SHARES].peek();
-            have_come = true;
-            UNROLLED (index, AT_ONCE) have_come &= first + index >= count || read[index].has_come();
-        }
-        UNROLLED (index, AT_ONCE) {
-            if (first + index >= count) break;
-            letters[(first + index) * SHARES].clear();
-            join(share, read[index].open());
-        }
-    }
+    constexpr int FEW = 5, MANY = 15;
+    for (; count > FEW; count -= MANY, letters += MANY * SHARES)
+        join_letters<MANY>(share, letters, count);
+    if (count > 0) join_letters<FEW>(share, letters, count);
 }
 
 INLINE void store_share(const Arguments &arguments, int batch, int query, int column, Share share) {
     constexpr int LANES = Body::LANES;
+    const float scale = approximate_reciprocal(share.total);
     UNROLLED (call, 2 / LANES) {
         Values<Body> values;
         EACH_LANE values[lane] =
-            ZEROES_NANS && !(share.total > 0) ? 0 : share.mixed[call + lane] / share.total;
+            ZEROES_NANS && !(share.total > 0) ? 0 : share.mixed[call + lane] * scale;
         if (column + call < VALUE_SIZE) run<Body>(arguments, {batch, query, column + call}, values);
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
     decode(const __grid_constant__ Arguments arguments) {
     // Blocks start in order, so the one that waits for the rest of its team comes last in it.
     const int team = quotient(int(blockIdx.x), arguments.splits), splits = arguments.splits.value;
     const int rank = (team + 1) * splits - 1 - blockIdx.x;
     const int batch = quotient(team, arguments.tiles), top = modulus(team, arguments.tiles) * ROWS;
     const int rows = min(arguments.queries - top, ROWS);
+#if CLOCK
+    int t[8];
+#define STAMP(n) t[n] = clock()
+#else
+#define STAMP(n)
+#endif
+    STAMP(7);
     let_later_kernels_start();
     if (!READS_EARLY) wait_for_earlier_kernels();
     // A block without work stays as long as the kernel ahead. Else the next would crowd into it.
@@ -132,41 +141,53 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     if (rank >= blocks) return wait_for_earlier_kernels();
 
     int number = threadIdx.x / 32 * blocks + rank;
-    Computed<Query, KEY_SIZE, 0> queries = {arguments, batch, top, rows};
+    Computed<Query, ROWS, KEY_SIZE, 0> queries = {arguments, batch, top, rows};
     queries.prepare();
     clear_padding();
-    const Span fetched = FRESH && number == 0 ? Span{} : spans[number];
+    const Span fetched = APPENDS && number == 0 ? Span{} : spans[number];
     warp.fetch_keys(fetched);
     warp.fetch_values(fetched);
 #if FRESH
-    const int fresh = rank == 0 ? arguments.fresh : 0;
-    Computed<FreshKey, KEY_SIZE, THREADS / 2> keys = {arguments, batch, 0, fresh};
-    Computed<FreshValue, VALUE_SIZE, THREADS / 4 * 3> values = {arguments, batch, 0, fresh};
+    const int fresh = rank == 0 ? FRESH : 0;
+    Computed<FreshKey, FRESH, KEY_SIZE, THREADS / 2> keys = {arguments, batch, 0, fresh};
+    Computed<FreshValue, FRESH, VALUE_SIZE, THREADS / 4 * 3> values = {arguments, batch, 0, fresh};
     keys.prepare();
     values.prepare();
 #endif
 
     wait_for_earlier_kernels();
+    STAMP(0);
     queries.put(query_lines());
 #if FRESH
     keys.put(key_lines(0));
     values.put(value_lines(0));
 #endif
     __syncthreads();
+    STAMP(1);
     for (; number < spans.count(); number += blocks * WARPS)
         warp.attend(spans[number], spans[number + blocks * WARPS]);
+    STAMP(2);
     warp.publish();
     __syncthreads();
+    STAMP(3);
 
     auto *letters = reinterpret_cast<Letter<Share> *>(arguments.workspace + MAILBOX_WORD) +
                     team * (splits - 1) * SHARES;
     for (int place = threadIdx.x; place < rows * PAIRS; place += THREADS) {
         Share share = join_warps(place / PAIRS, place % PAIRS * 2);
+        STAMP(4);
         if (rank > 0) {
             letters[(rank - 1) * SHARES + place].post(share);
         } else {
             join_blocks(share, letters + place, blocks - 1);
+            STAMP(5);
             store_share(arguments, batch, top + place / PAIRS, place % PAIRS * 2, share);
         }
     }
+#if CLOCK
+    STAMP(6);
+    if (team == 0 && rank == 0 && threadIdx.x == 32)
+        printf("stamps %d %d %d %d %d %d %d\n", t[0] - t[7], t[1] - t[0], t[2] - t[1], t[3] - t[2],
+               t[4] - t[3], t[5] - t[4], t[6] - t[5]);
+#endif
 }

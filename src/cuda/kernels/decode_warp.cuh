@@ -7,6 +7,7 @@
 constexpr int THREADS = 32 * WARPS, KEYS = 32 / sizeof(STAGED), PER_UNIT = 16 / sizeof(STAGED);
 constexpr int PAIRS = divide_up(VALUE_SIZE, 2), SHARES = ROWS * PAIRS;
 constexpr bool ON_TENSOR_CORES = sizeof(STAGED) == 2, BFLOAT = is_same<STAGED, BFloat>;
+constexpr bool APPENDS = FRESH > 0;
 constexpr float LOWEST = -0x1.fffffep127F;
 
 INLINE float exp_of(float value) { return approximate_exp2(value * 1.44269504F); }
@@ -21,6 +22,17 @@ struct Span {
 struct alignas(16) Share {
     float highest, total, mixed[2];
 };
+
+template <int COUNT> INLINE Share join(const Share (&shares)[COUNT]) {
+    Share whole = {LOWEST};
+    UNROLLED (index, COUNT) whole.highest = fmax(whole.highest, shares[index].highest);
+    UNROLLED (index, COUNT) {
+        const float weight = exp_of(shares[index].highest - whole.highest);
+        whole.total += weight * shares[index].total;
+        UNROLLED (lane, 2) whole.mixed[lane] += weight * shares[index].mixed[lane];
+    }
+    return whole;
+}
 
 // --- Shared memory ---
 
@@ -49,27 +61,20 @@ INLINE float *published(int warp, int row) {
 
 // Of the queries, and of the fresh keys and values, which go to the first warp's room.
 INLINE void clear_padding() {
-    for (int unit = threadIdx.x; unit < (QUERY_ROOM + FRESH * WARP_ROOM) / PER_UNIT;
+    for (int unit = threadIdx.x; unit < (QUERY_ROOM + APPENDS * WARP_ROOM) / PER_UNIT;
          unit += THREADS)
         reinterpret_cast<uint4 *>(dynamic_shared_memory())[unit] = {};
     __syncthreads();
 }
 
 INLINE Share join_warps(int row, int column) {
-    float2 sums[WARPS], scores[WARPS];
-    Share share = {LOWEST};
+    Share shares[WARPS];
     UNROLLED (warp, WARPS) {
-        sums[warp] = *reinterpret_cast<float2 *>(published(warp, row) + column);
-        scores[warp] = *reinterpret_cast<float2 *>(published(warp, row) + COLUMNS);
-        share.highest = fmax(share.highest, scores[warp].x);
+        const float2 sums = *reinterpret_cast<float2 *>(published(warp, row) + column);
+        const float2 scores = *reinterpret_cast<float2 *>(published(warp, row) + COLUMNS);
+        shares[warp] = {scores.x, scores.y, {sums.x, sums.y}};
     }
-    UNROLLED (warp, WARPS) {
-        const float weight = exp_of(scores[warp].x - share.highest);
-        share.total += weight * scores[warp].y;
-        share.mixed[0] += weight * sums[warp].x;
-        share.mixed[1] += weight * sums[warp].y;
-    }
-    return share;
+    return join(shares);
 }
 
 // --- Fetching a span. Lines past its end are zeros. ---

@@ -3,19 +3,31 @@
 // zeros between kernels: whoever reads a letter clears it.
 #pragma once
 
-template <class Content> struct alignas(16) Letter {
-    uint64_t halves[2];
+template <class Content> struct Letter {
+    uint4 words;
 
     // The one pattern that would become zero is a NaN, and stays one.
-    INLINE void post(Content content) volatile {
+    static INLINE Letter of(Content content) {
         const auto bits = bit_cast<uint4>(content);
-        halves[0] = max(~bits.x, 1U) | uint64_t(max(~bits.y, 1U)) << 32;
-        halves[1] = max(~bits.z, 1U) | uint64_t(max(~bits.w, 1U)) << 32;
+        return {{max(~bits.x, 1U), max(~bits.y, 1U), max(~bits.z, 1U), max(~bits.w, 1U)}};
     }
 
-    INLINE Letter peek() const volatile { return {{halves[0], halves[1]}}; }
-    INLINE void clear() { *this = {}; }
+    INLINE Content open() const {
+        return bit_cast<Content>(uint4{~words.x, ~words.y, ~words.z, ~words.w});
+    }
 
-    INLINE bool has_come() const { return halves[0] && halves[1]; }
-    INLINE Content open() const { return bit_cast<Content>(Letter{{~halves[0], ~halves[1]}}); }
+    // Of a letter in the mailbox:
+    INLINE void post(Content content) { store_for_all(&words, of(content).words); }
+    INLINE Letter peek() const { return {load_from_all(&words)}; }
+    INLINE void clear() { words = {}; }
 };
+
+// A test for each letter would make the compiler wait for each before it asks for the next.
+template <class Content, int COUNT> INLINE bool have_come(const Letter<Content> (&letters)[COUNT]) {
+    unsigned least = 1;
+    UNROLLED (index, COUNT) {
+        const uint4 words = letters[index].words;
+        least = min(least, min(min(words.x, words.y), min(words.z, words.w)));
+    }
+    return least != 0;
+}

@@ -111,6 +111,22 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 #endif
 }
 
+// --- Accesses that other blocks see while they run, in no order. Each word is atomic. ---
+
+__device__ __forceinline__ uint4 load_from_all(const uint4 *place) {
+    uint4 words;
+    asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "l"(place));
+    return words;
+}
+
+__device__ __forceinline__ void store_for_all(uint4 *place, uint4 words) {
+    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(place), "r"(words.x),
+                 "r"(words.y), "r"(words.z), "r"(words.w)
+                 : "memory");
+}
+
 // --- Copies to shared memory that finish later; on Turing, at once ---
 
 // Copies 16 bytes, or writes zeros and reads nothing unless `present`.

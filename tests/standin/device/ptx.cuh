@@ -73,6 +73,9 @@ inline float approximate_reciprocal(float value) { return standin_flush(1 / stan
 inline void let_later_kernels_start() {}
 inline void wait_for_earlier_kernels() {}
 
+inline uint4 load_from_all(const uint4 *place) { return *place; }
+inline void store_for_all(uint4 *place, uint4 words) { *place = words; }
+
 inline void copy_async(unsigned target, const void *source, bool present) {
     standin->copy(standin_shared_origin() + target, present ? source : nullptr);
 }
