@@ -5,7 +5,7 @@
 #include "passes/placement.h"
 
 enum { MAX_KERNEL_SIZE = 128, MAX_DEPTH = 64, CHEAP_COST = 24, DEAR_COST = 128 };
-enum { MAX_CHOICES = 8, FEW_REPEATS = 4, DEQUANTIZING_STEPS = 4 };
+enum { MAX_CHOICES = 8, FEW_REPEATS = 4, FEW_ELEMENTS = 64, DEQUANTIZING_STEPS = 4 };
 
 static void add_reader(scheduler *scheduler, const graph_value *value, readers reader) {
     readers *readers = &placement_of(scheduler, value)->readers;
@@ -243,7 +243,8 @@ static bool can_inline(const scheduler *scheduler, const graph_value *value) {
     if (scheduler->options->target->is_memory_bound && leaves_storing_to_inputs(scheduler, value))
         return true;
     const int own_bytes = (int)number_bytes(number_compute_type(value->type));
-    return placement->cost <= CHEAP_COST && placement->bytes <= own_bytes;
+    return placement->cost <= CHEAP_COST &&
+           (placement->bytes <= own_bytes || graph_count(value) <= FEW_ELEMENTS);
 }
 
 // Whether a value's kernel can write a 16-bit copy for matmuls; else they narrow it as they load.
