@@ -272,7 +272,7 @@ static const char *forbid_early_end(sampler *sampler, const char *scores, const 
 static const char *next_feed(sampler *sampler, const char *length, const char *chosen) {
     step_nodes *nodes = &sampler->nodes;
     const char *moves = cast(sampler, step_column(nodes, STEP_COUNT), BRAZEN_BOOL);
-    const char *count = cast(sampler, moves, BRAZEN_INT64);
+    const char *count = NODE(sampler, "Min", step_column(nodes, STEP_COUNT), LIST(sampler, 1));
     const char *random = step_column(nodes, STEP_RANDOM);
     random = NODE(sampler, "Add", random, LIST(sampler, STEP_RANDOM_STRIDE));
     chosen = cast(sampler, chosen, BRAZEN_INT64);
