@@ -245,6 +245,8 @@ bool merge_matmuls(scheduler *scheduler) {
     if (!merger.sole_readers || !merger.is_merged) return false;
     find_sole_readers(scheduler, merger.sole_readers);
     const char *node = scheduler->builder->node;
+    // The joined weights are no later than the pieces, whatever finding attention has read.
+    graph_begin_node(scheduler->builder, node, GRAPH_FROM_WEIGHTS);
     for (size_t order = 0; order < count; order++) {
         if (!may_merge(&merger, scheduler->values[order])) continue;
         find_pieces(&merger, scheduler->values[order]);
