@@ -62,6 +62,8 @@ static void print_json(const cli_session *session, const measurement *result) {
     printf(",\n  \"context_seconds\": %.6g", engine_backend_seconds(session->engine));
     printf(",\n  \"device_memory_bytes\": %zu", result->memory_bytes);
     if (cli_value(session->call, "--profile")) {
+        printf(",\n  \"scratch_bytes\": %zu", result->profile.scratch_bytes);
+        printf(",\n  \"live_bytes\": %zu", result->profile.live_bytes);
         printf(",\n  \"kernels\": ");
         cli_print_profile_json(&result->profile);
     }

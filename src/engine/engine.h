@@ -50,7 +50,7 @@ typedef struct context_kernel_report {
 typedef struct context_report {
     context_kernel_report *kernels;
     size_t kernel_count;
-    size_t scratch_bytes, weight_bytes;
+    size_t scratch_bytes, live_bytes, weight_bytes;
 } context_report;
 
 // Runs the bound inputs once, kernel by kernel. The report is valid until the next run.

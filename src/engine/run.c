@@ -102,6 +102,7 @@ static brazen_status *run_record(run *run, const schedule *schedule,
                                  const backend_kernel_report *timings) {
     context_report *report = run->report;
     report->scratch_bytes = MAX(report->scratch_bytes, schedule->scratch_bytes);
+    report->live_bytes = MAX(report->live_bytes, schedule->live_bytes);
     for (size_t index = 0; index < schedule->kernel_count; index++) {
         context_kernel_report *row =
             ARENA_APPEND(run->report_arena, report->kernels, report->kernel_count);

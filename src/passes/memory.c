@@ -159,6 +159,7 @@ void memory_pass(scheduler *scheduler) {
         kernel_visit_buffers(&schedule->kernels[planner.kernel], free_if_done, &planner);
     }
     schedule->scratch_bytes = planner.end;
+    schedule->live_bytes = planner.most_live_bytes;
     if (planner.end / (100 + TOLERATED_WASTE_PERCENT) > planner.most_live_bytes / 100 &&
         schedule->buffer_count <= MOST_REFITTED_BUFFERS)
         refit(scheduler, &planner);
