@@ -125,14 +125,14 @@ def assert_close(case, device, error, **options):
     assert relative_error(actual, expected) < error
 
 
-def schedule_of(case, folder):
-    """A line for each kernel that an H100 would run, and one on the memory between them."""
+def schedule_of(case, folder, *options):
+    """A line for each kernel that a GPU would run, and one on the memory between them."""
     if not PROGRAM.exists():
         pytest.skip("compile_tactics is not built")
     nodes, feeds, weights = case()
     onnx.save(make_model(nodes, feeds, weights=weights), folder / "model.onnx")
     shapes = ["x".join(map(str, feed.shape)) for feed in feeds.values()]
-    words = [PROGRAM, "--fp16", "--schedule", folder / "model.onnx", *shapes]
+    words = [PROGRAM, "--fp16", *options, "--schedule", folder / "model.onnx", *shapes]
     return subprocess.check_output(words, text=True).splitlines()
 
 

@@ -191,6 +191,10 @@ static bool cuda_reads_planes(const schedule_target *target, const graph_value *
     return cuda_conv_reads_planes(cuda_limits_of(target), conv, type);
 }
 
+static bool cuda_chains(const schedule_target *target, const kernel *producer, const kernel *next) {
+    return cuda_conv_chains(cuda_limits_of(target), producer, next);
+}
+
 static bool cuda_takes_attention(const schedule_target *target, const attention_outline *outline) {
     const cuda_limits *limits = cuda_limits_of(target);
     return cuda_fuses_attention(limits, outline) || cuda_decodes(limits, outline);
@@ -228,8 +232,9 @@ void cuda_device_init(cuda_device *device, const backend_options *options) {
     *device = (cuda_device){
         .backend.functions = &cuda_functions,
         .backend.target = {cuda_reads_planes, 2 * KERNEL_PLANE_STEP, .stores_narrow = true,
-                           .is_memory_bound = true, .fuses_attention = cuda_takes_attention,
-                           .few_queries = CUDA_FEW_QUERIES, .few_fresh_rows = CUDA_FEW_FRESH_ROWS,
+                           .is_memory_bound = true, .chains = cuda_chains,
+                           .fuses_attention = cuda_takes_attention, .few_queries = CUDA_FEW_QUERIES,
+                           .few_fresh_rows = CUDA_FEW_FRESH_ROWS,
                            .packs_weights = cuda_takes_packed, .widens_float8 = cuda_widens_float8},
         .backend.memory = BRAZEN_CUDA,
         .options = *options,

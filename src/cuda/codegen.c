@@ -97,6 +97,22 @@ static void print_division(generator *generator, const program_instruction *divi
     text_print(&generator->code, "arguments.%s)", field.characters);
 }
 
+// A float that is cast to be looked up is within its limit in 32 bits just if it is in 64.
+static void print_bounded(generator *generator, const program_instruction *bound) {
+    const program_instruction *instructions = generator->program->instructions;
+    const program_instruction *integer = &instructions[bound->operands[0]];
+    const bool is_from_float =
+        integer->opcode == PROGRAM_APPLY && integer->function == GRAPH_CAST &&
+        integer->type == BRAZEN_INT64 && bound->constant <= CUDA_NARROW_INDEX_LIMIT &&
+        number_compute_type(instructions[integer->operands[0]].type) == BRAZEN_FLOAT32;
+    text_print(&generator->code, "%s(%s(%s), ",
+               bound->opcode == PROGRAM_WITHIN ? "within" : "confine",
+               is_from_float ? "int_from_float" : "",
+               operand_at(generator, (is_from_float ? integer : bound)->operands[0]).characters);
+    print_number(generator, bound->constant, bound->depends);
+    text_append(&generator->code, ")");
+}
+
 static void print_scalar(generator *generator, const program_instruction *scalar) {
     const char *type = cuda_compute_type_name(scalar->type);
     if (scalar->opcode == PROGRAM_LITERAL &&
@@ -152,6 +168,9 @@ static void print_steps(generator *generator, requantization found, const char *
 static const char *holder_of_load(const generator *generator, const program_instruction *load) {
     if (generator->form.keeps_weights_steady || generator->form.timing == CUDA_STEADY_EARLY)
         return generator->are_early[load - generator->program->instructions] ? "steady" : "fetched";
+    if (generator->form.steadies_only_weights &&
+        !generator->are_early[load - generator->program->instructions])
+        return "fetched";
     const uint32_t steady = PROGRAM_ON_MEMORY | 1U << generator->form.lane_axis;
     return load->depends & ~steady ? "fetched" : "steady";
 }
@@ -231,12 +250,7 @@ static void print_expression(generator *generator, const program_instruction *in
     case PROGRAM_QUOTIENT:
     case PROGRAM_MODULUS: print_division(generator, instruction); break;
     case PROGRAM_CONFINE:
-    case PROGRAM_WITHIN:
-        text_print(code, "%s(%s, ", instruction->opcode == PROGRAM_WITHIN ? "within" : "confine",
-                   operand(generator, 0).characters);
-        print_number(generator, instruction->constant, instruction->depends);
-        text_append(code, ")");
-        break;
+    case PROGRAM_WITHIN: print_bounded(generator, instruction); break;
     case PROGRAM_LITERAL:
     case PROGRAM_ARGUMENT: print_scalar(generator, instruction); break;
     case PROGRAM_APPLY: print_function(generator, instruction); break;
@@ -360,12 +374,14 @@ static void print_store(generator *generator, const program_instruction *store) 
     text_append(&generator->code, ");\n        }\n");
 }
 
+// Of a result, or of a store that is handed on.
 static void print_result(generator *generator, const program_instruction *result) {
+    const int value = result->operands[result->opcode == PROGRAM_STORE ? 2 : 0];
     text_print(&generator->code, "        EACH_LANE values[lane] = %s;\n",
-               variable(generator, result->operands[0], "lane").characters);
+               variable(generator, value, "lane").characters);
     if (!result->fault) return;
     text_append(&generator->code,
-                "        if (PHASES & FINISH && STAGE == STAGES) check_fits_half(values");
+                "        if (PHASES & CHECK && STAGE == STAGES) check_fits_half(values");
     print_fault(generator, result);
     text_append(&generator->code, ");\n");
 }
@@ -395,7 +411,10 @@ static void print_accumulation(generator *generator, const program_instruction *
 
 static void print_instruction(generator *generator, const program_instruction *instruction) {
     switch (instruction->opcode) {
-    case PROGRAM_STORE: print_store(generator, instruction); return;
+    case PROGRAM_STORE:
+        if (instruction->buffer == generator->form.hands_on) print_result(generator, instruction);
+        if (instruction->buffer->role != BUFFER_HANDED) print_store(generator, instruction);
+        return;
     case PROGRAM_RESULT: print_result(generator, instruction); return;
     case PROGRAM_LOAD: print_load(generator, instruction); break;
     case PROGRAM_REDUCE: print_accumulation(generator, instruction); break;
@@ -476,6 +495,13 @@ void cuda_generate(cuda_launch *launch, const program *program, cuda_program_for
     for (; generator.index < program->count; generator.index++)
         print_instruction(&generator, &program->instructions[generator.index]);
     print_struct(&generator, type);
+}
+
+int cuda_count_loads(const program *program) {
+    int loads = 0;
+    for (int index = 0; index < program->count; index++)
+        loads += program->instructions[index].opcode == PROGRAM_LOAD;
+    return loads;
 }
 
 int cuda_widest_lanes(const program *program, int axis) {

@@ -24,6 +24,8 @@ typedef struct cuda_program_form {
         is_quick; // its product is of 16-bit operands, so what follows need not be exact to 24 bits
     bool keeps_weights_steady; // `Steady` is what can be loaded before earlier kernels finish
     cuda_timing timing;
+    bool steadies_only_weights; // it is the weights among what the lane axis alone decides
+    const buffer *hands_on;     // what it stores there is also its result
 } cuda_program_form;
 
 void cuda_generate(cuda_launch *launch, const program *program, cuda_program_form form);
@@ -32,6 +34,8 @@ void cuda_generate(cuda_launch *launch, const program *program, cuda_program_for
 static inline int cuda_lanes_dividing(int64_t extent, int most) {
     return (int)MIN(extent & -extent, most);
 }
+
+int cuda_count_loads(const program *program);
 
 // The most lanes along `axis` that divide its extent and keep each access within 16 bytes.
 int cuda_widest_lanes(const program *program, int axis);

@@ -62,13 +62,14 @@ static void describe(const kernel *kernel, int slice, conv_problem *problem) {
                               .bundle = bundle_size(kernel->anchor, kernel->operand_type, slice),
                               .fold = 1};
     for (int source = 0; source < kernel->source_count; source++)
-        problem->steps += conv_source_channels(kernel->sources[source]) / problem->step;
+        problem->inputs += conv_source_channels(kernel->sources[source]);
+    problem->inputs /= kernel->anchor->conv.groups / problem->bundle;
+    problem->steps = problem->inputs / problem->step;
     if (kernel->source_count == 0) {
         problem->steps = 1;
         problem->fold = kernel->operands[0].space.extents[KERNEL_CHANNEL] <= 4 ? 4 : 2;
     }
-    problem->steps =
-        problem->steps / (kernel->anchor->conv.groups / problem->bundle) * problem->z.taps;
+    problem->steps *= problem->z.taps;
 }
 
 bool conv_describe_any(const kernel *kernel, const cuda_limits *limits, int slice,
@@ -83,8 +84,6 @@ bool conv_describe(const kernel *kernel, const cuda_limits *limits, conv_problem
     return kernel->anchor->conv.groups == 1 && kernel->anchor->shape.rank < KERNEL_CONV_AXES &&
            conv_describe_any(kernel, limits, CONV_STEP, problem);
 }
-
-static int lanes_of_slice(int slice) { return slice % 32 == 0 ? 8 : 4; }
 
 // The weights as [outputs * taps along z, inputs of a bundle, taps along y, taps along x].
 static graph_value *bundled_weights(graph_builder *builder, const kernel *kernel,
@@ -139,8 +138,8 @@ static graph_value *weights_by_step(graph_builder *builder, const kernel *kernel
 // [slice, step, tap along x, tap along y], and for each of those the matrix that the tensor cores
 // read: blocks of 8 outputs by 16 bytes of inputs. The outputs are ordered so that the columns
 // which one thread ends up with are `lanes` neighbouring channels, and go to memory as one vector.
-static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, int slice) {
-    const int lanes = lanes_of_slice(slice);
+graph_value *conv_pack_weights(graph_builder *builder, const kernel *kernel, int slice) {
+    const int lanes = conv_lanes(slice);
     conv_problem problem;
     describe(kernel, slice, &problem);
     graph_value *weights = tensor_core_pad(builder, weights_by_step(builder, kernel, &problem), 0,
@@ -157,6 +156,26 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
     return tensor_core_cast(builder, kernel, weights);
 }
 
+graph_value *conv_window_weights(graph_builder *builder, const kernel *kernel) {
+    conv_problem problem;
+    describe(kernel, CONV_STEP, &problem);
+    graph_value *weights =
+        tensor_core_pad(builder, weights_by_step(builder, kernel, &problem), 0, CONV_STEP);
+    return graph_permute(builder, weights, GRAPH_AXES(0, 2, 3, 1));
+}
+
+void conv_add_source_table(cuda_launch *launch, const kernel *kernel) {
+    int32_t channels[KERNEL_MAX_SOURCES], plane_bits[KERNEL_MAX_SOURCES];
+    for (int source = 0; source < kernel->source_count; source++) {
+        channels[source] = (int32_t)conv_source_channels(kernel->sources[source]);
+        plane_bits[source] = __builtin_ctz((unsigned)kernel->sources[source]->plane);
+    }
+    const size_t bytes = (size_t)kernel->source_count * sizeof(int32_t);
+    cuda_define(launch, "SOURCES", kernel->source_count);
+    cuda_add_field(launch, "int", "channels[SOURCES]", channels, bytes);
+    cuda_add_field(launch, "int", "plane_bits[SOURCES]", plane_bits, bytes);
+}
+
 static void define_sources(cuda_launch *launch, const kernel *kernel) {
     int64_t channels[KERNEL_MAX_SOURCES], planes[KERNEL_MAX_SOURCES];
     for (int source = 0; source < kernel->source_count; source++) {
@@ -168,11 +187,32 @@ static void define_sources(cuda_launch *launch, const kernel *kernel) {
     cuda_define_list(launch, "SOURCE_PLANES", planes, kernel->source_count);
 }
 
-void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_problem *problem,
-                       int slice) {
-    const int lanes = lanes_of_slice(slice);
+cuda_tensor_map conv_source_map(const buffer *source, const conv_problem *problem) {
+    const uint32_t plane = (uint32_t)source->plane;
+    const uint32_t planes = (uint32_t)conv_source_channels(source) / plane;
+    const uint64_t width = (uint64_t)problem->x.input, height = (uint64_t)problem->y.input;
+    const uint64_t pixel = number_bytes(source->type) * plane;
+    return (cuda_tensor_map){
+        .extents = {plane, width, height, planes, (uint64_t)problem->batch},
+        .strides = {pixel, pixel * width, pixel * width * height, pixel * width * height * planes},
+        .box = {plane, 1, 1, planes, 1},
+        .swizzle_bytes = (int)pixel,
+        .element_bytes = (int)number_bytes(source->type),
+    };
+}
+
+void conv_add_geometry(cuda_launch *launch, const kernel *kernel, const conv_problem *problem) {
     launch->starts_early = !launch->limits->is_lowered;
     tensor_core_define(launch, kernel);
+    cuda_add_int(launch, "height", problem->y.output);
+    cuda_add_int(launch, "width", problem->x.output);
+    cuda_add_int(launch, "pad_y", problem->y.pad);
+    cuda_add_int(launch, "pad_x", problem->x.pad);
+    cuda_add_int(launch, "reverse", kernel->position % 2);
+}
+
+void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_problem *problem,
+                       int slice) {
     cuda_define(launch, "OUTPUTS", problem->outputs);
     cuda_define(launch, "SLICE", slice);
     cuda_define(launch, "STEPS", problem->steps);
@@ -181,13 +221,10 @@ void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_pro
     if (kernel->anchor->shape.rank == KERNEL_CONV_AXES)
         cuda_add_divisor(launch, "depth", problem->z.output);
     define_sources(launch, kernel);
-    cuda_add_int(launch, "height", problem->y.output);
-    cuda_add_int(launch, "width", problem->x.output);
-    cuda_add_int(launch, "pad_y", problem->y.pad);
-    cuda_add_int(launch, "pad_x", problem->x.pad);
+    conv_add_geometry(launch, kernel, problem);
     cuda_add_weights(launch, "weights", tensor_core_right_type(kernel),
-                     (cuda_packing){pack_weights, slice});
-    cuda_generate(
-        launch, &kernel->body,
-        (cuda_program_form){"Body", KERNEL_CHANNEL, lanes, 1U << KERNEL_CHANNEL, .is_quick = true});
+                     (cuda_packing){conv_pack_weights, slice});
+    cuda_generate(launch, &kernel->body,
+                  (cuda_program_form){"Body", KERNEL_CHANNEL, conv_lanes(slice),
+                                      1U << KERNEL_CHANNEL, .is_quick = true});
 }

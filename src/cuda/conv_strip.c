@@ -15,17 +15,13 @@ typedef struct strip_plan {
     int64_t slices, strips, shares, shared_bytes;
 } strip_plan;
 
-static bool is_plain_3_taps(const conv_axis *axis) {
-    return axis->taps == 3 && axis->stride == 1 && axis->dilation == 1;
-}
-
 static bool plan_strips(const cuda_tactic *tactic, const kernel *kernel, const cuda_limits *limits,
                         strip_plan *plan) {
     const conv_problem *problem = &plan->problem;
     if (!limits->has_wgmma || kernel->source_count == 0 ||
         !number_is_16_bit_float(kernel->operand_type) ||
-        !conv_describe(kernel, limits, &plan->problem) || !is_plain_3_taps(&problem->y) ||
-        !is_plain_3_taps(&problem->x))
+        !conv_describe(kernel, limits, &plan->problem) || !conv_has_3_plain_taps(&problem->y) ||
+        !conv_has_3_plain_taps(&problem->x))
         return false;
     const strip_settings *settings = tactic->settings;
     plan->slice = settings->slice;
@@ -62,17 +58,8 @@ static void add_source_maps(cuda_launch *launch, const kernel *kernel,
                             const conv_problem *problem) {
     cuda_tensor_map maps[KERNEL_MAX_SOURCES];
     for (int source = 0; source < kernel->source_count; source++) {
-        const uint32_t plane = (uint32_t)kernel->sources[source]->plane;
-        const uint32_t planes = (uint32_t)conv_source_channels(kernel->sources[source]) / plane;
-        const uint64_t width = (uint64_t)problem->x.input, height = (uint64_t)problem->y.input;
-        const uint64_t pixel = 2 * (uint64_t)plane;
-        maps[source] = (cuda_tensor_map){
-            .extents = {plane, width, height, planes, (uint64_t)problem->batch},
-            .strides = {pixel, pixel * width, pixel * width * height,
-                        pixel * width * height * planes},
-            .box = {plane, STRIP + 2, 1, planes, 1},
-            .swizzle_bytes = (int)pixel,
-        };
+        maps[source] = conv_source_map(kernel->sources[source], problem);
+        maps[source].box[1] = STRIP + 2;
     }
     cuda_add_tensor_maps(launch, "sources", kernel->sources, maps, kernel->source_count);
 }
@@ -90,7 +77,6 @@ static void strip_build(const cuda_tactic *tactic, const kernel *kernel, cuda_la
     add_source_maps(launch, kernel, &plan.problem);
     cuda_add_int(launch, "strips", plan.strips);
     cuda_add_int(launch, "rows", rows);
-    cuda_add_int(launch, "reverse", kernel->position % 2);
     conv_build_common(launch, kernel, &plan.problem, plan.slice);
 }
 

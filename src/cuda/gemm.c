@@ -42,13 +42,13 @@ static bool describe_matmul(const kernel *kernel, gemm_plan *plan) {
 
 static bool describe_conv(const kernel *kernel, const cuda_limits *limits, gemm_plan *plan) {
     const conv_problem *conv = &plan->conv;
-    if (kernel->source_count != 1 || !conv_describe(kernel, limits, &plan->conv)) return false;
-    plan->batch = 1;
+    if (!conv_describe_windows(kernel, limits, &plan->conv)) return false;
+    plan->batch = kernel->anchor->conv.groups / conv->bundle;
     plan->rows = conv->batch * conv->y.output * conv->x.output;
-    plan->columns = conv->outputs;
-    plan->depth = conv->y.taps * conv->x.taps * conv_source_channels(kernel->sources[0]);
+    plan->columns = conv->outputs / plan->batch;
+    plan->depth = conv->y.taps * conv->x.taps * conv->inputs;
     plan->has_weights = true;
-    return kernel->sources[0]->count < INT32_MAX / 2 && plan->depth < INT32_MAX / 256;
+    return plan->depth < INT32_MAX / 256;
 }
 
 // As many as fill the GPU, if the workspace has room for their sums.
@@ -113,45 +113,19 @@ static double gemm_estimate(const cuda_tactic *tactic, const kernel *kernel,
 // [columns, depth], with the depth padded to whole units. It serves every tactic.
 static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, int unused) {
     (void)unused;
-    graph_value *weights = kernel->anchor->inputs[1];
-    if (kernel->kind == KERNEL_MATMUL) {
-        weights = tensor_core_pad(builder, graph_permute(builder, weights, GRAPH_AXES(0, 2, 1)), 2,
-                                  tensor_core_unit(kernel));
-    } else {
-        const int64_t *extents = kernel->operands[1].space.extents;
-        weights = graph_reshape(
-            builder, weights,
-            GRAPH_SHAPE(extents[0], extents[1], extents[KERNEL_HEIGHT] * extents[KERNEL_WIDTH]));
-        weights = tensor_core_pad(builder, graph_permute(builder, weights, GRAPH_AXES(0, 2, 1)), 2,
-                                  CONV_STEP);
-        weights = tensor_core_pad(builder, weights, 0, CONV_STEP);
-    }
+    graph_value *weights =
+        kernel->kind == KERNEL_CONV
+            ? conv_window_weights(builder, kernel)
+            : tensor_core_pad(
+                  builder, graph_permute(builder, kernel->anchor->inputs[1], GRAPH_AXES(0, 2, 1)),
+                  2, tensor_core_unit(kernel));
     return tensor_core_cast(builder, kernel, weights);
-}
-
-static void add_windows(cuda_launch *launch, const buffer *source, const conv_problem *conv) {
-    const int64_t channels = conv_source_channels(source), area = conv->y.input * conv->x.input;
-    cuda_define(launch, "PLANE", source->plane);
-    cuda_add_buffer(launch, "left", source);
-    cuda_add_space(launch, "pixels", &GRAPH_SHAPE(conv->batch, conv->y.output, conv->x.output),
-                   UINT32_MAX);
-    cuda_add_space(launch, "taps", &GRAPH_SHAPE(conv->y.taps, conv->x.taps, channels), UINT32_MAX);
-    cuda_add_int(launch, "image_size", area * channels);
-    cuda_add_int(launch, "plane_size", area * source->plane);
-    cuda_add_int(launch, "height", conv->y.input);
-    cuda_add_int(launch, "width", conv->x.input);
-    cuda_add_int(launch, "stride_y", conv->y.stride);
-    cuda_add_int(launch, "stride_x", conv->x.stride);
-    cuda_add_int(launch, "dilation_y", conv->y.dilation);
-    cuda_add_int(launch, "dilation_x", conv->x.dilation);
-    cuda_add_int(launch, "pad_y", conv->y.pad);
-    cuda_add_int(launch, "pad_x", conv->x.pad);
 }
 
 static void add_operands(cuda_launch *launch, const kernel *kernel, const gemm_plan *plan) {
     cuda_define(launch, "CONV", kernel->kind == KERNEL_CONV);
     if (kernel->kind == KERNEL_CONV)
-        add_windows(launch, kernel->sources[0], &plan->conv);
+        conv_add_windows(launch, kernel, &plan->conv);
     else
         lines_add(launch, kernel, &plan->left, 0);
     cuda_define(launch, "RIGHT_IS_FIXED", plan->has_weights);
@@ -159,7 +133,8 @@ static void add_operands(cuda_launch *launch, const kernel *kernel, const gemm_p
         lines_add(launch, kernel, &plan->right, 1);
         return;
     }
-    const int64_t layout[3] = {0, 0, round_up(plan->depth, plan->unit)};
+    const int64_t line = round_up(plan->depth, plan->unit),
+                  layout[3] = {0, plan->columns * line, line};
     cuda_define(launch, "RIGHT_IS_COPIED", true);
     cuda_add_weights(launch, "right", tensor_core_right_type(kernel), (cuda_packing){pack_weights});
     cuda_add_field(launch, "int64_t", "right_layout[3]", layout, sizeof layout);

@@ -32,6 +32,7 @@ typedef struct cuda_tensor_map {
     uint32_t box[CUDA_TENSOR_MAP_RANK];
     int swizzle_bytes; // 32, 64 or 128
     int element_bytes; // 1, 2, or 4 for floats, which are rounded to TF32; 0 counts as 2
+    uint32_t skips[CUDA_TENSOR_MAP_RANK]; // the elements of a box left out after each one copied
 } cuda_tensor_map;
 
 // Builds the views of a kernel's weights that a tactic reads.

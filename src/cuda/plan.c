@@ -7,7 +7,9 @@
 
 static brazen_status *plan_encode_tensor_map(const cuda_driver *driver, const cuda_tensor_map *map,
                                              const void *address, driver_tensor_map *encoded) {
-    static const uint32_t element_steps[CUDA_TENSOR_MAP_RANK] = {1, 1, 1, 1, 1};
+    uint32_t element_steps[CUDA_TENSOR_MAP_RANK];
+    for (int axis = 0; axis < CUDA_TENSOR_MAP_RANK; axis++)
+        element_steps[axis] = map->skips[axis] + 1;
     const int swizzle = map->swizzle_bytes == 128  ? DRIVER_TENSOR_MAP_SWIZZLE_128B
                         : map->swizzle_bytes == 64 ? DRIVER_TENSOR_MAP_SWIZZLE_64B
                         : map->swizzle_bytes == 32 ? DRIVER_TENSOR_MAP_SWIZZLE_32B

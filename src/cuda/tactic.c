@@ -7,6 +7,7 @@
 // clang-format off
 #define CUDA_TACTIC_TABLES(X) \
     X(cuda_attention_tactics) \
+    X(cuda_conv_chain_tactics) \
     X(cuda_conv_depthwise_tactics) \
     X(cuda_conv_strip_tactics) \
     X(cuda_conv_tile_tactics) \

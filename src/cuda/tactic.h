@@ -43,6 +43,9 @@ const cuda_tactic *cuda_choose_tactic(const kernel *kernel, const cuda_limits *l
 // For `schedule_target.reads_planes`.
 bool cuda_conv_reads_planes(const cuda_limits *limits, const graph_value *conv, brazen_type type);
 
+// For `schedule_target.chains`.
+bool cuda_conv_chains(const cuda_limits *limits, const kernel *producer, const kernel *next);
+
 // For `schedule_target.fuses_attention`.
 bool cuda_fuses_attention(const cuda_limits *limits, const attention_outline *outline);
 // The same for kernels/decode.cu, and the `few_queries` and `few_fresh_rows` that it takes.

@@ -88,19 +88,25 @@ static void sign_anchor(signer *signer, const graph_value *anchor) {
         SIGN(signer, conv->groups, conv->strides[axis], conv->dilations[axis], conv->pads[axis]);
 }
 
+static void sign_kernel(signer *signer, const kernel *kernel) {
+    SIGN(signer, kernel->kind, kernel->operand_type, kernel->allows_tf32, kernel->source_count);
+    if (kernel->kind != KERNEL_MAP && kernel->kind != KERNEL_ROWS)
+        sign_anchor(signer, kernel->anchor);
+    if (kernel->source_count > 0) SIGN(signer, kernel->position % 2); // the way that it walks
+    for (int index = 0; index < KERNEL_PROGRAMS; index++)
+        sign_program(signer, kernel_program(kernel, index));
+    for (int source = 0; source < kernel->source_count; source++)
+        sign_buffer(signer, kernel->sources[source]);
+    sign_buffer(signer, kernel->result);
+    if (kernel->producer) sign_kernel(signer, kernel->producer);
+}
+
 void cuda_sign_kernel(const kernel *kernel, cuda_signature *signature) {
     *signature = (cuda_signature){.is_whole = true, .earlier_faults = kernel->earlier_faults};
     signer signer;
     signer.signature = signature;
     signer.count = 0;
-    SIGN(&signer, kernel->kind, kernel->operand_type, kernel->allows_tf32, kernel->source_count);
-    if (kernel->kind != KERNEL_MAP && kernel->kind != KERNEL_ROWS)
-        sign_anchor(&signer, kernel->anchor);
-    for (int index = 0; index < KERNEL_PROGRAMS; index++)
-        sign_program(&signer, kernel_program(kernel, index));
-    for (int source = 0; source < kernel->source_count; source++)
-        sign_buffer(&signer, kernel->sources[source]);
-    sign_buffer(&signer, kernel->result);
+    sign_kernel(&signer, kernel);
     sign_flush(&signer);
 }
 

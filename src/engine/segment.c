@@ -44,7 +44,8 @@ brazen_status *segment_run(segment *segment, backend_stream *stream, void *const
         case BUFFER_INPUT: *address = inputs[buffer->slot]; break;
         case BUFFER_OUTPUT: *address = outputs[buffer->slot]; break;
         case BUFFER_SCRATCH: *address = scratch ? (char *)scratch + buffer->offset : NULL; break;
-        case BUFFER_WEIGHT: break;
+        case BUFFER_WEIGHT:
+        case BUFFER_HANDED: break;
         }
     }
     return segment->backend->functions->plan_run(segment->plan, stream, segment->addresses,

@@ -18,7 +18,8 @@ static bool program_writes(const program *program, const buffer *buffer) {
 bool kernel_writes(const kernel *kernel, const buffer *buffer) {
     return program_writes(&kernel->body, buffer) || program_writes(&kernel->fresh[0], buffer) ||
            program_writes(&kernel->fresh[1], buffer) ||
-           (kernel->result && share_memory(kernel->result, buffer));
+           (kernel->result && share_memory(kernel->result, buffer)) ||
+           (kernel->producer && kernel_writes(kernel->producer, buffer));
 }
 
 typedef struct search {

@@ -126,6 +126,9 @@ void storage_pass(scheduler *scheduler);
 // Writes the kernels' programs, in the order that they run.
 void kernel_pass(scheduler *scheduler);
 
+// Joins consecutive convolutions into chains.
+void chain_pass(scheduler *scheduler);
+
 // Lets outputs lie in the inputs that are bound to the same memory, where that is safe.
 void state_pass(scheduler *scheduler);
 

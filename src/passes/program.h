@@ -9,6 +9,7 @@ typedef enum buffer_role {
     BUFFER_OUTPUT,  // the run's output in `slot`
     BUFFER_SCRATCH, // at `offset` in the context's arena
     BUFFER_WEIGHT,  // `value`, which the backend asks for if it does read it; perhaps unaligned
+    BUFFER_HANDED,  // nowhere: a chain hands it from one link to the next, and its `count` is 0
 } buffer_role;
 
 // The storage of a value. With a `plane` of 0 it is row-major. Else the value is [n, c, spatial...]

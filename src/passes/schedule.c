@@ -10,8 +10,8 @@ void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size) {
 brazen_status *schedule_create(graph_builder *builder, graph_value *const *outputs, size_t count,
                                const schedule_options *options, schedule *schedule) {
     static void (*const passes[])(scheduler *) = {liveness_pass, prologue_pass, fusion_pass,
-                                                  storage_pass,  kernel_pass,   state_pass,
-                                                  memory_pass};
+                                                  storage_pass,  kernel_pass,   chain_pass,
+                                                  state_pass,    memory_pass};
     *schedule = (struct schedule){0};
     scheduler scheduler = {.builder = builder,
                            .scratch = {.allocator = builder->arena->allocator},
@@ -34,6 +34,7 @@ const program *kernel_program(const kernel *kernel, int index) {
 }
 
 void kernel_visit_buffers(const kernel *kernel, kernel_visitor *visit, void *self) {
+    if (kernel->producer) kernel_visit_buffers(kernel->producer, visit, self);
     for (int source = 0; source < kernel->source_count; source++)
         visit(self, kernel->sources[source]);
     for (int which = 0; which < KERNEL_PROGRAMS; which++) {
@@ -52,9 +53,10 @@ double kernel_operations(const kernel *kernel) {
                (double)(kernel->operands[0].space.extents[2] + anchor->shape.extents[2]);
     if (kernel->kind < KERNEL_MATMUL) return 0;
     const graph_shape *right = &anchor->inputs[1]->shape;
-    const int64_t depth =
-        kernel->kind == KERNEL_CONV ? graph_shape_span(right, 1, right->rank) : right->extents[1];
-    return 2.0 * (double)graph_count(anchor) * (double)depth;
+    const int64_t depth = anchor->primitive == GRAPH_CONV ? graph_shape_span(right, 1, right->rank)
+                                                          : right->extents[1];
+    return 2.0 * (double)graph_count(anchor) * (double)depth +
+           (kernel->producer ? kernel_operations(kernel->producer) : 0);
 }
 
 typedef struct traffic {

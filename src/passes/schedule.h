@@ -38,6 +38,8 @@ typedef enum kernel_kind {
     // share
     // their keys are further rows of one batch.
     KERNEL_ATTENTION,
+    // A convolution whose one source its `producer` makes in the same launch.
+    KERNEL_CHAIN,
 } kernel_kind;
 
 enum { KERNEL_BATCH, KERNEL_CHANNEL, KERNEL_DEPTH, KERNEL_HEIGHT, KERNEL_WIDTH, KERNEL_CONV_AXES };
@@ -63,7 +65,8 @@ typedef struct kernel {
     const buffer *sources[KERNEL_MAX_SOURCES];
     int source_count;
     const buffer *result;
-    const char **nodes; // the model's nodes that it computes
+    const struct kernel *producer; // a convolution or a chain, which is not in the schedule itself
+    const char **nodes;            // the model's nodes that it computes
     size_t node_count;
 } kernel;
 
@@ -115,6 +118,10 @@ typedef struct schedule_target {
     // Whether this matmul is a KERNEL_PACKED, given the type of its operands. Null means never.
     bool (*packs_weights)(const struct schedule_target *target, const graph_value *matmul,
                           brazen_type type);
+    // Whether it would run `next` as a chain with the kernel that makes its source. Null means
+    // never.
+    bool (*chains)(const struct schedule_target *target, const kernel *producer,
+                   const kernel *next);
 } schedule_target;
 
 typedef struct schedule_options {
@@ -140,7 +147,7 @@ typedef struct schedule {
     const graph_value **faults;
     const char **indexing_nodes; // those that turn floats, which stay float32, into indices
     size_t kernel_count, buffer_count, fault_count, indexing_node_count;
-    size_t scratch_bytes;
+    size_t scratch_bytes, live_bytes; // of the arena, and the most in it that is in use at once
 } schedule;
 
 // Schedules the computation of `outputs`; output i goes to slot i, row-major and in its own type.

@@ -106,6 +106,7 @@ static brazen_status *schedule_model(session *session, schedule *schedule) {
     graph_value **outputs = ARENA_NEW(&session->arena, graph_value *, count);
     STATUS_TRY_MEMORY(outputs);
     STATUS_TRY(lower_model(session, outputs));
+    session->device.limits.favoured_tactic = os_variable("BRAZEN_TACTIC");
     const schedule_options options = {&session->device.backend.target, session->request->precision};
     return schedule_create(&session->builder, outputs, count, &options, schedule);
 }
@@ -119,7 +120,7 @@ typedef struct listing {
 
 static void list_buffer(void *self, const buffer *buffer) {
     listing *listing = self;
-    if (buffer->role == BUFFER_WEIGHT || listing->lasts[buffer->index] == listing->kernel) return;
+    if (buffer->role >= BUFFER_WEIGHT || listing->lasts[buffer->index] == listing->kernel) return;
     if (!listing->firsts[buffer->index]) listing->firsts[buffer->index] = listing->kernel;
     listing->lasts[buffer->index] = listing->kernel;
     printf(" %s:%s%s", graph_shape_text(&buffer->value->shape).characters,

@@ -29,9 +29,11 @@ template <class T, int COUNT> struct Vector {
 
     template <class Value> static INLINE Vector of(const Value (&values)[COUNT]) {
         Vector vector = {};
-        if constexpr (is_same<T, Half> && is_same<Value, float> && PER_WORD == 2) {
+        if constexpr ((is_same<T, Half> || is_same<T, BFloat>)&&is_same<Value, float> &&
+                      PER_WORD == 2) {
             UNROLLED (word, WORDS)
-                vector.words[word] = half_pair(values[2 * word], values[2 * word + 1]);
+                vector.words[word] = (is_same<T, Half> ? half_pair : bfloat_pair)(
+                    values[2 * word], values[2 * word + 1]);
         } else {
             UNROLLED (lane, COUNT)
                 vector.words[lane / PER_WORD] |= Word(bit_cast<Bits<T>>(narrow<T>(values[lane])))

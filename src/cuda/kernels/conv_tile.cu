@@ -33,9 +33,10 @@ struct Corner {
     int image, y, x;
 };
 
+// A layer starts where the one before it ended, on what L2 still holds.
 INLINE Corner corner_of(const Arguments &arguments, int tile) {
     int place[3];
-    arguments.tiles.locate(tile, place);
+    arguments.tiles.locate(arguments.reverse ? arguments.tile_count - 1 - tile : tile, place);
     return {place[0], place[1] * ROWS * Y.warps, place[2] * 16 * X.warps};
 }
 

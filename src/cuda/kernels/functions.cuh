@@ -25,6 +25,9 @@ GRAPH_COMPARISONS(DEFINE_COMPARISON)
     };
 GRAPH_ARITHMETIC_FUNCTIONS(DEFINE_ARITHMETIC)
 
+template <> INLINE float apply_MINIMUM(float a, float b) { return extreme_of<false>(a, b); }
+template <> INLINE float apply_MAXIMUM(float a, float b) { return extreme_of<true>(a, b); }
+
 // Four instructions where the library takes twenty, and as exact to within two last places.
 template <> INLINE float apply_SIGMOID(float a, float) {
     constexpr float LOG2_E = 1.44269504F;

@@ -30,7 +30,7 @@ struct Tile {
 
 INLINE auto left_reader(const Arguments &arguments, Tile tile) {
 #if CONV
-    return WindowLines<TILE_ROWS>(arguments, tile.row);
+    return WindowLines<TILE_ROWS>(arguments, tile.batch, tile.row);
 #elif LEFT_IS_COPIED
     return CopiedLines<TILE_ROWS, false>(arguments.left, arguments.left_layout, tile.batch,
                                          tile.row, arguments.rows, arguments.depth);

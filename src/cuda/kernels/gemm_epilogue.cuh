@@ -15,7 +15,7 @@ INLINE void at_result(const Arguments &arguments, int batch, int row, int column
 #if CONV
     int pixel[3];
     arguments.pixels.locate(down, pixel);
-    visit(Point<Body>{pixel[0], across, 0, pixel[1], pixel[2]});
+    visit(Point<Body>{pixel[0], batch * arguments.columns + across, 0, pixel[1], pixel[2]});
 #else
     visit(Point<Body>{batch, down, across});
 #endif

@@ -110,39 +110,5 @@ template <int LINES, bool IS_RIGHT, class Program, bool ACROSS> struct ComputedL
 };
 
 #if CONV
-// The windows of a convolution's output pixels, over one source in planes. The depth runs through
-// the taps, and within each through the channels.
-template <int LINES> struct WindowLines {
-    const Arguments &arguments;
-    int tops[LINES / PASS], lefts[LINES / PASS], images[LINES / PASS];
-
-    INLINE WindowLines(const Arguments &arguments, int first) : arguments(arguments) {
-        UNROLLED (pass, LINES / PASS) {
-            int pixel[3];
-            arguments.pixels.locate(
-                min(int(first + threadIdx.x / 8 + pass * PASS), arguments.rows - 1), pixel);
-            images[pass] = pixel[0] * arguments.image_size;
-            tops[pass] = pixel[1] * arguments.stride_y - arguments.pad_y;
-            lefts[pass] = pixel[2] * arguments.stride_x - arguments.pad_x;
-        }
-    }
-
-    INLINE void fill(char *lines, int step) const {
-        const int place = step * STEP + threadIdx.x % 8 * PER_UNIT;
-        int tap[3];
-        arguments.taps.locate(place, tap);
-        const unsigned channel = tap[2];
-        const int in_image = channel / PLANE * arguments.plane_size + channel % PLANE;
-        UNROLLED (pass, LINES / PASS) {
-            const int y = tops[pass] + tap[0] * arguments.dilation_y;
-            const int x = lefts[pass] + tap[1] * arguments.dilation_x;
-            const bool inside = place < arguments.depth && within(y, arguments.height) &&
-                                within(x, arguments.width);
-            const int offset =
-                inside ? images[pass] + in_image + (y * arguments.width + x) * PLANE : 0;
-            copy_async(shared_address(lines) + own_unit_offset<false>(pass),
-                       arguments.left + offset, inside);
-        }
-    }
-};
+#include "conv_windows.cuh"
 #endif

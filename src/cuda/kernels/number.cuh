@@ -79,7 +79,7 @@ template <class To, class From> INLINE To narrow(From value) {
     if constexpr (is_same<To, Half>)
         return {half_from_float(before_narrowing(value))};
     else if constexpr (is_same<To, BFloat>)
-        return {uint16_t(minifloat_encode(MINIFLOAT_BFLOAT16, before_narrowing(value)))};
+        return {uint16_t(bfloat_pair(before_narrowing(value), 0))};
     else if constexpr (is_minifloat<To>)
         return {uint8_t(minifloat_encode(To::FORMAT, before_narrowing(value)))};
     else if constexpr (is_same<To, Bool>)

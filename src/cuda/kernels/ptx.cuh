@@ -36,6 +36,20 @@ __device__ __forceinline__ unsigned half_pair(float first, float second) {
 #endif
 }
 
+__device__ __forceinline__ unsigned bfloat_pair(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+    unsigned pair;
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+    return pair;
+#else
+    const auto round = [](float value) {
+        const unsigned bits = __float_as_uint(value);
+        return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    return round(first) | round(second) << 16;
+#endif
+}
+
 // sum + 0 * pair, for pairs of float16: NaN where the pair is not finite.
 __device__ __forceinline__ unsigned add_times_zero(unsigned sum, unsigned pair) {
     asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(sum) : "r"(pair), "r"(0));
@@ -83,6 +97,24 @@ __device__ __forceinline__ unsigned multiply_add_pairs(unsigned a, unsigned b, u
 __device__ __forceinline__ unsigned and_or(unsigned bits, unsigned mask, unsigned others) {
     asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(others));
     return bits;
+}
+
+// --- Floats of 32 bits ---
+
+// It rounds toward zero and saturates, and NaN gives 0.
+__device__ __forceinline__ int int_from_float(float value) { return __float2int_rz(value); }
+
+// The larger or the smaller, and NaN if either is.
+template <bool LARGER> __device__ __forceinline__ float extreme_of(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (LARGER)
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    else
+        asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return (LARGER ? a > b : a < b) || a != a ? a : b;
+#endif
 }
 
 // --- Approximations, good to about 22 bits ---

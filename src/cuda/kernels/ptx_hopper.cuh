@@ -53,6 +53,11 @@ INLINE void copy_bulk(unsigned target, const void *source, unsigned bytes, unsig
                  : "memory");
 }
 
+// Brings bytes as far as L2.
+INLINE void prefetch_bulk(const void *source, unsigned bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
+}
+
 // The box of a tensor map that starts at `corner`, innermost axis first.
 INLINE void copy_box(unsigned target, const TensorMap *map, const int (&corner)[5],
                      unsigned barrier) {
@@ -128,10 +133,12 @@ template <int COUNT> INLINE void raise_registers() {
 // --- A warpgroup's products ---
 
 // A matrix of 32 bytes a row, whose rows are ROW_BYTES apart, as the copy engine swizzles them. The
-// swizzle is a function of the address, so the matrix may start at any row. `offset` is a constant.
-template <int ROW_BYTES> INLINE uint64_t swizzled_matrix(unsigned address, int offset) {
+// swizzle is a function of the address, so the matrix may start at any row, and so may each 8 of
+// its rows, PITCH rows after the last. `offset` is a constant.
+template <int ROW_BYTES, int PITCH = 8>
+INLINE uint64_t swizzled_matrix(unsigned address, int offset) {
     constexpr uint64_t MODE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
-    return MODE << 62 | uint64_t(8 * ROW_BYTES / 16) << 32 | (address / 16 + offset / 16);
+    return MODE << 62 | uint64_t(PITCH * ROW_BYTES / 16) << 32 | (address / 16 + offset / 16);
 }
 
 // A matrix of 32 bytes a row, in blocks of 8 rows by 16 bytes, two blocks to each 8 rows.

@@ -27,6 +27,23 @@ inline unsigned half_pair(float first, float second) {
     return half_from_float(first) | unsigned(half_from_float(second)) << 16;
 }
 
+inline unsigned bfloat_pair(float first, float second) {
+    const auto round = [](float value) {
+        unsigned bits;
+        __builtin_memcpy(&bits, &value, sizeof bits);
+        return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    return round(first) | round(second) << 16;
+}
+
+inline int int_from_float(float value) {
+    return value != value ? 0 : value >= 0x1p31F ? 0x7fffffff : int(fmaxf(value, -0x1p31F));
+}
+
+template <bool LARGER> inline float extreme_of(float a, float b) {
+    return (LARGER ? a > b : a < b) || a != a ? a : b;
+}
+
 inline unsigned add_times_zero(unsigned sum, unsigned pair) {
     return half_pair(float_from_half(sum) + 0 * float_from_half(pair),
                      float_from_half(sum >> 16) + 0 * float_from_half(pair >> 16));

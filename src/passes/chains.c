@@ -1,0 +1,84 @@
+// Makes one kernel of consecutive convolutions, where the target would rather hand the picture
+// from one to the next than store it and load it again.
+#include "passes/placement.h"
+
+static bool stores(const program *program, const buffer *buffer) {
+    for (int index = 0; index < program->count; index++)
+        if (program->instructions[index].opcode == PROGRAM_STORE &&
+            program->instructions[index].buffer == buffer)
+            return true;
+    return false;
+}
+
+// What a chain stores is not ready before the whole of it has run.
+static bool loads_from_chain(const program *body, const kernel *chain) {
+    for (int index = 0; index < body->count; index++) {
+        const program_instruction *load = &body->instructions[index];
+        for (const kernel *link = chain; link && load->opcode == PROGRAM_LOAD;
+             link = link->producer)
+            if (stores(&link->body, load->buffer)) return true;
+    }
+    return false;
+}
+
+static bool continues(const scheduler *scheduler, const kernel *chain, const kernel *next) {
+    const schedule_target *target = scheduler->options->target;
+    return (chain->kind == KERNEL_CONV || chain->kind == KERNEL_CHAIN) &&
+           next->kind == KERNEL_CONV && next->source_count == 1 &&
+           stores(&chain->body, next->sources[0]) &&
+           layout_is_conv_result(scheduler, next->sources[0]->value) &&
+           !loads_from_chain(&next->body, chain) && target->chains(target, chain, next);
+}
+
+typedef struct census {
+    int *last_uses; // by buffer
+    int position;
+} census;
+
+static void note_use(void *self, const buffer *buffer) {
+    census *census = self;
+    census->last_uses[buffer->index] = census->position;
+}
+
+static void extend(scheduler *scheduler, kernel *chain, const kernel *next, const int *last_uses) {
+    kernel *producer = graph_allocate(scheduler->builder, 1, sizeof *producer);
+    if (!producer) return;
+    *producer = *chain;
+    *chain = *next;
+    chain->kind = KERNEL_CHAIN;
+    chain->producer = producer;
+    chain->position = producer->position;
+    chain->earlier_faults = producer->earlier_faults;
+    chain->nodes = producer->nodes;
+    chain->node_count = producer->node_count;
+    for (size_t index = 0; index < next->node_count; index++) {
+        const char **node = GRAPH_APPEND(scheduler->builder, chain->nodes, chain->node_count);
+        if (node) *node = next->nodes[index];
+    }
+    buffer *between = scheduler->schedule->buffers[next->sources[0]->index];
+    if (last_uses[between->index] > next->position) return;
+    between->role = BUFFER_HANDED;
+    between->count = 0;
+}
+
+void chain_pass(scheduler *scheduler) {
+    schedule *schedule = scheduler->schedule;
+    if (!scheduler->options->target->chains || scheduler->options->unfused) return;
+    census census = {scheduler_allocate(scheduler, schedule->buffer_count, sizeof(int))};
+    if (!census.last_uses) return;
+    kernel *const kernels = schedule->kernels;
+    for (; census.position < (int)schedule->kernel_count; census.position++)
+        kernel_visit_buffers(&kernels[census.position], note_use, &census);
+
+    size_t count = 0;
+    for (const kernel *next = kernels; next < kernels + schedule->kernel_count; next++) {
+        if (count > 0 && continues(scheduler, &kernels[count - 1], next)) {
+            extend(scheduler, &kernels[count - 1], next, census.last_uses);
+            continue;
+        }
+        kernels[count] = *next;
+        kernels[count].position = (int)count;
+        count++;
+    }
+    schedule->kernel_count = count;
+}
