@@ -245,7 +245,7 @@ static graph_value *resize_nearest(graph_builder *builder, const resize_job *job
     coordinate =
         graph_binary_scalar(builder, GRAPH_ADD, coordinate, resize_roundings[rounding].shift);
     coordinate = graph_unary(builder, resize_roundings[rounding].function, coordinate);
-    return op_clamp_index(builder, graph_cast(builder, coordinate, BRAZEN_INT64), axis->from);
+    return op_clamp_index(builder, coordinate, axis->from);
 }
 
 // The taps of all results along an axis, as tables of [results, taps]. The filter is widened by

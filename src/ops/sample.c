@@ -24,13 +24,10 @@ graph_value *op_filter_weight(graph_builder *builder, op_filter filter, graph_va
 }
 
 op_taps op_filter_taps(graph_builder *builder, op_filter filter, graph_value *coordinate) {
-    if (filter.kind == OP_NEAREST)
-        return op_one_tap(
-            graph_cast(builder, graph_unary(builder, GRAPH_ROUND, coordinate), BRAZEN_INT64));
+    if (filter.kind == OP_NEAREST) return op_one_tap(graph_unary(builder, GRAPH_ROUND, coordinate));
 
-    graph_value *whole = graph_unary(builder, GRAPH_FLOOR, coordinate);
-    graph_value *left = graph_cast(builder, whole, BRAZEN_INT64);
-    graph_value *past = graph_subtract(builder, coordinate, whole);
+    graph_value *left = graph_unary(builder, GRAPH_FLOOR, coordinate);
+    graph_value *past = graph_subtract(builder, coordinate, left);
     graph_value *ahead = graph_subtract(builder, graph_scalar(builder, past->type, 1), past);
     graph_value *right = graph_binary_scalar(builder, GRAPH_ADD, left, 1);
     if (filter.kind == OP_LINEAR) return (op_taps){2, {left, right}, {ahead, past}};
@@ -70,7 +67,13 @@ static graph_value *sample_from(graph_builder *builder, graph_value *x, const op
 
 graph_value *op_sample(graph_builder *builder, graph_value *x, const op_taps *taps) {
     graph_value *indices[GRAPH_MAX_RANK] = {0};
-    return sample_from(builder, x, taps, indices, 0);
+    op_taps whole[GRAPH_MAX_RANK] = {0};
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        whole[axis] = taps[axis];
+        for (int tap = 0; tap < taps[axis].count; tap++)
+            whole[axis].indices[tap] = graph_cast(builder, taps[axis].indices[tap], BRAZEN_INT64);
+    }
+    return sample_from(builder, x, whole, indices, 0);
 }
 
 brazen_type op_blend_type(brazen_type type) {

@@ -23,7 +23,8 @@ static inline int op_filter_width(op_filter filter) { return 1 << filter.kind; }
 // The weight of an element at any distance from the sample, for a linear or cubic filter.
 graph_value *op_filter_weight(graph_builder *builder, op_filter filter, graph_value *distance);
 
-// The indices may lie outside the tensor. The nearest filter rounds halves to even.
+// The indices are floats, which a GPU is quicker with than with int64, and may lie outside the
+// tensor. The nearest filter rounds halves to even.
 op_taps op_filter_taps(graph_builder *builder, op_filter filter, graph_value *coordinate);
 
 static inline op_taps op_one_tap(graph_value *index) { return (op_taps){1, {index}}; }
