@@ -101,12 +101,16 @@ static graph_value *conv_interleave_phases(graph_builder *builder, graph_value *
 // --- Cheaper spellings of a Conv ---
 
 // Channels come in blocks of this many, or are thin and leave most of a block empty.
-enum { CONV_BLOCK = 16, CONV_THIN = 8, CONV_SMALL_WINDOW = 16 };
+enum { CONV_BLOCK = 16, CONV_THIN = 8, CONV_SMALL_WINDOW = 16, CONV_LARGE_WINDOW = 64 };
 
+// Windows that do not overlap, or large ones far apart, whose tiles would outgrow shared memory.
 static bool conv_embeds_patches(const graph_value *x, const op_sliding *sliding) {
-    for (const op_slide *slide = sliding->axes; slide < sliding->axes + sliding->rank; slide++)
-        if (slide->stride != slide->size || slide->dilation != 1 || slide->before || slide->after)
+    const bool is_large = sliding->rank > 1 && op_window_size(sliding) > CONV_LARGE_WINDOW;
+    for (const op_slide *slide = sliding->axes; slide < sliding->axes + sliding->rank; slide++) {
+        const bool tiles = slide->stride == slide->size && !slide->before && !slide->after;
+        if (slide->dilation != 1 || !(tiles || (is_large && 3 * slide->stride >= slide->size)))
             return false;
+    }
     return x->shape.extents[1] <= CONV_THIN && op_window_size(sliding) > CONV_SMALL_WINDOW;
 }
 
@@ -191,6 +195,43 @@ static graph_value *conv_of_upsample(graph_builder *builder, const graph_value *
     return conv_interleave_phases(builder, y, &phases, outputs, true);
 }
 
+// A window of one pixel gives the same for each copy, so it is the result that is repeated.
+static graph_value *conv_before_upsample(graph_builder *builder, const graph_value *view,
+                                         graph_value *weights, op_sliding sliding) {
+    graph_shape repeated = view->shape, single = view->inputs[0]->shape;
+    const int64_t *extents = view->shape.extents, outputs = weights->shape.extents[0];
+    const graph_shape shape = op_sliding_shape(&sliding, extents[0], outputs);
+    graph_value *x = graph_reshape(builder, view->inputs[0],
+                                   GRAPH_SHAPE(extents[0], extents[1], extents[2], extents[4]));
+    sliding.axes[0].count = extents[2];
+    sliding.axes[1].count = extents[4];
+    repeated.extents[1] = single.extents[1] = outputs;
+    graph_value *y = graph_reshape(builder, conv_slide(builder, x, weights, &sliding, 1), single);
+    return graph_reshape(builder, graph_expand(builder, y, repeated), shape);
+}
+
+// Of an upsample and one other picture, joined as on the way up through a U-Net: the sum of a
+// convolution of each. Null if x is no such concat, or if the first sums outweigh the upsample.
+static graph_value *conv_of_upsample_and_skip(graph_builder *builder, const graph_value *x,
+                                              graph_value *weights, const op_sliding *sliding) {
+    if (x->primitive != GRAPH_CONCAT || x->axis != 1 || x->input_count != 2) return NULL;
+    const int place = conv_find_upsample(x->inputs[0], sliding) ? 0 : 1;
+    const graph_value *view = conv_find_upsample(x->inputs[place], sliding);
+    const int64_t outputs = weights->shape.extents[0], inputs = x->shape.extents[1];
+    if (!view || outputs % CONV_BLOCK || outputs > view->shape.extents[1]) return NULL;
+    const int64_t first = x->inputs[0]->shape.extents[1];
+    graph_value *halves[] = {graph_slice(builder, weights, 1, 0, first, 1),
+                             graph_slice(builder, weights, 1, first, inputs - first, 1)};
+    if (graph_failed(builder)) return NULL;
+    const bool is_pointwise = op_window_size(sliding) == 1 &&
+                              sliding->axes[0].count == sliding->axes[0].extent &&
+                              sliding->axes[1].count == sliding->axes[1].extent;
+    graph_value *sums = (is_pointwise ? conv_before_upsample
+                                      : conv_of_upsample)(builder, view, halves[place], *sliding);
+    return graph_add(builder, conv_slide(builder, x->inputs[!place], halves[!place], sliding, 1),
+                     sums);
+}
+
 graph_value *op_conv_windows(graph_builder *builder, graph_value *x, graph_value *weights,
                              const op_sliding *sliding, int64_t groups) {
     if (groups == 1 && weights->origin == GRAPH_FROM_WEIGHTS && graph_count(x) > 0) {
@@ -199,6 +240,9 @@ graph_value *op_conv_windows(graph_builder *builder, graph_value *x, graph_value
         const bool sums_fit = number_bytes(weights->type) > 1; // those of merged taps
         if (upsample && sums_fit && weights->shape.extents[0] % CONV_BLOCK == 0)
             return conv_of_upsample(builder, upsample, weights, *sliding);
+        graph_value *sum =
+            sums_fit ? conv_of_upsample_and_skip(builder, x, weights, sliding) : NULL;
+        if (sum) return sum;
     }
     return conv_slide(builder, x, weights, sliding, groups);
 }
