@@ -68,7 +68,8 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
 static void chain_build(const cuda_tactic *tactic, const kernel *kernel, cuda_launch *launch) {
     static const struct {
         const char *body, *weights;
-    } names[MOST_LINKS] = {{"Link0", "weights_0"}, {"Link1", "weights_1"}, {"Link2", "weights_2"}};
+    } names[MOST_LINKS] = {
+        {"Body", "weights_0"}, {"Earlier", "weights_1"}, {"Earliest", "weights_2"}};
     (void)tactic;
     chain_plan plan;
     if (!plan_chain(kernel, launch->limits, &plan)) return;
@@ -90,11 +91,11 @@ static void chain_build(const cuda_tactic *tactic, const kernel *kernel, cuda_la
     conv_add_geometry(launch, kernel, problem);
     for (int link = 0; link < plan.count; link++) {
         const int back = plan.count - 1 - link;
-        cuda_add_weights(launch, names[link].weights, kernel->operand_type,
+        cuda_add_weights(launch, names[back].weights, kernel->operand_type,
                          (cuda_packing){pack_weights, back});
         cuda_generate(
             launch, &plan.links[link]->body,
-            (cuda_program_form){names[link].body, KERNEL_CHANNEL,
+            (cuda_program_form){names[back].body, KERNEL_CHANNEL,
                                 conv_lanes((int)plan.channels[link + 1]), 1U << KERNEL_CHANNEL,
                                 .is_quick = true,
                                 .hands_on = back ? plan.links[link + 1]->sources[0] : NULL});

@@ -11,16 +11,16 @@
 constexpr int STRIP = 64, TEAM = 128, RING = 3, LAG = 3, TURN_BARRIER = 1;
 
 template <int LINK> struct BodyOf;
-#define DEFINE_LINK(number)                                                                        \
-    template <> struct BodyOf<number> : Link##number {                                             \
+#define DEFINE_LINK(back, Program)                                                                 \
+    template <> struct BodyOf<LINKS - 1 - back> : Program {                                        \
         INLINE static auto weights(const Arguments &arguments) {                                   \
-            return arguments.weights_##number;                                                     \
+            return arguments.weights_##back;                                                       \
         }                                                                                          \
     }
-DEFINE_LINK(0);
-DEFINE_LINK(1);
+DEFINE_LINK(0, Body);
+DEFINE_LINK(1, Earlier);
 #if LINKS > 2
-DEFINE_LINK(2);
+DEFINE_LINK(2, Earliest);
 #endif
 
 // The channels that a link reads are those that the one before it makes.
