@@ -63,6 +63,16 @@ def scores(a_zero, b_zero):
     return graph
 
 
+def joined():
+    """A concat of codes with different scales, read by a convolution that must pad it."""
+    graph = Graph()
+    x = graph.rounded(graph.feed(exact(1, 32, 6, 7)), i8(0))
+    y = graph.rounded(graph.conv(x, i8(0), 32, 1), i8(-20))
+    both = graph.apply("Concat", [x, y], lambda *pieces: np.concatenate(pieces, 1), axis=1)
+    graph.conv(graph.rounded(both, i8(11)), i8(0), 16, 3)
+    return graph
+
+
 ASYMMETRIC = codes(u8, 48) // 8 + 112
 GRAPHS = {
     "residual": residual_block,
@@ -71,6 +81,8 @@ GRAPHS = {
     "conv-ragged": lambda: one_conv(i8(-5), i8(0), inputs=40, outputs=21),
     "conv-grouped": lambda: one_conv(u8(9), ASYMMETRIC, inputs=64, group=2),
     "conv-depthwise": lambda: one_conv(i8(-128), u8(128), inputs=48, group=48),
+    "conv-concat": joined,
+    "conv-wider-than-its-input": lambda: one_conv(i8(9), i8(0), side=2, size=7, stride=2),
     "conv-float8": lambda: one_conv(E4M3(0), E4M3(0), size=1),
     "conv-16-bit": lambda: one_conv(np.uint16(30000), i8(0), size=1),
     "linear": lambda: linear(i8(-128), i8(0)),
@@ -78,7 +90,7 @@ GRAPHS = {
     "linear-float8": lambda: linear(E5M2(0), E4M3(0)),
     "scores": lambda: scores(u8(120), i8(-3)),
 }
-ON_THE_STAND_IN = ["residual", "conv-depthwise", "linear-zero-points", "linear-float8"]
+ON_THE_STAND_IN = ["residual", "conv-concat", "conv-depthwise", "linear-zero-points", "linear-float8"]
 
 
 @pytest.mark.parametrize("name", GRAPHS)

@@ -28,6 +28,7 @@ struct graph_builder {
     graph_value failed;
     uint32_t walk;        // counts the evaluator's walks
     bool keeps_fragments; // the device keeps quantized weights as fragments.h says
+    bool avoids_copies;   // to the device, a pass over memory is dearer than more arithmetic
 };
 
 // Everything lives in `arena`. The builder must not move.

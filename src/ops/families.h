@@ -23,6 +23,7 @@
     /* Networks */ \
     X(conv) \
     X(matmul) \
+    X(integer_conv) \
     X(integer_product) \
     X(quantized_layers) \
     X(block_weights) \

@@ -1,11 +1,9 @@
-// Convolutions and matrix products of quantized operands. They multiply the codes as they are, and
-// then take off what the zero points have added:
+// Matrix products of quantized operands. They multiply the codes as they are, and then take off
+// what the zero points have added:
 //
 //     sum (a - p) (b - q)  =  sum a b  -  q sum a  -  p sum (b - q)
 //
 // With weights for b, the last sum is known before the run, and q is mostly absent.
-#include "graph/draft.h"
-#include "ops/conv.h"
 #include "ops/families.h"
 #include "ops/matmul.h"
 #include "ops/quantized.h"
@@ -15,23 +13,21 @@ static graph_value *product_widen(graph_builder *builder, graph_value *x) {
     return graph_cast(builder, x, number_is_float(x->type) ? BRAZEN_FLOAT32 : BRAZEN_INT32);
 }
 
-// The codes less their zero point, widened.
-static graph_value *product_centre(graph_builder *builder, op_quantized x) {
+graph_value *op_centre_codes(graph_builder *builder, op_quantized x) {
     graph_value *wide = product_widen(builder, x.codes);
     if (!x.zero_point) return wide;
     return graph_subtract(builder, wide, graph_cast(builder, x.zero_point, wide->type));
 }
 
-static graph_value *product_take_off(graph_builder *builder, graph_value *sums,
-                                     graph_value *zero_point, graph_value *totals) {
+graph_value *op_take_off(graph_builder *builder, graph_value *sums, graph_value *zero_point,
+                         graph_value *totals) {
     if (!zero_point) return sums;
     zero_point = graph_cast(builder, zero_point, totals->type);
     return graph_subtract(builder, sums, graph_multiply(builder, totals, zero_point));
 }
 
-// Sums whose operands had these scales, in float32.
-static graph_value *product_scale(graph_builder *builder, graph_value *sums, graph_value *first,
-                                  graph_value *second) {
+graph_value *op_scale_sums(graph_builder *builder, graph_value *sums, graph_value *first,
+                           graph_value *second) {
     graph_value *unit = graph_multiply(builder, graph_cast(builder, first, BRAZEN_FLOAT32),
                                        graph_cast(builder, second, BRAZEN_FLOAT32));
     return graph_multiply(builder, graph_cast(builder, sums, BRAZEN_FLOAT32), unit);
@@ -48,17 +44,17 @@ static graph_value *product_matmul(graph_builder *builder, op_quantized a, op_qu
     const int a_rank = a.codes->shape.rank, b_rank = b.codes->shape.rank;
     if (!graph_are_codes(a.codes->type, b.codes->type) || MIN(a_rank, b_rank) < 2 ||
         product_varies(a.zero_point, 1) || product_varies(b.zero_point, 2))
-        return op_matmul(builder, product_centre(builder, a), product_centre(builder, b));
+        return op_matmul(builder, op_centre_codes(builder, a), op_centre_codes(builder, b));
     a = op_recentre(builder, a);
     b = op_recentre(builder, b);
     // The totals come first, so that the product's own kernel can take them off.
     graph_value *rows =
         graph_reduce(builder, GRAPH_ADD, product_widen(builder, a.codes), 1U << (a_rank - 1));
     graph_value *columns =
-        graph_reduce(builder, GRAPH_ADD, product_centre(builder, b), 1U << (b_rank - 2));
+        graph_reduce(builder, GRAPH_ADD, op_centre_codes(builder, b), 1U << (b_rank - 2));
     graph_value *sums = op_matmul(builder, a.codes, b.codes);
-    sums = product_take_off(builder, sums, b.zero_point, rows);
-    return product_take_off(builder, sums, a.zero_point, columns);
+    sums = op_take_off(builder, sums, b.zero_point, rows);
+    return op_take_off(builder, sums, a.zero_point, columns);
 }
 
 graph_value *op_matmul_of_codes(graph_builder *builder, graph_value *a, graph_value *b) {
@@ -68,7 +64,7 @@ graph_value *op_matmul_of_codes(graph_builder *builder, graph_value *a, graph_va
         product_varies(left.scale, 1) || product_varies(right.scale, 2))
         return NULL;
     graph_value *sums = product_matmul(builder, left, right);
-    return graph_cast(builder, product_scale(builder, sums, left.scale, right.scale), a->type);
+    return graph_cast(builder, op_scale_sums(builder, sums, left.scale, right.scale), a->type);
 }
 
 // A scale or zero point as it broadcasts: a vector runs down the rows or along the columns.
@@ -102,7 +98,7 @@ static graph_value *product_qlinear_matmul_lower(graph_builder *builder, op_node
     graph_value *const *inputs = node->inputs;
     const op_quantized a = product_matrix(builder, inputs[0], inputs[1], inputs[2], true);
     const op_quantized b = product_matrix(builder, inputs[3], inputs[4], inputs[5], false);
-    graph_value *y = product_scale(builder, product_matmul(builder, a, b), a.scale, b.scale);
+    graph_value *y = op_scale_sums(builder, product_matmul(builder, a, b), a.scale, b.scale);
     return product_requantize(builder, y,
                               product_matrix(builder, a.codes, inputs[6], inputs[7], true));
 }
@@ -110,7 +106,7 @@ static graph_value *product_qlinear_matmul_lower(graph_builder *builder, op_node
 // The product in the type of the scales, plus a bias that may be null.
 static graph_value *product_to_float(graph_builder *builder, op_quantized a, op_quantized b,
                                      graph_value *bias) {
-    graph_value *y = product_scale(builder, product_matmul(builder, a, b), a.scale, b.scale);
+    graph_value *y = op_scale_sums(builder, product_matmul(builder, a, b), a.scale, b.scale);
     if (bias) y = graph_add(builder, y, op_widen(builder, bias));
     return graph_cast(builder, y, b.scale->type);
 }
@@ -147,7 +143,7 @@ static graph_value *product_qgemm_lower(graph_builder *builder, op_node *node) {
                                           inputs[4], inputs[5], false);
     graph_value *sums = product_matmul(builder, a, b);
     if (inputs[6]) sums = graph_add(builder, sums, graph_expand(builder, inputs[6], sums->shape));
-    graph_value *y = product_scale(
+    graph_value *y = op_scale_sums(
         builder, sums, op_affine(builder, a.scale, op_float(node, "alpha", 1), 0), b.scale);
     if (!inputs[7]) return y;
     return product_requantize(builder, y,
@@ -182,118 +178,9 @@ static graph_value *product_float8_lower(graph_builder *builder, op_node *node) 
     return op_saturate(builder, y, type);
 }
 
-// --- Convolutions ---
-
-// A convolution pads with the code 0, so padding with a zero point is written out.
-static graph_value *product_pad(graph_builder *builder, op_quantized x, op_sliding *sliding) {
-    if (!x.zero_point) return x.codes;
-    graph_value *fill = graph_cast(builder, x.zero_point, x.codes->type), *padded = x.codes;
-    for (int axis = 0; axis < sliding->rank && !graph_failed(builder); axis++) {
-        op_slide *slide = &sliding->axes[axis];
-        padded = op_pad_slide(builder, padded, sliding, axis, fill);
-        slide->extent = padded->shape.extents[2 + axis];
-        slide->before = slide->after = 0;
-    }
-    return padded;
-}
-
-// The sum of each window's codes, for each output channel.
-static graph_value *product_window_totals(graph_builder *builder, graph_value *x,
-                                          graph_shape filters, const op_sliding *sliding,
-                                          int64_t groups) {
-    const int64_t outputs = filters.extents[0];
-    filters.extents[0] = groups;
-    graph_value *ones =
-        graph_broadcast(builder, graph_scalar(builder, x->type, 1), &filters, GRAPH_FROM_WEIGHTS);
-    graph_value *totals = op_conv_windows(builder, x, ones, sliding, groups);
-    return groups == 1 ? totals : op_repeat(builder, totals, 1, outputs / groups, true);
-}
-
-// The input's zero point is a scalar; the weights' broadcasts to them, and varies by output at
-// most.
-static graph_value *product_conv(graph_builder *builder, op_quantized x, op_quantized weights,
-                                 op_sliding sliding, int64_t groups) {
-    if (!graph_are_codes(x.codes->type, weights.codes->type) || graph_count(x.codes) == 0)
-        return op_conv_windows(builder, product_centre(builder, x),
-                               product_centre(builder, weights), &sliding, groups);
-    x = op_recentre(builder, x);
-    weights = op_recentre(builder, weights);
-    const graph_shape *filters = &weights.codes->shape;
-    graph_value *padded = product_pad(builder, x, &sliding);
-    // The totals come first, so that the product's own kernel can take them off.
-    graph_value *windows = product_window_totals(builder, padded, *filters, &sliding, groups);
-    graph_value *taps = graph_reduce(builder, GRAPH_ADD, product_centre(builder, weights),
-                                     op_axis_bits(1, filters->rank));
-    graph_value *sums = op_conv_windows(builder, padded, weights.codes, &sliding, groups);
-    if (weights.zero_point)
-        sums = product_take_off(builder, sums, op_per_channel(builder, weights.zero_point, sums),
-                                windows);
-    return product_take_off(builder, sums, x.zero_point, op_per_channel(builder, taps, sums));
-}
-
-// Whether a scale or zero point, which may be null, varies along no axis from `first` on.
-static bool product_is_shared(const graph_value *x, int first) {
-    return !x || graph_shape_span(&x->shape, first, x->shape.rank) == 1;
-}
-
-static graph_value *product_scalar(graph_builder *builder, graph_value *x, const char *role) {
-    return x ? op_as_scalar(builder, x, role) : NULL;
-}
-
-graph_value *op_conv_of_codes(graph_builder *builder, graph_value *x, graph_value *weights,
-                              const op_sliding *sliding, int64_t groups) {
-    op_quantized image, filters;
-    if (!op_find_quantized(builder, x, &image) || !op_find_quantized(builder, weights, &filters) ||
-        x->type != weights->type || !graph_are_codes(image.codes->type, filters.codes->type) ||
-        !product_is_shared(image.scale, 0) || !product_is_shared(image.zero_point, 0) ||
-        !product_is_shared(filters.scale, 1) || !product_is_shared(filters.zero_point, 1))
-        return NULL;
-    image.zero_point = product_scalar(builder, image.zero_point, "the zero point");
-    graph_value *sums = product_conv(builder, image, filters, *sliding, groups);
-    return graph_cast(builder,
-                      product_scale(builder, sums, op_as_scalar(builder, image.scale, "the scale"),
-                                    op_per_channel(builder, filters.scale, sums)),
-                      x->type);
-}
-
-static graph_value *product_node_conv(const op_node *node, graph_value *x, graph_value *x_zero,
-                                      graph_value *weights, graph_value *weights_zero) {
-    graph_builder *builder = node->builder;
-    op_sliding sliding;
-    int64_t groups;
-    if (!op_read_conv(node, x, weights, &sliding, &groups)) return &builder->failed;
-    x_zero = product_scalar(builder, x_zero, "the input's zero point");
-    if (weights_zero) weights_zero = op_along_axis(builder, weights_zero, 0, weights->shape.rank);
-    return product_conv(builder, (op_quantized){x, .zero_point = x_zero},
-                        (op_quantized){weights, .zero_point = weights_zero}, sliding, groups);
-}
-
-static graph_value *product_conv_integer_lower(graph_builder *builder, op_node *node) {
-    (void)builder;
-    graph_value *const *inputs = node->inputs;
-    return product_node_conv(node, inputs[0], inputs[2], inputs[1], inputs[3]);
-}
-
-static graph_value *product_qlinear_conv_lower(graph_builder *builder, op_node *node) {
-    graph_value *const *inputs = node->inputs;
-    const bool channels_last = op_integer(node, "channels_last", 0) != 0;
-    graph_value *x = channels_last ? op_channels_first(builder, inputs[0]) : inputs[0];
-    graph_value *sums = product_node_conv(node, x, inputs[2], inputs[3], inputs[5]);
-    sums = op_add_bias(builder, sums, inputs[8]);
-    graph_value *y =
-        product_scale(builder, sums, op_as_scalar(builder, inputs[1], "the input's scale"),
-                      op_per_channel(builder, inputs[4], sums));
-    y = op_quantize(builder, y, op_as_scalar(builder, inputs[6], "the output's scale"),
-                    op_as_scalar(builder, inputs[7], "the output's zero point"), inputs[7]->type);
-    return channels_last ? op_channels_last(builder, y) : y;
-}
-
 const op_definition op_integer_product_family[] = {
-    {"ConvInteger", product_conv_integer_lower, 2, 4, .since = 10},
-    {"QLinearConv", product_qlinear_conv_lower, 8, 9, .since = 10},
     {"MatMulInteger", product_matmul_integer_lower, 2, 4, .since = 10},
     {"QLinearMatMul", product_qlinear_matmul_lower, 8, 8, .since = 10},
-    {"QLinearConv", product_qlinear_conv_lower, 8, 9, .domain = OP_MICROSOFT},
     {"MatMulInteger16", product_matmul_integer_lower, 2, 2, .domain = OP_MICROSOFT},
     {"MatMulIntegerToFloat", product_to_float_lower, 4, 7, .domain = OP_MICROSOFT},
     {"DynamicQuantizeMatMul", product_dynamic_lower, 3, 5, .domain = OP_MICROSOFT},

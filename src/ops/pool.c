@@ -109,19 +109,6 @@ static graph_value *pool_maximum_lower(graph_builder *builder, op_node *node) {
     return op_remove_axes(builder, peaks, axes);
 }
 
-// How many taps of each window along an axis lie before the coordinate `bound`.
-static graph_value *pool_taps_before(graph_builder *builder, const op_sliding *sliding, int axis,
-                                     int64_t bound) {
-    const op_slide *slide = &sliding->axes[axis];
-    graph_value *window = op_positions(builder, slide->count, 2 + axis, 2 + sliding->rank);
-    graph_value *room =
-        op_with_extent(builder, GRAPH_ADD, op_affine(builder, window, (double)-slide->stride, 0),
-                       (double)(bound + slide->before + slide->dilation - 1));
-    return op_clamp(builder,
-                    graph_binary_scalar(builder, GRAPH_DIVIDE, room, (double)slide->dilation),
-                    graph_integer(builder, 0), graph_integer(builder, slide->size));
-}
-
 // The padding may count towards a window's divisor. What `ceil_mode` adds past it never does.
 static graph_value *pool_divisors(graph_builder *builder, const op_sliding *sliding,
                                   bool counts_padding, brazen_type type) {
@@ -135,8 +122,8 @@ static graph_value *pool_divisors(graph_builder *builder, const op_sliding *slid
             whole *= (double)slide->size;
             continue;
         }
-        graph_value *taps = graph_subtract(builder, pool_taps_before(builder, sliding, axis, end),
-                                           pool_taps_before(builder, sliding, axis, first));
+        graph_value *taps = graph_subtract(builder, op_taps_before(builder, sliding, axis, end),
+                                           op_taps_before(builder, sliding, axis, first));
         taps = graph_binary_scalar(builder, GRAPH_MAXIMUM, taps, 1);
         clipped = graph_multiply(builder, clipped, graph_cast(builder, taps, type));
     }

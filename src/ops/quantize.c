@@ -119,15 +119,37 @@ static graph_value *op_unchanged_codes(graph_builder *builder, graph_value *x,
     return is_same ? old.codes : NULL;
 }
 
-graph_value *op_quantize(graph_builder *builder, graph_value *x, graph_value *scale,
-                         graph_value *zero_point, brazen_type type) {
-    if (op_flips_to_zero(zero_point, type))
-        return op_flip(builder, op_quantize(builder, x, scale, NULL, op_flipped_type(type)));
+static graph_value *op_quantize_whole(graph_builder *builder, graph_value *x, graph_value *scale,
+                                      graph_value *zero_point, brazen_type type) {
     graph_value *codes = op_unchanged_codes(builder, x, scale, zero_point, type);
     if (codes) return codes;
     graph_value *steps =
         graph_divide(builder, op_as_float(builder, x), op_as_float(builder, scale));
     return op_saturate(builder, op_shift_steps(builder, steps, zero_point, type), type);
+}
+
+// Piece by piece, so that the kernel that makes each stores its codes.
+static graph_value *op_quantize_pieces(graph_builder *builder, const graph_value *concat,
+                                       graph_value *scale, graph_value *zero_point,
+                                       brazen_type type) {
+    const size_t count = (size_t)concat->input_count;
+    graph_value **pieces = graph_allocate(builder, count, sizeof(graph_value *));
+    if (!pieces) return &builder->failed;
+    for (size_t index = 0; index < count; index++)
+        pieces[index] = op_quantize_whole(builder, concat->inputs[index], scale, zero_point, type);
+    return graph_concat(builder, pieces, count, concat->axis);
+}
+
+graph_value *op_quantize(graph_builder *builder, graph_value *x, graph_value *scale,
+                         graph_value *zero_point, brazen_type type) {
+    if (op_flips_to_zero(zero_point, type))
+        return op_flip(builder, op_quantize(builder, x, scale, NULL, op_flipped_type(type)));
+    const bool is_by_tensor =
+        scale->shape.rank == 0 && (!zero_point || zero_point->shape.rank == 0);
+    const bool by_pieces =
+        x->primitive == GRAPH_CONCAT && is_by_tensor && scale->origin == GRAPH_FROM_WEIGHTS;
+    return by_pieces ? op_quantize_pieces(builder, x, scale, zero_point, type)
+                     : op_quantize_whole(builder, x, scale, zero_point, type);
 }
 
 // --- The operators ---

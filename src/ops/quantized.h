@@ -28,6 +28,19 @@ op_quantized op_recentre(graph_builder *builder, op_quantized x);
 // Whether a value is a constant, perhaps broadcast, that holds one number throughout.
 bool op_is_uniform(const graph_value *x, double *number);
 
+// --- Products ---
+
+// The codes less their zero point, in int32 or float32.
+graph_value *op_centre_codes(graph_builder *builder, op_quantized x);
+
+// sums - zero_point * totals. A null zero point takes nothing off.
+graph_value *op_take_off(graph_builder *builder, graph_value *sums, graph_value *zero_point,
+                         graph_value *totals);
+
+// Sums whose operands had these scales, in float32.
+graph_value *op_scale_sums(graph_builder *builder, graph_value *sums, graph_value *first,
+                           graph_value *second);
+
 // The product of two dequantized tensors, computed from their codes. Null unless both are such, and
 // their scales stay the same throughout each sum. The matrices have two axes or more.
 graph_value *op_matmul_of_codes(graph_builder *builder, graph_value *a, graph_value *b);

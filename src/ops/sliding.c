@@ -139,3 +139,15 @@ graph_value *op_unfolded_coordinates(graph_builder *builder, const op_sliding *s
     return graph_add(builder, start,
                      graph_multiply(builder, tap, graph_integer(builder, slide->dilation)));
 }
+
+graph_value *op_taps_before(graph_builder *builder, const op_sliding *sliding, int axis,
+                            int64_t bound) {
+    const op_slide *slide = &sliding->axes[axis];
+    graph_value *window = op_positions(builder, slide->count, 2 + axis, 2 + sliding->rank);
+    graph_value *room =
+        op_with_extent(builder, GRAPH_ADD, op_affine(builder, window, (double)-slide->stride, 0),
+                       (double)(bound + slide->before + slide->dilation - 1));
+    return op_clamp(builder,
+                    graph_binary_scalar(builder, GRAPH_DIVIDE, room, (double)slide->dilation),
+                    graph_integer(builder, 0), graph_integer(builder, slide->size));
+}

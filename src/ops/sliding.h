@@ -62,3 +62,7 @@ graph_value *op_swap_window_axes(graph_builder *builder, graph_value *x);
 
 // The coordinates on one spatial axis of all that `op_unfold` shows. They broadcast to its shape.
 graph_value *op_unfolded_coordinates(graph_builder *builder, const op_sliding *sliding, int axis);
+
+// How many taps of each window along an axis lie before the coordinate `bound`.
+graph_value *op_taps_before(graph_builder *builder, const op_sliding *sliding, int axis,
+                            int64_t bound);

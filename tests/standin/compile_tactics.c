@@ -241,6 +241,7 @@ int main(int count, char **words) {
     }
     session session = {.request = &request, .sources = {.arena = &session.arena}};
     graph_builder_init(&session.builder, &session.arena);
+    session.builder.avoids_copies = true;
     brazen_status *status = compile_model(&session);
     const bool failed = status != NULL;
     if (failed) fprintf(stderr, "%s\n", brazen_status_message(status));
