@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import environment
+from quantized_graphs import E4M3, E5M2, Graph
 from support import ints, make_model, node, noise
 
 PROGRAM = environment.BUILD / "compile_tactics"
@@ -94,3 +95,17 @@ def test_every_tactic_compiles(sampler, architecture):
 def test_the_upscalers_spill_nothing(shared, name, shape, architecture):
     model = shared / "models" / f"{name}.onnx"
     assert compile_tactics("--sm", architecture, "--fp16", model, shape)
+
+
+@pytest.mark.parametrize("architecture", [75, 89, 90])
+@pytest.mark.parametrize(
+    "zeros", [(np.uint8(0), np.int8(0)), (E5M2(0), E4M3(0))], ids=["int8", "float8"]
+)
+def test_products_of_codes_compile(tmp_path, zeros, architecture):
+    graph = Graph()
+    x = graph.dequantize(graph.feed(np.zeros((1, 256), zeros[0].dtype)), 1, zeros[0])
+    weights = graph.filters(zeros[1], 256, 256, axis=1)
+    graph.quantize(graph.apply("MatMul", [x, weights], np.matmul), 1, zeros[0])
+    onnx.save(graph.model(), tmp_path / "model.onnx")
+    (tactic,) = compile_tactics("--sm", architecture, tmp_path / "model.onnx", "4096x256")
+    assert "mma" in tactic or "linear" in tactic

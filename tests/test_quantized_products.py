@@ -68,7 +68,8 @@ def joined():
     graph = Graph()
     x = graph.rounded(graph.feed(exact(1, 32, 6, 7)), i8(0))
     y = graph.rounded(graph.conv(x, i8(0), 32, 1), i8(-20))
-    both = graph.apply("Concat", [x, y], lambda *pieces: np.concatenate(pieces, 1), axis=1)
+    z = graph.apply("Add", [graph.conv(y, i8(0), 32, 1), y], np.add)
+    both = graph.apply("Concat", [y, z], lambda *pieces: np.concatenate(pieces, 1), axis=1)
     graph.conv(graph.rounded(both, i8(11)), i8(0), 16, 3)
     return graph
 
@@ -90,7 +91,13 @@ GRAPHS = {
     "linear-float8": lambda: linear(E5M2(0), E4M3(0)),
     "scores": lambda: scores(u8(120), i8(-3)),
 }
-ON_THE_STAND_IN = ["residual", "conv-concat", "conv-depthwise", "linear-zero-points", "linear-float8"]
+ON_THE_STAND_IN = [
+    "residual",
+    "conv-concat",
+    "conv-depthwise",
+    "linear-zero-points",
+    "linear-float8",
+]
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -129,13 +136,17 @@ def test_larger_network(gpu, kernels):
 
 
 @pytest.mark.skipif(not PLANNER.exists(), reason="compile_tactics is not built")
-def test_only_codes_lie_between_the_layers(tmp_path):
-    onnx.save(residual_block().model(), tmp_path / "model.onnx")
-    words = [PLANNER, "--fp16", "--schedule", tmp_path / "model.onnx", "2x3x20x20"]
+@pytest.mark.parametrize(("name", "count"), [("residual", 5), ("conv-concat", 4)])
+def test_only_codes_lie_between_the_layers(tmp_path, name, count):
+    """A kernel quantizes the input, and one runs each convolution and pool."""
+    graph = GRAPHS[name]()
+    shape = "x".join(map(str, next(iter(graph.feeds.values())).shape))
+    onnx.save(graph.model(), tmp_path / "model.onnx")
+    words = [PLANNER, "--fp16", "--schedule", tmp_path / "model.onnx", shape]
     *kernels, _ = subprocess.check_output(words, text=True).splitlines()
-    assert len(kernels) == 5  # the input's quantization, three convolutions and the pool
+    assert len(kernels) == count
     assert "".join(kernels).count(":float") == 2  # the input and the output
-    assert "".join(kernels).count(":uint8:planes") == 7
+    assert all("int8:planes" in kernel for kernel in kernels[1:])
 
 
 @pytest.mark.parametrize("types", [(u8, i8), (i8, i8), (u8, u8)])

@@ -1,6 +1,5 @@
 // Makes plans: lowers a model between its edges, and cuts the graph where lowering needs a run.
 #include "engine/plan.h"
-#include <stdlib.h>
 
 #include "engine/edges.h"
 #include "engine/sharing.h"
@@ -252,8 +251,7 @@ brazen_status *plan_create(const plan_request *request, plan **created) {
     graph_builder_init(&plan->builder, &plan->arena);
     plan->builder.resolver = (graph_resolver){plan_resolve, &maker};
     plan->builder.keeps_fragments = request->engine->device->target.packs_weights != NULL;
-    plan->builder.avoids_copies =
-        request->engine->device->target.is_memory_bound && !getenv("NO_BORDERS");
+    plan->builder.avoids_copies = request->engine->device->target.is_memory_bound;
     brazen_status *status = plan_lower(&maker, request);
     plan->builder.resolver = (graph_resolver){0};
     status = status_first(status, graph_take_status(&plan->builder));

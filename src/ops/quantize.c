@@ -10,13 +10,22 @@ static graph_value *op_as_float(graph_builder *builder, graph_value *x) {
     return graph_cast(builder, x, BRAZEN_FLOAT32);
 }
 
-bool op_is_uniform(const graph_value *x, double *number) {
+static const graph_value *op_without_views(const graph_value *x) {
     while (x->primitive == GRAPH_RESHAPE || x->primitive == GRAPH_VIEW) x = x->inputs[0];
+    return x;
+}
+
+bool op_is_uniform(const graph_value *x, double *number) {
+    const brazen_type type = x->type;
+    x = op_without_views(x);
+    if (x->primitive == GRAPH_MAP && x->function == GRAPH_CAST) x = op_without_views(x->inputs[0]);
     const size_t count = (size_t)graph_count(x), size = number_bytes(x->type);
     if (x->primitive != GRAPH_CONSTANT || x->origin != GRAPH_FROM_WEIGHTS || count == 0 ||
-        x->type == BRAZEN_STRING)
+        type == BRAZEN_STRING)
         return false;
-    number_convert(BRAZEN_FLOAT64, number, x->type, x->data, 1);
+    uint64_t element;
+    number_convert(type, &element, x->type, x->data, 1);
+    number_convert(BRAZEN_FLOAT64, number, type, &element, 1);
     return memcmp(x->data, (const char *)x->data + size, (count - 1) * size) == 0;
 }
 

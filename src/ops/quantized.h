@@ -25,7 +25,7 @@ bool op_find_quantized(graph_builder *builder, graph_value *x, op_quantized *fou
 // The same numbers without a zero point, where that is known to be 0, or other codes make it so.
 op_quantized op_recentre(graph_builder *builder, op_quantized x);
 
-// Whether a value is a constant, perhaps broadcast, that holds one number throughout.
+// Whether a value is a constant, perhaps cast and broadcast, that holds one number throughout.
 bool op_is_uniform(const graph_value *x, double *number);
 
 // --- Products ---

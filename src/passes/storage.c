@@ -281,8 +281,22 @@ static bool wants_plain(const placement *placement) {
     return placement->readers.demand == DEMAND_PLAIN || placement->is_exact;
 }
 
+// Other kernels dequantize the codes for themselves, though this one needs the value too.
+static void pass_readers_to_codes(scheduler *scheduler, const graph_value *value) {
+    placement *member = placement_of(scheduler, value);
+    const int anchor = member->anchor;
+    if (member->readers.demand == DEMAND_NONE || member->readers.demand > DEMAND_REPEATED ||
+        member->needs_plain || !dequantizes(value))
+        return;
+    member->anchor = PLACEMENT_NONE;
+    read_inputs(scheduler, value, member->readers);
+    member->anchor = anchor;
+    member->readers.demand = DEMAND_NONE;
+}
+
 static void place_member(scheduler *scheduler, graph_value *value) {
     placement *member = placement_of(scheduler, value);
+    pass_readers_to_codes(scheduler, value);
     if (member->readers.demand != DEMAND_NONE) {
         member->needs_plain |= wants_plain(member);
         if (!member->needs_plain && layout_stays_in_planes(scheduler, value))
