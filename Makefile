@@ -70,7 +70,7 @@ test: test-build
 test-exports: test-build
 	@$(if $(INSTALL_PYTHON),$(INSTALL) exports)
 	@BRAZEN_EXPORTS="$${BRAZEN_EXPORTS:-$(abspath $(BUILD))/exports}" \
-	    $(MAKE) test WORKERS=0 PYTEST_FLAGS="tests/test_exports.py $(PYTEST_FLAGS)"
+	    $(MAKE) test WORKERS=0 PYTEST_FLAGS="$(wildcard tests/test_*exports.py) $(PYTEST_FLAGS)"
 
 # $(call test_emulated,TRIPLE,EMULATOR)
 define test_emulated

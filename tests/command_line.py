@@ -6,7 +6,7 @@ import subprocess
 import onnx
 from onnx import helper
 
-from environment import BUILD
+from environment import BUILD, ROOT
 from support import make_model
 
 
@@ -36,6 +36,15 @@ def refuse(*words, **options):
     assert line.startswith("brazen: error: ")
     assert "; " in line
     return line
+
+
+def build_example(name, folder):
+    """Compiles a program of examples/ as its comment says, and returns its path."""
+    flags = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT / 'include'}"]
+    linking = [f"-L{BUILD}", "-lbrazen", f"-Wl,-rpath,{BUILD}", "-o", folder / name]
+    compiler = os.environ.get("CC", "cc")
+    subprocess.run([compiler, *flags, ROOT / f"examples/{name}.c", *linking], check=True)
+    return folder / name
 
 
 def port(name, shape, kind=onnx.TensorProto.FLOAT):

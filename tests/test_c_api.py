@@ -9,11 +9,11 @@ import onnx
 import pytest
 
 import brazen
-import environment
 from brazen._engine import Context, Engine, EngineOptions
 from brazen._library import CUDA, HOST, CTensor, library
 from brazen._tensor import Tensor
 from brazen._transfer import copy_to_host
+from command_line import build_example
 from support import assert_same, ints, make_model, node, noise
 
 X = noise(40, 40)
@@ -100,11 +100,7 @@ def test_a_fault_is_not_lost_to_a_later_run_of_another_plan(device):
 
 
 def test_the_example_program(tmp_path, device):
-    root, build, program = environment.ROOT, environment.BUILD, tmp_path / "run_model"
-    flags = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{root / 'include'}"]
-    linking = [f"-L{build}", "-lbrazen", f"-Wl,-rpath,{build}", "-o", program]
-    compiler = os.environ.get("CC", "cc")
-    subprocess.run([compiler, *flags, root / "examples/run_model.c", *linking], check=True)
+    program = build_example("run_model", tmp_path)
     nodes = [node("Concat", "x x", "tall", axis=2), node("Mul", "tall tall", "y")]
     onnx.save(make_model(nodes, {"x": noise(1, 1, 1, 1, dtype="f2")}), tmp_path / "model.onnx")
 

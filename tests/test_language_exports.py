@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from checkpoints import SIZES, TOKENS, convert, logits_of
+from generators import finish, open_model, start
 from support import open_reference, open_session, relative_error
 
 pytestmark = [
@@ -97,16 +98,23 @@ def test_a_sparse_config_of_the_old_kind_means_the_same(saved, tmp_path):
 def test_onnxruntime_genai_gives_the_same_tokens(saved, torch):
     genai = pytest.importorskip("onnxruntime_genai")
     model, folder = saved
-    runtime = genai.Model(str(convert(folder).parent))
-    parameters = genai.GeneratorParams(runtime)
-    parameters.set_search_options(max_length=THRESHOLD, do_sample=False)
-    generator = genai.Generator(runtime, parameters)
-    generator.append_tokens(TOKENS[0, :4])
-    while not generator.is_done():
+    search = {"max_length": THRESHOLD, "do_sample": False}
+    for precision, options in (("int4", {"accuracy_level": 0}), ("fp32", {})):
+        written = convert(folder, precision, **options).parent
+        theirs = finish(start(genai.Model(str(written)), TOKENS[0, :4], genai, **search))
+        assert finish(start(open_model(written, "cpu"), TOKENS[0, :4], **search)) == theirs
+    assert len(theirs[0]) == THRESHOLD
+    assert theirs[0][4:] == expected(torch, model, theirs)[0, 3:-1].argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("provider", ["cpu", "NvTensorRtRtx"])
+def test_the_generator_follows_transformers_past_thresholds_and_windows(saved, torch, provider):
+    model, folder = saved
+    generator = start(open_model(convert(folder, "fp32", provider).parent, "cpu"), TOKENS[0])
+    for _ in range(THRESHOLD):
         generator.generate_next_token()
-    tokens = np.array(generator.get_sequence(0), np.int64)[None]
-    assert tokens.size == THRESHOLD
-    assert tokens[0, 4:].tolist() == expected(torch, model, tokens)[0, 3:-1].argmax(-1).tolist()
+        logits = expected(torch, model, generator.get_sequence(0)[None])[:, -1:]
+        np.testing.assert_allclose(generator.get_logits(), logits, atol=1e-4, rtol=0)
 
 
 def test_the_int4_forms_agree(saved):

@@ -10,7 +10,9 @@ import pytest
 from onnx import TensorProto
 
 import brazen
+import checkpoints
 import engine_files
+import generators
 from brazen._library import library
 from support import assert_same, ints, make_graph, make_model, node, noise, open_session, run
 
@@ -233,6 +235,28 @@ def test_any_allocation_may_fail(allocator, model, device):
         except brazen.OutOfMemoryError:
             if session:
                 assert_same(session.run(None, feeds), expected)
+        if allocator.calls < failing_call:
+            break
+    assert failing_call > 10
+
+
+def test_any_allocation_of_a_generator_may_fail(allocator, tmp_path):
+    checkpoint = checkpoints.save_checkpoint(tmp_path / "checkpoint", checkpoints.random_weights())
+    folder = checkpoints.convert(checkpoint, num_hidden_layers=1).parent
+    search = {"max_length": 4, "repetition_penalty": 2}
+    expected = generators.finish(
+        generators.start(generators.open_model(folder, "cpu"), [5, 6], **search)
+    )
+    for failing_call in itertools.count(1):
+        allocator.calls, allocator.failing_call, generator = 0, failing_call, None
+        try:
+            generator = generators.start(
+                generators.open_model(folder, "cpu", threads=1), [5, 6], **search
+            )
+            assert generators.finish(generator) == expected
+        except brazen.OutOfMemoryError:
+            if generator:
+                assert generators.finish(generator) == expected
         if allocator.calls < failing_call:
             break
     assert failing_call > 10

@@ -1,0 +1,117 @@
+"""`brazen generate`, `brazen chat` and the example program, on a small random model."""
+
+import json
+import os
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+from checkpoints import convert, expected_logits, random_weights, save_checkpoint
+from command_line import build_example, call, refuse, succeed
+from generators import greedy
+
+WEIGHTS = random_weights()
+LETTERS = ["<pad>", "<s>", "</s>", "\n", "é", "\x1b", *map(chr, range(32, 127))]
+TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}\n{% endfor %}a:"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    checkpoint = save_checkpoint(tmp_path_factory.mktemp("command") / "checkpoint", WEIGHTS)
+    vocabulary = {letter: id for id, letter in enumerate(LETTERS)}
+    tokenizer = {"model": {"type": "BPE", "vocab": vocabulary, "merges": []}}
+    (checkpoint / "tokenizer.json").write_text(
+        json.dumps(tokenizer | {"decoder": {"type": "Fuse"}})
+    )
+    (checkpoint / "chat_template.jinja").write_text(TEMPLATE)
+    return convert(checkpoint).parent
+
+
+def answer(prompt, count):
+    tokens = [LETTERS.index(letter) for letter in prompt]
+    tokens = greedy(
+        lambda so_far: expected_logits(WEIGHTS, np.array([so_far]))[0, -1],
+        tokens,
+        len(tokens) + count,
+    )
+    assert min(tokens) > 2
+    return "".join(LETTERS[token] for token in tokens[len(prompt) :])
+
+
+def test_generate_continues_a_prompt_or_its_input(folder):
+    expected = answer("café au", 9) + "\n"
+    assert succeed("generate", folder, "café au", "--max-tokens", 9) == expected
+    assert (
+        succeed("generate", folder, "-", "--max-tokens=9", input="\ufeffcafé au".encode())
+        == expected
+    )
+    assert succeed("generate", folder, "café au", "--search", "max_length=16") == expected
+
+
+def test_sampling_repeats_with_its_seed_and_cannot_drive_the_terminal(folder):
+    def sample(seed):
+        return succeed(
+            "generate",
+            folder,
+            "a",
+            "--temperature",
+            100,
+            "--top-k",
+            0,
+            "--seed",
+            seed,
+            "--search",
+            "min_length=64",
+        )
+
+    texts = [sample(seed) for seed in (0, 0, 1, 2, 3, 4)]
+    assert texts[0] == texts[1]
+    assert len(set(texts)) == 5
+    assert "\\u001b" in "".join(texts)
+    assert "\x1b" not in "".join(texts)
+
+
+def test_rates_and_kernels_go_to_standard_error(folder):
+    result = call("generate", folder, "hello", "--max-tokens", 9, "--rates", "--profile")
+    assert result.stdout.decode() == answer("hello", 9) + "\n"
+    report = result.stderr.decode()
+    assert re.search(r"^prompt  5 tokens in .* a second$", report, re.MULTILINE)
+    assert re.search(r"^answer  6 tokens in .* a second$", report, re.MULTILINE)
+    assert report.count("/lm_head/MatMul") == 2
+
+
+def test_a_chat_reads_only_what_is_new(folder):
+    first = answer("s:be\nu:hi\na:", 4)
+    second = answer(f"s:be\nu:hi\na:{first}\nu:so\na:", 4)
+    words = ("chat", folder, "--system", "be", "--max-tokens", 4, "--rates")
+    result = call(*words, input=b"\xef\xbb\xbfhi\r\n\r\nso")
+    assert result.stdout.decode() == f"{first}\n{second}\n"
+    assert re.findall(r"prompt  (\d+)", result.stderr.decode()) == ["12", "8"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([""], "a prompt is empty"),
+        (["a" * 65], "65 tokens after 0 exceed the max_length of 64"),
+        (["a", "--top-p", 2], "top_p is 2; give a number from 0 to 1"),
+        (["a", "--temperature", "hot"], "--temperature cannot be 'hot'"),
+        (["a", "--search", "batch_size=2"], "the command writes one text"),
+        (["a", "--search", "top_k=5x"], "setting 'top_k=5x': no such value"),
+        (["a", "--io-type", "fp16"], "leave those options out"),
+    ],
+)
+def test_bad_requests_are_refused(folder, words, message):
+    assert message in refuse("generate", folder, *words)
+
+
+def test_a_model_is_named_by_its_folder(folder):
+    assert "is no folder with a genai_config.json" in refuse("chat", folder / "model.onnx")
+
+
+def test_the_example_program(folder, tmp_path):
+    words = [build_example("generate", tmp_path), folder, "hello", "max_length=14"]
+    printed = subprocess.check_output(words, env=os.environ | {"BRAZEN_DEVICE": "cpu"})
+    assert printed.decode() == answer("hello", 9) + "\n"
