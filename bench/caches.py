@@ -54,10 +54,10 @@ def make_model(layers: int, capacity: int, kind: type[np.floating]) -> bytes:
 
 def measure(options: argparse.Namespace, batch: int, fill: int, new: int = 1) -> str:
     kind, capacity = TYPES[options.precision], 1 << (fill + new - 1).bit_length()
-    settings = {"device": options.device, "precision": options.precision}
+    settings = {name: getattr(options, name) for name in ("device", "precision", "kernels", "threads")}
     session = brazen.InferenceSession(
         make_model(options.layers, capacity, kind),
-        providers=[("BrazenExecutionProvider", settings | {"kernels": options.kernels})],
+        providers=[("BrazenExecutionProvider", settings)],
     )
     cache = np.full((batch, KV_HEADS, capacity, SIZE), 0.01, kind)
     arrays = {f"past{index}": cache for index in range(2 * options.layers)}
@@ -90,6 +90,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--precision", default="fp16", choices=TYPES)
     parser.add_argument("--kernels", default="best")
+    parser.add_argument("--threads", default="1")
     parser.add_argument("--layers", type=int, default=32)
     parser.add_argument("--runs", type=int, default=50)
     options = parser.parse_args()

@@ -2,7 +2,7 @@
 // shares a second round joins. Only the shapes decide that, so threads change no value.
 #include "cpu/attention.h"
 
-enum { BLOCK_SCORES = 8192, MOST_BLOCK_KEYS = 256, LARGEST_HEAD = 1024 };
+enum { BLOCK_SCORES = 8192, MOST_BLOCK_KEYS = 128, LARGEST_HEAD = 1024 };
 enum { ENOUGH_TASKS = 64, MOST_SPLITS = 16, SPLIT_KEYS = 512, FEW_QUERIES = 2 * CPU_DOT_QUERIES };
 
 // Tiny attention is quicker in kernels that take all the heads at once.

@@ -100,10 +100,12 @@ static void multiply_keys(const attention_tile *tile, range keys, float *scores)
     const float *queries = scratch_at(tile, attention->queries_offset);
     const float *fetched = fetch_lines(tile, lines, keys);
     if (attention->uses_dots) {
+        const attention_lines *values = &attention->value_lines;
+        const float *coming = values->source ? fetch_lines(tile, values, keys) : fetched;
         for (int64_t row = 0; row < tile->rows; row += CPU_DOT_QUERIES)
-            tile->worker->level->multiply_dots(&(cpu_dots){scores + row,
-                                                           queries + row * lines->size, fetched,
-                                                           lines->stride, keys.count, lines->size});
+            tile->worker->level->multiply_dots(
+                &(cpu_dots){scores + row, queries + row * lines->size, fetched, coming,
+                            lines->stride, values->stride, keys.count, lines->size});
         return;
     }
     const cpu_product product = {fetched,

@@ -22,6 +22,7 @@ typedef struct cpu_dots {
     float *scores;        // a block for each key, of which this sets CPU_DOT_QUERIES lanes
     const float *queries; // [CPU_DOT_QUERIES, size]
     const float *keys;
-    ptrdiff_t key_stride;
+    const float *values; // of the same keys, which are fetched meanwhile
+    ptrdiff_t key_stride, value_stride;
     int64_t key_count, size; // that is whole blocks
 } cpu_dots;

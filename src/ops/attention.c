@@ -163,19 +163,22 @@ graph_value *op_rotate_heads(graph_builder *builder, graph_value *x, graph_value
         return graph_fail(builder, BRAZEN_INVALID_ARGUMENT,
                           "heads of %" PRId64 " are too small for the angles; feed it %" PRId64,
                           x->shape.extents[3], 2 * pairs);
-    const int64_t step = interleaved ? 2 : 1;
-    graph_value *first = graph_slice(builder, x, 3, 0, pairs, step);
-    graph_value *second = graph_slice(builder, x, 3, interleaved ? 1 : pairs, pairs, step);
-    cosines = op_insert_axes(builder, graph_cast(builder, cosines, x->type), 1 << 1);
-    sines = op_insert_axes(builder, graph_cast(builder, sines, x->type), 1 << 1);
-    graph_value *turned = op_pair(builder,
-                                  graph_subtract(builder, graph_multiply(builder, first, cosines),
-                                                 graph_multiply(builder, second, sines)),
-                                  graph_add(builder, graph_multiply(builder, first, sines),
-                                            graph_multiply(builder, second, cosines)));
-    graph_shape shape = x->shape;
+    // Each element is turned together with its partner, whose sine is negative for the first.
+    const int side = interleaved ? 4 : 3;
+    graph_shape shape = x->shape, paired = x->shape;
     shape.extents[3] = 2 * pairs;
-    turned = graph_reshape(builder, interleaved ? turned : op_transpose(builder, turned), shape);
+    paired.extents[paired.rank++] = paired.extents[3] = pairs;
+    paired.extents[side] = 2;
+    graph_value *own = graph_reshape(builder, graph_slice(builder, x, 3, 0, 2 * pairs, 1), paired);
+    graph_value *partner = graph_slice(builder, own, side, 1, 2, -1);
+    graph_value *signs =
+        op_affine(builder, graph_cast(builder, op_positions(builder, 2, side, 5), x->type), 2, -1);
+    cosines = op_insert_axes(builder, graph_cast(builder, cosines, x->type), 1 << 1 | 1 << side);
+    sines = op_insert_axes(builder, graph_cast(builder, sines, x->type), 1 << 1 | 1 << side);
+    graph_value *turned =
+        graph_add(builder, graph_multiply(builder, own, cosines),
+                  graph_multiply(builder, graph_multiply(builder, partner, signs), sines));
+    turned = graph_reshape(builder, turned, shape);
     graph_value *rest = graph_slice(builder, x, 3, 2 * pairs, x->shape.extents[3] - 2 * pairs, 1);
     return graph_concat(builder, (graph_value *[]){turned, rest}, 2, 3);
 }

@@ -39,12 +39,21 @@ KERNEL_INLINE vector_quad add_pairs(vector_quad a, vector_quad b) {
     return (vector_quad){a[0], a[2], b[0], b[2]} + (vector_quad){a[1], a[3], b[1], b[3]};
 }
 
+// The place may lie outside the buffer.
+KERNEL_INLINE void vector_prefetch(const float *start, ptrdiff_t offset) {
+    __builtin_prefetch((const void *)((uintptr_t)start + (uintptr_t)offset * sizeof(float)), 0,
+                       2); // NOLINT(performance-no-int-to-ptr)
+}
+
 KERNEL void multiply_dots(const cpu_dots *dots) {
+    enum { KEYS_AHEAD = 8 };
     const ptrdiff_t size = dots->size;
     for (ptrdiff_t key = 0; key < dots->key_count; key++) {
         const float *line = dots->keys + key * dots->key_stride;
         vector sums[CPU_DOT_QUERIES] = {0};
         for (ptrdiff_t along = 0; along < size; along += VECTOR_LANES) {
+            vector_prefetch(line + along, KEYS_AHEAD * dots->key_stride);
+            vector_prefetch(dots->values, key * dots->value_stride + along);
             const vector part = vector_load(line + along);
             UNROLLED
                 for (ptrdiff_t query = 0; query < CPU_DOT_QUERIES; query++)
