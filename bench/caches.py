@@ -12,7 +12,7 @@ import time
 import numpy as np
 from onnx import helper, numpy_helper
 
-from host import brazen
+import host
 from brazen._engine import Context
 from brazen._library import library
 
@@ -54,8 +54,10 @@ def make_model(layers: int, capacity: int, kind: type[np.floating]) -> bytes:
 
 def measure(options: argparse.Namespace, batch: int, fill: int, new: int = 1) -> str:
     kind, capacity = TYPES[options.precision], 1 << (fill + new - 1).bit_length()
-    settings = {name: getattr(options, name) for name in ("device", "precision", "kernels", "threads")}
-    session = brazen.InferenceSession(
+    settings = {
+        name: getattr(options, name) for name in ("device", "precision", "kernels", "threads")
+    }
+    session = host.brazen.InferenceSession(
         make_model(options.layers, capacity, kind),
         providers=[("BrazenExecutionProvider", settings)],
     )
@@ -64,7 +66,7 @@ def measure(options: argparse.Namespace, batch: int, fill: int, new: int = 1) ->
     arrays["x0"] = np.ones((batch, new, HEADS * SIZE), kind)
     arrays["last"] = np.full(batch, fill + new - 1, np.int32)
     tensors = {
-        name: brazen.OrtValue.ortvalue_from_numpy(
+        name: host.brazen.OrtValue.ortvalue_from_numpy(
             array.copy() if options.device == "cpu" else array, options.device
         )._tensor
         for name, array in arrays.items()

@@ -1,5 +1,6 @@
 """The fixtures that all tests share. `environment` says what is under test, and where."""
 
+import collections
 import importlib
 import os
 import signal
@@ -68,3 +69,17 @@ def shared():
 def command():
     """The path of the `brazen` command."""
     return environment.BUILD / "brazen"
+
+
+@pytest.fixture
+def events(tmp_path, monkeypatch):
+    """Counts what the stand-in has done since the last call."""
+    log = tmp_path / "events"
+    monkeypatch.setenv("BRAZEN_STANDIN_LOG", str(log))
+
+    def take():
+        lines = log.read_text().splitlines() if log.exists() else []
+        log.unlink(missing_ok=True)
+        return collections.Counter(line.split()[0] for line in lines)
+
+    return take

@@ -43,7 +43,7 @@ class Step:
             "last": np.array(self.fills, np.int32) + self.new - 1,
         }
 
-    def model(self):
+    def model(self, **attributes):
         attention = node(
             "GroupQueryAttention",
             "qkv _ _ K V last total cos sin",
@@ -54,6 +54,7 @@ class Step:
             do_rotary=1,
             local_window_size=self.window,
             softcap=self.softcap,
+            **attributes,
         )
         weights = self.tables() | {"total": np.array(self.capacity, np.int32)}
         return make_model([attention], self.feeds(), weights=weights)

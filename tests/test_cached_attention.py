@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 
 import brazen
+import environment
 from brazen import OrtValue
+from cpu_levels import WIDTHS, fixture_over
 from kv_caches import Step
-from support import assert_same, compare, open_session
+from support import assert_same, compare, open_session, run
+
+level = fixture_over(WIDTHS)
 
 TOLERANCES = {"fp32": 2e-5, "fp16": 4e-3, "bf16": 4e-2}
 
@@ -24,7 +28,7 @@ class Decoder:
         self.session = open_session(step.model(), device, **{"precision": step.kind} | options)
         self.caches = [OrtValue.ortvalue_from_numpy(feeds[name], device) for name in "KV"]
 
-    def run(self, feeds):
+    def advance(self, feeds):
         binding = self.session.io_binding()
         binding.bind_output("y")
         for name in ("qkv", "last"):
@@ -33,7 +37,10 @@ class Decoder:
             binding.bind_ortvalue_input(past, cache)
             binding.bind_ortvalue_output(present, cache)
         self.session.run_with_iobinding(binding)
-        return binding.copy_outputs_to_cpu()
+        return binding
+
+    def run(self, feeds):
+        return self.advance(feeds).copy_outputs_to_cpu()
 
 
 def check_in_place(step, device, **options):
@@ -53,22 +60,47 @@ def test_a_step_in_place_reads_nothing_beyond_the_fill(device, name):
     check_in_place(STEPS[name], device)
 
 
+REAL_STEPS = [
+    Step((512,), capacity=1024, heads=24, kv_heads=8, size=128, rotary=96, kind="fp16"),
+    Step((4000, 17), capacity=4096, heads=8, size=64, rotary=64, kind="bf16"),
+    Step((700,), new=2, capacity=777, heads=4, size=256, window=512, softcap=5.0, kind="fp16"),
+    Step((3000,), new=8, capacity=4096, heads=4, kv_heads=1, size=96),
+    Step((33, 0), new=70, capacity=128, size=18, rotary=6),
+]
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("kernels", ["best", "rtx20", "general"])
-@pytest.mark.parametrize(
-    "step",
-    [
-        Step((512,), capacity=1024, heads=24, kv_heads=8, size=128, rotary=96, kind="fp16"),
-        Step((4000, 17), capacity=4096, heads=8, size=64, rotary=64, kind="bf16"),
-        Step((700,), new=2, capacity=777, heads=4, size=256, window=512, softcap=5.0, kind="fp16"),
-        Step((1500,), new=8, capacity=2048, heads=4, kv_heads=1, size=96),
-        Step((33, 0), new=70, capacity=128, size=18, rotary=6),
-    ],
-)
-def test_heads_of_real_sizes(device, kernels, step):
-    if device == "cpu" and kernels != "best":
-        pytest.skip("the families are the GPU's")
-    check_in_place(step, device, kernels=kernels)
+@pytest.mark.parametrize("step", REAL_STEPS)
+def test_heads_of_real_sizes_on_the_gpu(gpu, kernels, step):
+    check_in_place(step, gpu, kernels=kernels)
+
+
+@pytest.mark.parametrize("step", REAL_STEPS)
+def test_heads_of_real_sizes_on_the_cpu(level, step):
+    check_in_place(step, "cpu")
+
+
+@pytest.mark.parametrize("step", REAL_STEPS[3:])
+def test_threads_change_no_value(step):
+    one, three = (Decoder(step, "cpu", threads=count).run(step.feeds()) for count in "13")
+    assert_same(three, one, rtol=0, atol=0)
+
+
+@pytest.mark.skipif(environment.GPU != "stand-in", reason="it needs the stand-in")
+def test_a_token_is_one_kernel(gpu, events):
+    step = STEPS["split"]
+    decoder = Decoder(step, gpu)
+    events()
+    decoder.advance(step.feeds())
+    assert events()["launch"] == 1
+
+
+def test_sinks_read_nothing_beyond_the_fill():
+    step = STEPS["unequal"]
+    model = step.model(smooth_softmax=1)
+    expected = compare(model, step.feeds(unused=0), "cpu")[0]
+    assert_same(run(model, step.feeds(), "cpu")[0], expected)
 
 
 def test_one_plan_decodes_token_after_token(device):

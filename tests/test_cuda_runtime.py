@@ -1,6 +1,5 @@
 """The CUDA runtime: its messages, its caches, and its graphs."""
 
-import collections
 import ctypes
 import os
 import shutil
@@ -28,20 +27,6 @@ needs_stand_in = pytest.mark.skipif(environment.GPU != "stand-in", reason="it ne
 
 def expected_for(x):
     return run_reference(MODEL, {"x": x})[0]
-
-
-@pytest.fixture
-def events(tmp_path, monkeypatch):
-    """Counts what the stand-in has done since the last call."""
-    log = tmp_path / "events"
-    monkeypatch.setenv("BRAZEN_STANDIN_LOG", str(log))
-
-    def take():
-        lines = log.read_text().splitlines() if log.exists() else []
-        log.unlink(missing_ok=True)
-        return collections.Counter(line.split()[0] for line in lines)
-
-    return take
 
 
 @pytest.fixture

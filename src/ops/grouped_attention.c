@@ -131,12 +131,14 @@ static graph_value *grouped_hide(const op_node *node, graph_value *scores, graph
     return op_where(builder, seen, scores, -INFINITY);
 }
 
+static bool grouped_has_sinks(const op_node *node) {
+    return node->inputs[GROUPED_SINKS] || op_integer(node, "smooth_softmax", 0) == 1;
+}
+
 // A sink is one more score, which takes its share and has no value.
-static graph_value *grouped_weights(const op_node *node, graph_value *scores) {
+static graph_value *grouped_weigh_with_sinks(const op_node *node, graph_value *scores) {
     graph_builder *builder = node->builder;
     graph_value *sinks = node->inputs[GROUPED_SINKS];
-    if (!sinks && op_integer(node, "smooth_softmax", 0) != 1)
-        return op_softmax(builder, scores, 1 << 3);
     graph_shape shape = scores->shape;
     shape.extents[3] = 1;
     op_check_shape(builder, sinks, "head_sink", GRAPH_SHAPE(shape.extents[1]));
@@ -146,6 +148,16 @@ static graph_value *grouped_weights(const op_node *node, graph_value *scores) {
         graph_concat(builder, (graph_value *[]){scores, graph_expand(builder, sinks, shape)}, 2, 3);
     return graph_slice(builder, op_softmax(builder, all, 1 << 3), 3, 0, scores->shape.extents[3],
                        1);
+}
+
+// A weight of zero does not hide a NaN that is left over beyond the last token.
+static graph_value *grouped_clear_unused(graph_builder *builder, graph_value *values,
+                                         graph_value *positions) {
+    graph_value *last = graph_slice(builder, positions, 1, positions->shape.extents[1] - 1, 1, 1);
+    graph_value *is_used = graph_binary(builder, GRAPH_LESS_EQUAL,
+                                        op_positions(builder, values->shape.extents[2], 2, 4),
+                                        op_insert_axes(builder, last, op_axis_bits(2, 4)));
+    return op_where(builder, is_used, values, 0);
 }
 
 static graph_value *grouped_attend(const op_node *node, graph_value *heads[3],
@@ -161,8 +173,14 @@ static graph_value *grouped_attend(const op_node *node, graph_value *heads[3],
         bias = graph_expand(builder, graph_cast(builder, bias, scores->type), scores->shape);
         scores = graph_add(builder, scores, bias);
     }
-    graph_value *weights = grouped_weights(node, grouped_hide(node, scores, positions));
-    return op_join_heads(builder, op_attention_mix(builder, weights, heads[GROUPED_VALUE]));
+    scores = grouped_hide(node, scores, positions);
+    // No fused kernel has sinks, so then the whole cache is read.
+    graph_value *mixed =
+        grouped_has_sinks(node)
+            ? op_attention_mix(builder, grouped_weigh_with_sinks(node, scores),
+                               grouped_clear_unused(builder, heads[GROUPED_VALUE], positions))
+            : op_attention_mix(builder, op_softmax(builder, scores, 1 << 3), heads[GROUPED_VALUE]);
+    return op_join_heads(builder, mixed);
 }
 
 static graph_value *grouped_lower(graph_builder *builder, op_node *node) {
