@@ -6,6 +6,7 @@
 # make test-gpu            the same on a real GPU, failing without one
 # make test-gpu-sanitizer  the same under compute-sanitizer
 # make test-arm            the CPU backend, cross-compiled for 64- and 32-bit ARM, under qemu
+# make test-x86            its kernels at every level of x86, with the intrinsics in plain C
 # make test-exports        trained models from Hugging Face, against ONNX Runtime; downloads 1 GB
 # make lint, make format   check the code, or tidy its layout
 #
@@ -35,7 +36,7 @@ WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
 SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \
                   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.[ch]pp' -o -name '*.cc')
 
-.PHONY: all demo vapoursynth test test-sanitizer test-gpu test-gpu-sanitizer test-arm test-exports test-build lint format clean
+.PHONY: all demo vapoursynth test test-sanitizer test-gpu test-gpu-sanitizer test-arm test-x86 test-exports test-build lint format clean
 .NOTPARALLEL:
 
 all:
@@ -72,20 +73,32 @@ test-exports: test-build
 	@BRAZEN_EXPORTS="$${BRAZEN_EXPORTS:-$(abspath $(BUILD))/exports}" \
 	    $(MAKE) test WORKERS=0 PYTEST_FLAGS="$(wildcard tests/test_*exports.py) $(PYTEST_FLAGS)"
 
-# $(call test_emulated,TRIPLE,EMULATOR)
-define test_emulated
-@$(MAKE) all BUILD=$(BUILD)/$1 CMAKE_FLAGS="-DBRAZEN_EMULATED=ON -DCMAKE_SYSTEM_NAME=Linux \
-    -DCMAKE_C_COMPILER=$1-gcc -DCMAKE_EXE_LINKER_FLAGS=-static $(CMAKE_FLAGS)"
-@BRAZEN_TEST_GPU=none BRAZEN_EMULATOR="$2" BRAZEN_EMULATED_BUILD="$(BUILD)/$1" $(PYTEST)
-endef
+# $(call cross_compile,TRIPLE) and $(call test_emulated,FOLDER,EMULATOR)
+cross_compile = $(MAKE) all BUILD=$(BUILD)/$1 CMAKE_FLAGS="-DBRAZEN_EMULATED=ON \
+    -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_C_COMPILER=$1-gcc -DCMAKE_EXE_LINKER_FLAGS=-static \
+    $(CMAKE_FLAGS)"
+test_emulated = BRAZEN_TEST_GPU=none BRAZEN_EMULATOR="$2" BRAZEN_EMULATED_BUILD="$(BUILD)/$1" \
+    $(PYTEST)
+EMULATED_TESTS := tests/test_unit.py tests/test_cpu.py tests/test_cpu_narrow.py \
+                  tests/test_node_cases.py
 
-# qemu 7 itself aborts when a forked child starts threads.
-test-arm: PYTEST_FLAGS = tests/test_unit.py tests/test_cpu.py tests/test_node_cases.py \
-                         -k "not avx and not cuda and not survives_a_fork"
+# A Cortex-A53 has plain NEON, an A76 the dot product, and `max` I8MM and BF16 too. qemu 7 itself
+# aborts when a forked child starts threads.
+test-arm: PYTEST_FLAGS = $(EMULATED_TESTS) -k "not avx and not cuda and not survives_a_fork"
 test-arm: test-build
 	@$(INSTALL) arm
-	$(call test_emulated,aarch64-linux-gnu,qemu-aarch64 -cpu cortex-a53)
-	$(call test_emulated,arm-linux-gnueabihf,qemu-arm)
+	@$(call cross_compile,aarch64-linux-gnu)
+	@$(call test_emulated,aarch64-linux-gnu,qemu-aarch64 -cpu cortex-a53)
+	@$(call test_emulated,aarch64-linux-gnu,qemu-aarch64 -cpu cortex-a76)
+	@$(call test_emulated,aarch64-linux-gnu,qemu-aarch64 -cpu max)
+	@$(call cross_compile,arm-linux-gnueabihf)
+	@$(call test_emulated,arm-linux-gnueabihf,qemu-arm)
+
+# `make test` runs the same at the levels that the processor has.
+test-x86: PYTEST_FLAGS = $(EMULATED_TESTS) -k "avx or microkernels"
+test-x86: test-build
+	@cmake --build $(BUILD) --parallel $(JOBS) --target plain_x86
+	@$(call test_emulated,plain-x86,env)
 
 # Python is not instrumented, so the runtime is preloaded, and it never frees all of its memory,
 # so leaks are sought only in programs that have an options file.

@@ -23,6 +23,9 @@ foreach(program unit_tests run_piped)
   add_dependencies(plain_x86 plain_x86_${program})
 endforeach()
 
+add_executable(bench_microkernels ../bench/microkernels.c)
+target_link_libraries(bench_microkernels PRIVATE brazen_static)
+
 add_executable(brazen_list_operators list_operators.c)
 target_link_libraries(brazen_list_operators PRIVATE brazen_static)
 

@@ -33,7 +33,9 @@ def _is_numeric(port):
 
 def run(model, feeds, **settings):
     """As `support.run`. It skips the test if a port is not a tensor of numbers."""
-    native = brazen.InferenceSession(model, providers=["CPUExecutionProvider"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("BRAZEN_CPU_LEVEL", raising=False)
+        native = brazen.InferenceSession(model, providers=["CPUExecutionProvider"])
     if not all(map(_is_numeric, native.get_inputs() + native.get_outputs())):
         pytest.skip("only tensors of numbers pass to and from the emulator")
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:

@@ -5,6 +5,7 @@ They come with onnx up to 1.22. With a later one, name a copy of their folder in
 
 import json
 import os
+import re
 import zlib
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,6 +15,7 @@ import pytest
 from onnx import numpy_helper
 
 import brazen.backend
+from cpu_levels import WITH_BYTES, fixture_over
 from environment import EMULATOR
 from support import assert_same, run
 
@@ -25,6 +27,7 @@ CASES = sorted(path.parent.name for path in FOLDER.glob("*/model.onnx"))
 # The stand-in takes a second to compile a kernel, so it runs one case in this many.
 STAND_IN_STRIDE = int(os.environ.get("BRAZEN_STAND_IN_STRIDE", "40"))
 EMULATOR_STRIDE = 8
+INTEGER_PRODUCT = re.compile("test_(qlinear|convinteger|matmulinteger)")
 
 # Patterns of cases, and why they fail. A case that passes must not match.
 KNOWN_FAILURES = {
@@ -41,6 +44,14 @@ KNOWN_FAILURES = {
     "test_training_dropout_default*": "the expected values are one draw of numpy's generator",
     "test_training_dropout_mask": "the expected values are one draw of numpy's generator",
 }
+
+
+def is_sampled(name, stride):
+    return zlib.crc32(name.encode()) % stride == 0
+
+
+SAMPLE = [name for name in CASES if is_sampled(name, EMULATOR_STRIDE) or INTEGER_PRODUCT.match(name)]
+x86_level = fixture_over([name for name in WITH_BYTES if name.startswith("avx")])
 
 
 def read_value(path, declared):
@@ -68,16 +79,9 @@ def with_known_failure(name):
     return pytest.param(name, marks=[pytest.mark.xfail(reason=r, strict=True) for r in reasons])
 
 
-@pytest.mark.skipif(not CASES, reason=f"there are no node tests in {FOLDER}")
-@pytest.mark.parametrize("name", [with_known_failure(name) for name in CASES or ["none"]])
-def test_case(name, device, stand_in):
-    if stand_in and zlib.crc32(name.encode()) % STAND_IN_STRIDE:
-        pytest.skip("not in the stand-in's sample")
-    if EMULATOR and zlib.crc32(name.encode()) % EMULATOR_STRIDE:
-        pytest.skip("not in the emulator's sample")
+def check_case(name, device):
     folder = FOLDER / name
     graph = onnx.load(folder / "model.onnx").graph
-    prepared = brazen.backend.prepare(folder / "model.onnx", device.upper())
     data_sets = sorted(folder.glob("test_data_set_*"))
     assert data_sets
     for data_set in data_sets:
@@ -86,5 +90,20 @@ def test_case(name, device, stand_in):
             feeds = {port.name: value for port, value in zip(graph.input, inputs)}
             outputs = run(folder / "model.onnx", feeds, device)
         else:
-            outputs = prepared.run(inputs)
+            outputs = brazen.backend.prepare(folder / "model.onnx", device.upper()).run(inputs)
         assert_same(outputs, read_values(data_set, "output", graph.output), *tolerances(folder))
+
+
+@pytest.mark.skipif(not CASES, reason=f"there are no node tests in {FOLDER}")
+@pytest.mark.parametrize("name", [with_known_failure(name) for name in CASES or ["none"]])
+def test_case(name, device, stand_in):
+    if stand_in and not is_sampled(name, STAND_IN_STRIDE):
+        pytest.skip("not in the stand-in's sample")
+    if EMULATOR and name not in SAMPLE:
+        pytest.skip("not in the emulator's sample")
+    check_case(name, device)
+
+
+@pytest.mark.parametrize("name", [with_known_failure(name) for name in SAMPLE])
+def test_case_at_each_level_of_x86(name, x86_level):
+    check_case(name, "cpu")
