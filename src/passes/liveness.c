@@ -85,6 +85,7 @@ static void put_in_order(scheduler *scheduler) {
 
 // A graph is scheduled once for each cut and each weight, so this must not visit all of it.
 static void gather_values(scheduler *scheduler) {
+    const graph_origin least_origin = scheduler->builder->least_origin;
     scheduler->values = NULL;
     scheduler->value_count = 0;
     for (size_t slot = 0; slot < scheduler->output_count; slot++)
@@ -93,6 +94,8 @@ static void gather_values(scheduler *scheduler) {
         for (int input = 0; input < scheduler->values[next]->input_count; input++)
             reach(scheduler, scheduler->values[next]->inputs[input]);
     put_in_order(scheduler);
+    // What is made of weights from here on is a weight, whatever has been read to find attention.
+    scheduler->builder->least_origin = least_origin;
 }
 
 void liveness_pass(scheduler *scheduler) {

@@ -19,8 +19,10 @@ brazen_status *schedule_create(graph_builder *builder, graph_value *const *outpu
                            .outputs = outputs,
                            .output_count = count,
                            .schedule = schedule};
+    const graph_origin least_origin = builder->least_origin;
     for (size_t pass = 0; pass < ARRAY_COUNT(passes) && !graph_failed(builder); pass++)
         passes[pass](&scheduler);
+    builder->least_origin = least_origin; // reading arguments must not make packed weights late
     arena_release(&scheduler.scratch);
     return graph_take_status(builder);
 }
