@@ -11,6 +11,7 @@
 typedef struct os_mapping {
     const uint8_t *bytes;
     size_t size;
+    bool is_of_file; // so that its pages can be read again
 } os_mapping;
 
 // A pipe is read to its end instead.
@@ -18,6 +19,8 @@ brazen_status *os_map_file(const char *path, os_mapping *mapping);
 // Zeros that take no memory.
 brazen_status *os_map_zeros(size_t size, os_mapping *mapping);
 void os_unmap_file(os_mapping *mapping);
+// A hint that the process need not hold these bytes in memory, if they are a mapped file's.
+void os_release_pages(const os_mapping *mapping, const void *bytes, size_t size);
 
 // Writes aside, flushes and renames: the path holds what it held before, or all of the bytes.
 // A link is followed and kept; a device or a pipe is written to directly.

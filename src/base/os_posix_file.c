@@ -90,7 +90,7 @@ static int map_descriptor(int descriptor, os_mapping *mapping) {
     if ((off_t)(size_t)facts.st_size != facts.st_size) return ENOMEM;
     void *bytes = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (bytes == MAP_FAILED) return errno;
-    *mapping = (os_mapping){bytes, (size_t)facts.st_size};
+    *mapping = (os_mapping){bytes, (size_t)facts.st_size, .is_of_file = true};
     return 0;
 }
 

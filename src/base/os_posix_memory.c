@@ -1,6 +1,7 @@
 #define _GNU_SOURCE
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/os.h"
 
@@ -12,4 +13,11 @@ void os_prefer_large_pages(void *memory, size_t size) {
 #ifdef MADV_HUGEPAGE
     (void)madvise((char *)memory + skipped, (size - skipped) & -(size_t)LARGE_PAGE, MADV_HUGEPAGE);
 #endif
+}
+
+void os_release_pages(const os_mapping *mapping, const void *bytes, size_t size) {
+    const size_t offset = (uintptr_t)bytes - (uintptr_t)mapping->bytes;
+    if (!mapping->is_of_file || offset > mapping->size || size > mapping->size - offset) return;
+    const size_t skipped = (uintptr_t)bytes % (size_t)sysconf(_SC_PAGESIZE);
+    (void)madvise((char *)bytes - skipped, skipped + size, MADV_DONTNEED);
 }

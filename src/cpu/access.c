@@ -20,6 +20,7 @@ typedef struct leg {
 // merged. It has at least two legs.
 typedef struct walk {
     int rank, count;
+    int size; // of an element, once `find_runs` has chosen that
     leg legs[CPU_TILE_RANK + 1];
 } walk;
 
@@ -50,10 +51,28 @@ static void swap_legs(walk *walk, int a, int b) {
     walk->legs[b] = first;
 }
 
+// Takes a short contiguous run as one wider element, if the other legs step by whole ones.
+static void widen_elements(walk *walk) {
+    leg *legs = walk->legs;
+    const int run = legs[0].extent, size = run * walk->size;
+    if (legs[0].stride != 1 || (size != 2 && size != 4 && size != 8)) return;
+    for (int index = 1; index < walk->rank; index++)
+        if (legs[index].stride % run) return;
+    for (int index = 1; index < walk->rank; index++)
+        legs[index - 1] =
+            (leg){legs[index].extent, legs[index].lane_stride / run, legs[index].stride / run};
+    legs[walk->rank - 1] = (leg){1};
+    walk->size = size;
+}
+
 // Puts the legs first that make the best matrix to copy: a long one, and one that is contiguous in
 // memory. Returns false if all are short.
-static bool find_runs(walk *walk) {
+static bool find_runs(walk *walk, ptrdiff_t size) {
     const leg *legs = walk->legs;
+    walk->size = (int)size;
+    if (legs[1].stride == 1 && cpu_is_weave(legs[1].extent, legs[0].extent, (size_t)size))
+        return true;
+    widen_elements(walk);
     if (legs[0].extent < LEAST_RUN && legs[1].extent > 1) {
         int longest = 0;
         for (int index = 1; index < walk->rank; index++)
@@ -89,7 +108,8 @@ static bool advance(const walk *walk, int first, cursor *cursor) {
 
 // Moves between memory and lanes, a matrix of the first two legs at a time.
 static void move_runs(const cpu_frame *frame, const walk *walk, char *memory, char *lanes,
-                      ptrdiff_t size, bool writes) {
+                      bool writes) {
+    const ptrdiff_t size = walk->size;
     const cpu_movers *movers = frame->level->movers[size];
     const leg columns = walk->legs[0], rows = walk->legs[1];
     const cpu_strides outside = {rows.stride, columns.stride};
@@ -150,8 +170,8 @@ static void read_linear(cpu_frame *frame, const cpu_step *step, const char *memo
         return;
     }
     void *raw = converts ? cpu_spare(frame, CPU_SPARE_RAW) : lanes;
-    if (find_runs(&walk))
-        move_runs(frame, &walk, (char *)start, raw, size, false);
+    if (find_runs(&walk, size))
+        move_runs(frame, &walk, (char *)start, raw, false);
     else
         frame->level->movers[size]->gather(raw, memory, expanded(frame, index, result->form), NULL,
                                            walk.count);
@@ -258,8 +278,8 @@ static void write_linear(cpu_frame *frame, const cpu_step *step, char *memory,
         return;
     }
     const void *raw = as_stored(frame, step, lanes, walk.count);
-    if (find_runs(&walk))
-        move_runs(frame, &walk, memory + index->base * size, (char *)raw, size, true);
+    if (find_runs(&walk, size))
+        move_runs(frame, &walk, memory + index->base * size, (char *)raw, true);
     else
         frame->level->movers[size]->scatter(memory, raw, expanded(frame, index, CPU_FULL), NULL,
                                             walk.count);

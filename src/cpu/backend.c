@@ -8,6 +8,7 @@
 #include "base/os.h"
 #include "cpu/attention.h"
 #include "cpu/conv.h"
+#include "cpu/matmul.h"
 
 typedef struct cpu_backend {
     backend base;
@@ -123,13 +124,10 @@ static void plan_destroy(backend_plan *plan) {
 static brazen_status *prepare_kernels(const cpu_backend *backend, backend_weights weights,
                                       backend_plan *plan) {
     static cpu_prepare *const preparers[] = {
-        [KERNEL_MAP] = cpu_prepare_map,
-        [KERNEL_ROWS] = cpu_prepare_rows,
-        [KERNEL_SCAN] = cpu_prepare_scan,
-        [KERNEL_SORT] = cpu_prepare_sort,
-        [KERNEL_MATMUL] = cpu_prepare_matmul,
-        [KERNEL_CONV] = cpu_prepare_conv,
-        [KERNEL_ATTENTION] = cpu_prepare_attention,
+        [KERNEL_MAP] = cpu_prepare_map,       [KERNEL_ROWS] = cpu_prepare_rows,
+        [KERNEL_SCAN] = cpu_prepare_scan,     [KERNEL_SORT] = cpu_prepare_sort,
+        [KERNEL_MATMUL] = cpu_prepare_matmul, [KERNEL_PACKED] = cpu_prepare_matmul,
+        [KERNEL_CONV] = cpu_prepare_conv,     [KERNEL_ATTENTION] = cpu_prepare_attention,
     };
     const schedule *schedule = plan->schedule;
     plan->kernels = ARENA_NEW(&plan->arena, cpu_kernel, schedule->kernel_count);
@@ -249,7 +247,8 @@ brazen_status *cpu_backend_create(const backend_options *options, backend **resu
     cpu_backend *backend = memory_allocate(options->allocator, sizeof *backend);
     STATUS_TRY_MEMORY(backend);
     const schedule_target target = {cpu_conv_reads_planes, .widest_plane = CPU_BLOCK,
-                                    .fuses_attention = cpu_fuses_attention};
+                                    .fuses_attention = cpu_fuses_attention,
+                                    .packs_weights = cpu_matmul_packs_weights};
     *backend = (cpu_backend){
         {&functions, target, BRAZEN_HOST}, options->allocator, options->threads, level};
     (void)snprintf(backend->base.name, sizeof backend->base.name, "CPU (%s)", level.name);

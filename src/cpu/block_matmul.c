@@ -5,12 +5,14 @@
 #include "cpu/matmul.h"
 #include "cpu/panels.h"
 #include "graph/codes.h"
+#include "graph/fragments.h"
 
 enum { LEAST_SPAN = CPU_SPAN / 2, WORD_BYTES = sizeof(uint32_t), LEAST_PIECE_PANELS = 4 };
 
 typedef struct block_matmul {
     cpu_matmul_grid grid;
-    int bits, span_length;
+    int bits; // that a code takes
+    int span_length;
     size_t span_bytes;
     int64_t row_groups; // of CPU_SPAN_ROWS, in a batch
     int64_t blocks, piece_panels;
@@ -63,7 +65,7 @@ static void multiply_panel(const block_matmul *matmul, cpu_block_product product
 static void run_block_matmul(const void *self, cpu_worker *worker, int64_t index) {
     const block_matmul *matmul = self;
     const cpu_matmul_grid *grid = &matmul->grid;
-    const cpu_matmul_task task = cpu_matmul_locate(grid, index);
+    const cpu_matmul_task task = cpu_matmul_locate(grid, worker, index);
     float *sums = (float *)worker->scratch;
     cpu_block_product product = matmul->product;
     product.spans = spans_of_row(matmul, worker, task.batch, task.row);
@@ -71,9 +73,11 @@ static void run_block_matmul(const void *self, cpu_worker *worker, int64_t index
         const int64_t count = MIN(matmul->piece_panels, task.end_panel - first),
                       column = first * CPU_BLOCK;
         product.c_row_stride = count * CPU_BLOCK;
-        for (int64_t panel = 0; panel < count; panel++) {
+        if (task.matrix < 0)
+            memset(sums, 0, (size_t)(task.rows * product.c_row_stride) * sizeof *sums);
+        for (int64_t panel = 0; task.matrix >= 0 && panel < count; panel++) {
             product.c = sums + panel * CPU_BLOCK;
-            multiply_panel(matmul, product, task.batch * grid->panels + first + panel, task.rows);
+            multiply_panel(matmul, product, task.matrix * grid->panels + first + panel, task.rows);
         }
         cpu_matmul_sweep(&matmul->body, worker, (int64_t[]){task.batch, task.row, column},
                          task.rows, MIN(product.c_row_stride, grid->columns - column),
@@ -99,22 +103,42 @@ static brazen_status *acquire_words(cpu_planner *planner, graph_value *codes,
                                     block_matmul *matmul) {
     graph_builder *builder = planner->weights.builder;
     const cpu_matmul_grid *grid = &matmul->grid;
-    const int64_t depth = matmul->product.span_count * matmul->span_length;
-    codes = graph_pad(builder, codes, 2, 0, depth - grid->depth, NULL);
-    if (matmul->bits < 8)
-        codes = graph_pack(
-            builder, graph_cast(builder, codes, matmul->bits == 4 ? BRAZEN_UINT4 : BRAZEN_UINT2));
-    codes = graph_reshape(builder, codes,
-                          GRAPH_SHAPE(grid->batches, grid->columns, depth * matmul->bits / 8));
+    const int per_byte = 8 / matmul->bits;
+    const int64_t bytes = divide_up(grid->depth, per_byte);
+    codes = graph_pad_to_multiple(builder, codes, 2, per_byte);
+    if (per_byte > 1)
+        codes = graph_pack(builder,
+                           graph_cast(builder, codes, per_byte == 2 ? BRAZEN_UINT4 : BRAZEN_UINT2));
+    codes = graph_reshape(builder, codes, GRAPH_SHAPE(grid->matrices, grid->columns, bytes));
+    codes = graph_pad_to_multiple(builder, codes, 2, matmul->span_length / per_byte);
     return acquire_panels(planner, codes, WORD_BYTES, &matmul->product.words);
 }
 
-// `type` holds them exactly. They are kept in it if the level can read that.
-static brazen_status *acquire_numbers(cpu_planner *planner, graph_value *values, brazen_type type,
+static brazen_status *check_exactness(cpu_planner *planner, graph_value *values, brazen_type type,
+                                      bool *is_exact) {
+    graph_builder *builder = planner->weights.builder;
+    graph_value *rounded = graph_cast(builder, graph_cast(builder, values, type), values->type);
+    graph_value *kept = graph_binary(builder, GRAPH_EQUAL, rounded, values);
+    kept = graph_reshape(builder, graph_cast(builder, kept, BRAZEN_UINT8),
+                         GRAPH_SHAPE(graph_count(kept)));
+    const void *all = NULL;
+    STATUS_TRY(cpu_planner_acquire(planner, graph_reduce(builder, GRAPH_MINIMUM, kept, 1), &all));
+    *is_exact = *(const uint8_t *)all;
+    return NULL;
+}
+
+// In 16 bits if that loses nothing, as with most zeros and with the symmetric scales of a 16-bit
+// checkpoint. That is a tenth of what 4-bit weights read.
+static brazen_status *acquire_numbers(cpu_planner *planner, graph_value *values,
                                       cpu_block_numbers *numbers) {
-    if (!number_is_16_bit_float(type) ||
-        !cpu_level_converter(planner->level, BRAZEN_FLOAT32, type).loop)
-        type = BRAZEN_FLOAT32;
+    static const brazen_type narrow_types[] = {BRAZEN_BFLOAT16, BRAZEN_FLOAT16};
+    brazen_type type = BRAZEN_FLOAT32;
+    for (size_t index = 0; index < ARRAY_COUNT(narrow_types) && type == BRAZEN_FLOAT32; index++) {
+        bool is_exact = false;
+        if (cpu_level_converter(planner->level, BRAZEN_FLOAT32, narrow_types[index]).loop)
+            STATUS_TRY(check_exactness(planner, values, narrow_types[index], &is_exact));
+        if (is_exact) type = narrow_types[index];
+    }
     *numbers = (cpu_block_numbers){NULL, type, CPU_BLOCK * (ptrdiff_t)number_bytes(type)};
     return acquire_panels(planner, graph_cast(planner->weights.builder, values, type), 1,
                           &numbers->data);
@@ -125,14 +149,8 @@ static brazen_status *acquire_weights(cpu_planner *planner, const graph_value *w
     const graph_block_matrix matrix = graph_find_block_matrix(planner->weights.builder, weights);
     cpu_block_product *product = &matmul->product;
     STATUS_TRY(acquire_words(planner, matrix.codes, matmul));
-    STATUS_TRY(acquire_numbers(planner, matrix.scales, format->scale_type, &product->scales));
-    if (matrix.zeros) {
-        const graph_value *zeros = weights->codes->zeros;
-        const bool are_small =
-            !zeros || (!number_is_float(zeros->type) && number_bytes(zeros->type) == 1);
-        return acquire_numbers(planner, matrix.zeros, are_small ? BRAZEN_BFLOAT16 : BRAZEN_FLOAT32,
-                               &product->zeros);
-    }
+    STATUS_TRY(acquire_numbers(planner, matrix.scales, &product->scales));
+    if (matrix.zeros) return acquire_numbers(planner, matrix.zeros, &product->zeros);
     for (int column = 0; !format->levels && column < CPU_BLOCK; column++)
         matmul->middle[column] = (float)(1 << (format->bits - 1));
     product->zeros = (cpu_block_numbers){(const char *)matmul->middle, BRAZEN_FLOAT32};
@@ -141,22 +159,19 @@ static brazen_status *acquire_weights(cpu_planner *planner, const graph_value *w
 
 // --- Planning ---
 
-bool cpu_block_matmul_accepts(const kernel *kernel) {
+bool cpu_block_matmul_accepts(const graph_value *matmul) {
+    const graph_value *weights = graph_stored_matrices(matmul->inputs[1]);
     graph_block_format format;
-    return graph_has_block_matrix(kernel->anchor, &format) &&
-           kernel->anchor->origin != GRAPH_FROM_WEIGHTS &&
-           cpu_product_type(kernel->anchor->type) == BRAZEN_FLOAT32 &&
-           (format.block % LEAST_SPAN == 0 ||
-            format.block >= kernel->anchor->inputs[1]->shape.extents[1]);
+    return matmul->origin != GRAPH_FROM_WEIGHTS &&
+           cpu_product_type(matmul->type) == BRAZEN_FLOAT32 &&
+           graph_is_block_matrix(weights, &format) &&
+           (format.block % LEAST_SPAN == 0 || format.block >= weights->shape.extents[1]);
 }
 
-static void describe(const cpu_planner *planner, const kernel *kernel,
-                     const graph_block_format *format, block_matmul *matmul) {
-    const cpu_level *level = planner->level;
-    const bool rounds = format->rounds_input && !format->levels;
-    const cpu_matmul_grid grid = matmul->grid =
-        cpu_matmul_divide(planner, kernel, rounds ? 1 : sizeof(float), 1);
-    matmul->bits = format->bits;
+static void describe(const cpu_level *level, const graph_block_format *format, bool rounds,
+                     block_matmul *matmul) {
+    const cpu_matmul_grid grid = matmul->grid;
+    matmul->bits = fragments_width(format->bits);
     matmul->blocks = divide_up(grid.depth, format->block);
     matmul->span_length = matmul->blocks > 1 && format->block % CPU_SPAN ? LEAST_SPAN : CPU_SPAN;
     matmul->span_bytes = rounds ? sizeof(cpu_rounded_span) : sizeof(cpu_float_span);
@@ -168,7 +183,7 @@ static void describe(const cpu_planner *planner, const kernel *kernel,
         .levels = format->levels,
         .span_count = divide_up(grid.depth, matmul->span_length),
         .spans_per_block = divide_up(format->block, matmul->span_length),
-        .span_words = matmul->span_length * format->bits / (8 * WORD_BYTES),
+        .span_words = matmul->span_length * matmul->bits / (8 * WORD_BYTES),
     };
 }
 
@@ -189,15 +204,16 @@ brazen_status *cpu_prepare_block_matmul(cpu_planner *planner, const kernel *kern
     block_matmul *matmul = ARENA_NEW(planner->arena, block_matmul, 1);
     STATUS_TRY_MEMORY(matmul);
     graph_block_format format;
-    graph_has_block_matrix(kernel->anchor, &format);
-    describe(planner, kernel, &format, matmul);
+    graph_is_block_matrix(cpu_second_operand(kernel), &format);
+    const bool rounds = format.rounds_input && !format.levels;
+    STATUS_TRY(cpu_matmul_divide(planner, kernel, rounds ? 1 : sizeof(float), 1, &matmul->grid));
+    describe(planner->level, &format, rounds, matmul);
     reserve_memory(planner, matmul);
-    STATUS_TRY(acquire_weights(planner, kernel->anchor->inputs[1], &format, matmul));
+    STATUS_TRY(acquire_weights(planner, cpu_second_operand(kernel), &format, matmul));
     const cpu_routine_options options = {BRAZEN_FLOAT32};
     STATUS_TRY(cpu_routine_create(planner, &kernel->operands[0], options, &matmul->operand));
     STATUS_TRY(cpu_routine_create(planner, &kernel->body, options, &matmul->body));
-    result->tactic =
-        matmul->make_spans == planner->level->round_spans ? "blocks_rounded" : "blocks";
+    result->tactic = rounds ? "blocks_rounded" : "blocks";
     result->packing = (cpu_round){make_spans, matmul, matmul->grid.batches * matmul->row_groups};
     result->work = (cpu_round){run_block_matmul, matmul, cpu_matmul_task_count(&matmul->grid)};
     return NULL;

@@ -40,7 +40,7 @@ static graph_value *peel(graph_value **value, graph_function function, int axis)
 // Steps over a reshape that keeps a matmul's columns.
 static graph_value *unreshaped(const kernel *kernel, graph_value *value) {
     const graph_shape *shape = &value->shape;
-    const bool keeps_columns = kernel->kind == KERNEL_MATMUL && shape->rank > 0 &&
+    const bool keeps_columns = kernel->kind != KERNEL_CONV && shape->rank > 0 &&
                                shape->extents[shape->rank - 1] == kernel->anchor->shape.extents[2];
     return value->primitive == GRAPH_RESHAPE && keeps_columns ? value->inputs[0] : value;
 }

@@ -53,6 +53,11 @@ typedef struct cpu_movers {
                     int count);
 } cpu_movers;
 
+// Whether the movers are quick at interleaving so few columns, each of which is contiguous.
+static inline bool cpu_is_weave(int rows, int columns, size_t size) {
+    return rows % CPU_BLOCK == 0 && ((size == 1 && columns == 4) || (size == 4 && columns == 2));
+}
+
 // What a microkernel does to a complete sum: it adds the bias of its column, and clamps a float.
 typedef struct cpu_finish {
     bool is_wanted;

@@ -14,29 +14,41 @@ enum {
 
 // --- The grid of tasks ---
 
-cpu_matmul_grid cpu_matmul_divide(const cpu_planner *planner, const kernel *kernel,
-                                  size_t element_bytes, int64_t panel_step) {
+brazen_status *cpu_matmul_divide(cpu_planner *planner, const kernel *kernel, size_t element_bytes,
+                                 int64_t panel_step, cpu_matmul_grid *grid) {
     const int64_t *extents = kernel->body.space.extents;
-    cpu_matmul_grid grid = {extents[MATMUL_BATCH], extents[MATMUL_ROW], extents[MATMUL_COLUMN],
-                            kernel->operands[0].space.extents[MATMUL_COLUMN]};
-    const int64_t fitting = BAND_BYTES / (grid.depth * (int64_t)element_bytes);
+    *grid = (cpu_matmul_grid){extents[MATMUL_BATCH], extents[MATMUL_ROW], extents[MATMUL_COLUMN],
+                              kernel->operands[0].space.extents[MATMUL_COLUMN],
+                              .matrices = extents[MATMUL_BATCH]};
+    const int64_t fitting = BAND_BYTES / (grid->depth * (int64_t)element_bytes);
     const int64_t most = MIN(MAX(fitting, 2 * (int64_t)ROW_STEP), MOST_BAND_ROWS);
-    grid.band_rows = MIN(round_up(cpu_even_part(grid.rows, most), ROW_STEP), grid.rows);
-    grid.bands = divide_up(grid.rows, grid.band_rows);
-    grid.panels = divide_up(grid.columns, CPU_BLOCK);
-    const int64_t steps = divide_up(grid.panels, panel_step);
-    const int64_t parts = cpu_parts_for_threads(planner, grid.batches * grid.bands, steps);
-    grid.part_panels = divide_up(steps, parts) * panel_step;
-    grid.parts = divide_up(grid.panels, grid.part_panels);
-    return grid;
+    grid->band_rows = MIN(round_up(cpu_even_part(grid->rows, most), ROW_STEP), grid->rows);
+    grid->bands = divide_up(grid->rows, grid->band_rows);
+    grid->panels = divide_up(grid->columns, CPU_BLOCK);
+    const int64_t steps = divide_up(grid->panels, panel_step);
+    const int64_t parts = cpu_parts_for_threads(planner, grid->batches * grid->bands, steps);
+    grid->part_panels = divide_up(steps, parts) * panel_step;
+    grid->parts = divide_up(grid->panels, grid->part_panels);
+
+    const program *choice = &kernel->operands[KERNEL_CHOICE];
+    if (choice->count == 0) return NULL;
+    grid->matrices = cpu_second_operand(kernel)->shape.extents[MATMUL_BATCH];
+    return cpu_routine_create(planner, choice, (cpu_routine_options){BRAZEN_INT64}, &grid->choice);
 }
 
-cpu_matmul_task cpu_matmul_locate(const cpu_matmul_grid *grid, int64_t index) {
-    const int64_t row = index % grid->bands * grid->band_rows;
+cpu_matmul_task cpu_matmul_locate(const cpu_matmul_grid *grid, cpu_worker *worker, int64_t index) {
+    const int64_t batch = index / grid->bands / grid->parts,
+                  row = index % grid->bands * grid->band_rows;
     const int64_t first = index / grid->bands % grid->parts * grid->part_panels;
-    return (cpu_matmul_task){index / grid->bands / grid->parts, row,
-                             MIN(grid->band_rows, grid->rows - row), first,
-                             MIN(first + grid->part_panels, grid->panels)};
+    int64_t matrix = batch;
+    if (grid->choice.steps)
+        cpu_matmul_sweep(&grid->choice, worker, (int64_t[]){batch, 0, 0}, 1, 1, 1, &matrix);
+    return (cpu_matmul_task){batch,
+                             row,
+                             MIN(grid->band_rows, grid->rows - row),
+                             first,
+                             MIN(first + grid->part_panels, grid->panels),
+                             matrix >= 0 && matrix < grid->matrices ? matrix : -1};
 }
 
 void cpu_matmul_sweep(const cpu_routine *routine, cpu_worker *worker,
@@ -89,7 +101,7 @@ static const void *fetch_band(const matmul *matmul, cpu_worker *worker,
 static void run_matmul(const void *self, cpu_worker *worker, int64_t index) {
     const matmul *matmul = self;
     const cpu_matmul_grid *grid = &matmul->grid;
-    const cpu_matmul_task task = cpu_matmul_locate(grid, index);
+    const cpu_matmul_task task = cpu_matmul_locate(grid, worker, index);
     cpu_product product = {.c = worker->scratch + matmul->sums_offset,
                            .rows = matmul->row_offsets,
                            .depths = matmul->depth_offsets,
@@ -110,8 +122,14 @@ static void run_matmul(const void *self, cpu_worker *worker, int64_t index) {
             product.c_row_stride = grid->columns;
             product.finish = cpu_finish_from(matmul->finish, panel);
         }
-        cpu_panels_select(&matmul->panels, worker, task.batch, panel, &product);
-        cpu_multiply(worker->level, matmul->panels.type, &product);
+        if (task.matrix >= 0) {
+            cpu_panels_select(&matmul->panels, worker, task.matrix, panel, &product);
+            cpu_multiply(worker->level, matmul->panels.type, &product);
+        } else {
+            memset(product.c, 0,
+                   (size_t)(task.rows * product.c_row_stride) *
+                       number_bytes(matmul->arithmetic.sums));
+        }
         if (matmul->target) continue;
         cpu_matmul_sweep(&matmul->body, worker, (int64_t[]){task.batch, task.row, column},
                          task.rows, MIN(product.c_row_stride, grid->columns - column),
@@ -150,15 +168,23 @@ static brazen_status *prepare_operand(cpu_planner *planner, const program *opera
                               &matmul->operand);
 }
 
+bool cpu_matmul_packs_weights(const schedule_target *target, const graph_value *matmul,
+                              brazen_type type) {
+    (void)target, (void)type;
+    return graph_stored_matrices(matmul->inputs[1]) != matmul->inputs[1] ||
+           cpu_block_matmul_accepts(matmul);
+}
+
 brazen_status *cpu_prepare_matmul(cpu_planner *planner, const kernel *kernel, cpu_kernel *result) {
-    if (cpu_block_matmul_accepts(kernel)) return cpu_prepare_block_matmul(planner, kernel, result);
+    if (cpu_block_matmul_accepts(kernel->anchor))
+        return cpu_prepare_block_matmul(planner, kernel, result);
     matmul *matmul = ARENA_NEW(planner->arena, struct matmul, 1);
     STATUS_TRY_MEMORY(matmul);
     const cpu_arithmetic arithmetic = matmul->arithmetic =
         cpu_arithmetic_of(planner->level, kernel);
     const size_t size = number_bytes(arithmetic.left), sum_size = number_bytes(arithmetic.sums);
-    const cpu_matmul_grid grid = matmul->grid =
-        cpu_matmul_divide(planner, kernel, size, PIECE_PANELS);
+    STATUS_TRY(cpu_matmul_divide(planner, kernel, size, PIECE_PANELS, &matmul->grid));
+    const cpu_matmul_grid grid = matmul->grid;
     matmul->streams =
         grid.band_rows >= ROW_STEP && grid.columns * grid.depth > BAND_BYTES / (int64_t)size;
     STATUS_TRY(cpu_panels_create(planner, kernel, grid.batches, arithmetic, &matmul->panels,
@@ -167,7 +193,7 @@ brazen_status *cpu_prepare_matmul(cpu_planner *planner, const kernel *kernel, cp
     STATUS_TRY(cpu_routine_create(planner, &kernel->body, (cpu_routine_options){arithmetic.sums},
                                   &matmul->body));
 
-    if (arithmetic.sums == BRAZEN_FLOAT32 && grid.columns % CPU_BLOCK == 0)
+    if (arithmetic.sums == BRAZEN_FLOAT32 && grid.columns % CPU_BLOCK == 0 && !grid.choice.steps)
         STATUS_TRY(cpu_finish_match(planner, kernel, &matmul->finish, &matmul->target));
     if (matmul->target && matmul->target->plane) matmul->target = NULL;
 

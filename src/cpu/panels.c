@@ -16,13 +16,12 @@ static cpu_panels describe(cpu_arithmetic arithmetic, const graph_shape *shape) 
 // --- Constants ---
 
 graph_value *cpu_panels_arrange(graph_builder *builder, graph_value *weights, int per_word) {
-    if (graph_failed(builder)) return weights;
-    const int64_t *extents = weights->shape.extents;
-    const int64_t words = divide_up(extents[1], per_word), count = divide_up(extents[2], CPU_BLOCK);
-    graph_value *value = graph_pad(builder, weights, 1, 0, words * per_word - extents[1], NULL);
-    value = graph_pad(builder, value, 2, 0, count * CPU_BLOCK - extents[2], NULL);
-    value =
-        graph_reshape(builder, value, GRAPH_SHAPE(extents[0], words, per_word, count, CPU_BLOCK));
+    graph_value *value = graph_pad_to_multiple(builder, weights, 1, per_word);
+    value = graph_pad_to_multiple(builder, value, 2, CPU_BLOCK);
+    const int64_t *extents = value->shape.extents;
+    value = graph_reshape(builder, value,
+                          GRAPH_SHAPE(extents[0], extents[1] / per_word, per_word,
+                                      extents[2] / CPU_BLOCK, CPU_BLOCK));
     return graph_permute(builder, value, GRAPH_AXES(0, 3, 1, 4, 2));
 }
 
@@ -42,7 +41,7 @@ static graph_value *conv_matrix(graph_builder *builder, graph_value *weights, in
                   channels = weights->shape.extents[1];
     const int64_t taps = graph_shape_span(&weights->shape, 2, weights->shape.rank);
     const int64_t words = divide_up(channels, per_word);
-    weights = graph_pad(builder, weights, 1, 0, words * per_word - channels, NULL);
+    weights = graph_pad_to_multiple(builder, weights, 1, per_word);
     weights = graph_reshape(builder, weights, GRAPH_SHAPE(groups, columns, words, per_word, taps));
     weights = graph_permute(builder, weights, GRAPH_AXES(0, 2, 4, 3, 1));
     return graph_reshape(builder, weights, GRAPH_SHAPE(groups, words * taps * per_word, columns));
@@ -97,8 +96,8 @@ static void pack_conv_panel(const void *self, cpu_worker *worker, int64_t index)
 brazen_status *cpu_panels_create(cpu_planner *planner, const kernel *kernel, int64_t groups,
                                  cpu_arithmetic arithmetic, cpu_panels *panels,
                                  cpu_round *packing) {
-    graph_value *operand = kernel->anchor->inputs[1];
-    const bool is_matmul = kernel->kind == KERNEL_MATMUL;
+    graph_value *operand = cpu_second_operand(kernel);
+    const bool is_matmul = kernel->kind != KERNEL_CONV;
     if (operand->origin == GRAPH_FROM_WEIGHTS) {
         if (!is_matmul)
             operand = conv_matrix(planner->weights.builder, operand, groups, arithmetic.per_word);

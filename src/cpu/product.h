@@ -25,6 +25,12 @@ static inline cpu_arithmetic cpu_wide_arithmetic(brazen_type type) {
 // sums.
 cpu_arithmetic cpu_arithmetic_of(const cpu_level *level, const kernel *kernel);
 
+// What a product's second operand is packed from.
+static inline graph_value *cpu_second_operand(const kernel *kernel) {
+    graph_value *operand = kernel->anchor->inputs[1];
+    return kernel->kind == KERNEL_PACKED ? graph_stored_matrices(operand) : operand;
+}
+
 // The finish of the columns from a panel on.
 static inline cpu_finish cpu_finish_from(cpu_finish finish, int64_t panel) {
     if (finish.bias)

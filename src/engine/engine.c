@@ -58,7 +58,7 @@ static brazen_status *engine_open_devices(brazen_engine *engine, const brazen_op
     if (choice.kind != OPTIONS_DEVICE_CPU) STATUS_TRY(engine_open_gpu(engine, choice, settings));
     engine->backend_seconds = os_seconds() - start;
 
-    return weights_store_create(allocator, engine->device, host, &engine->weights);
+    return weights_store_create(allocator, engine->model, engine->device, host, &engine->weights);
 }
 
 // Kernels in a file only save time, so those that do not fit are passed over.

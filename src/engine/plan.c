@@ -250,7 +250,7 @@ brazen_status *plan_create(const plan_request *request, plan **created) {
                         .style = request->style};
     graph_builder_init(&plan->builder, &plan->arena);
     plan->builder.resolver = (graph_resolver){plan_resolve, &maker};
-    plan->builder.keeps_fragments = request->engine->device->target.packs_weights != NULL;
+    plan->builder.keeps_fragments = request->engine->device != request->engine->host;
     plan->builder.avoids_copies = request->engine->device->target.is_memory_bound;
     brazen_status *status = plan_lower(&maker, request);
     plan->builder.resolver = (graph_resolver){0};

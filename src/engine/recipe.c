@@ -9,6 +9,7 @@ enum {
     // Below these, the plain evaluator is done before kernels could be planned.
     RECIPE_TINY_ELEMENTS = 1024,
     RECIPE_TINY_STEPS = 24,
+    RECIPE_LEAST_RELEASED_BYTES = 64 << 10,
 };
 
 // What the kernels of one recipe need for as long as they run.
@@ -16,7 +17,8 @@ typedef struct recipe_job {
     const recipe_kitchen *kitchen;
     graph_builder *builder;
     void **loans;
-    size_t loan_count;
+    const graph_value **sources;
+    size_t loan_count, source_count;
 } recipe_job;
 
 static brazen_status *recipe_compute(const recipe_kitchen *kitchen, graph_builder *builder,
@@ -51,7 +53,13 @@ static brazen_status *recipe_acquire(void *self, graph_value *value, const void 
     recipe_job *job = self;
     value = recipe_source(value);
     *address = value->data;
-    if (value->data) return NULL;
+    if (value->data) {
+        const graph_value **source =
+            ARENA_APPEND(job->builder->arena, job->sources, job->source_count);
+        STATUS_TRY_MEMORY(source);
+        *source = value;
+        return NULL;
+    }
     void *memory;
     STATUS_TRY(recipe_borrow(job, segment_bytes(value), &memory));
     *address = memory;
@@ -70,6 +78,15 @@ static brazen_status *recipe_run(recipe_job *job, segment *segment, graph_value 
     return segment_wait(kitchen->host, kitchen->host_stream, segment, NULL);
 }
 
+// Once the host has a weight packed, it would hold it twice.
+static void recipe_release_sources(const recipe_kitchen *kitchen, const recipe_job *job) {
+    for (size_t index = 0; kitchen->device == kitchen->host && index < job->source_count; index++) {
+        const graph_value *source = job->sources[index];
+        if (segment_bytes(source) >= RECIPE_LEAST_RELEASED_BYTES)
+            model_release_pages(kitchen->model, source->data, segment_bytes(source));
+    }
+}
+
 // Into host memory.
 static brazen_status *recipe_compute(const recipe_kitchen *kitchen, graph_builder *builder,
                                      graph_value *value, void *target) {
@@ -84,6 +101,7 @@ static brazen_status *recipe_compute(const recipe_kitchen *kitchen, graph_builde
     segment segment;
     brazen_status *status = recipe_run(&job, &segment, value, target);
     segment_destroy(&segment);
+    recipe_release_sources(kitchen, &job);
     for (size_t index = 0; index < job.loan_count; index++)
         memory_free(kitchen->allocator, job.loans[index]);
     return status;

@@ -3,11 +3,13 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "model/model.h"
 
 typedef struct recipe_kitchen {
     brazen_allocator allocator;
     backend *host, *device; // the same for a CPU engine
     backend_stream *host_stream, *device_stream;
+    const model *model; // whose files the weights lie in
 } recipe_kitchen;
 
 // The value whose elements these are, reshapes aside.

@@ -171,12 +171,12 @@ brazen_status *weights_compute(weights_store *store, graph_builder *builder, gra
     return status;
 }
 
-brazen_status *weights_store_create(brazen_allocator allocator, backend *device, backend *host,
-                                    weights_store **created) {
+brazen_status *weights_store_create(brazen_allocator allocator, const model *model, backend *device,
+                                    backend *host, weights_store **created) {
     weights_store *store = *created = memory_allocate(allocator, sizeof *store);
     STATUS_TRY_MEMORY(store);
     const storage_pool pool = {.backend = device, .allocator = allocator};
-    *store = (weights_store){.kitchen = {allocator, host, device},
+    *store = (weights_store){.kitchen = {allocator, host, device, .model = model},
                              .pools = {pool, pool},
                              .idle = {.older = &store->idle, .newer = &store->idle}};
     backend_stream *stream;

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "model/model.h"
 
 // Any thread may use it.
 typedef struct weights_store weights_store;
 
 // The store must be destroyed even if this fails.
-brazen_status *weights_store_create(brazen_allocator allocator, backend *device, backend *host,
-                                    weights_store **store);
+brazen_status *weights_store_create(brazen_allocator allocator, const model *model, backend *device,
+                                    backend *host, weights_store **store);
 void weights_store_destroy(weights_store *store);
 
 // What one plan has acquired. Ready for use as `{.store = store, .builder = builder}`.

@@ -32,6 +32,12 @@ brazen_status *model_keep_file(model *model, const char *path, os_mapping mappin
     return NULL;
 }
 
+void model_release_pages(const model *model, const void *bytes, size_t size) {
+    for (; model; model = model->container)
+        for (size_t index = 0; index < model->file_count; index++)
+            os_release_pages(&model->files[index].mapping, bytes, size);
+}
+
 bool model_has_source(const model *model, const char *path) {
     for (; model; model = model->container)
         for (size_t index = 0; index < model->file_count; index++) {

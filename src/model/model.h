@@ -135,6 +135,9 @@ brazen_status *model_map_file(model *model, const char *path, os_mapping *mappin
 // Takes over the mapping of the file at `path`, even if it fails.
 brazen_status *model_keep_file(model *model, const char *path, os_mapping mapping);
 
+// As `os_release_pages`, for bytes that may lie in any of the model's files, or in none.
+void model_release_pages(const model *model, const void *bytes, size_t size);
+
 // Whether a resolved path is that of the model's ONNX file or of its external data.
 bool model_has_source(const model *model, const char *path);
 

@@ -7,7 +7,7 @@ enum { PROLOGUE_MOST_VALUES = 48 };
 
 bool prologue_is_taken(const scheduler *scheduler, const graph_value *product) {
     return layout_is_packed(scheduler, product) && !scheduler->options->unfused &&
-           product->shape.extents[1] == 1;
+           scheduler->options->target->is_memory_bound && product->shape.extents[1] == 1;
 }
 
 // Whether the operand of the matmul can compute a value wherever it needs an element.

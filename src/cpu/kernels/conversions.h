@@ -26,6 +26,12 @@ KERNEL_INLINE int64_t integer_from_float(float value) {
     return value >= 0x1p63F ? INT64_MAX : value <= -0x1p63F ? INT64_MIN : inside;
 }
 
+// The last byte of that, which takes no lanes of 64 bits: a float beyond int32 has 8 bits of zeros.
+KERNEL_INLINE int32_t byte_from_float(float value) {
+    const int32_t inside = (int32_t)(value > -0x1p31F && value < 0x1p31F ? value : 0);
+    return value >= 0x1p63F ? -1 : inside;
+}
+
 // X(to, its C type, from, its C type, expression)
 #define CONVERSIONS(X)                                                                             \
     X(FLOAT32, float, BFLOAT16, uint16_t, float_from_brain(a))                                     \
@@ -38,13 +44,23 @@ KERNEL_INLINE int64_t integer_from_float(float value) {
     X(FLOAT32, float, UINT8, uint8_t, a)                                                           \
     X(INT64, int64_t, FLOAT32, float, integer_from_float(a))                                       \
     X(INT32, int32_t, FLOAT32, float, integer_from_float(a))                                       \
-    X(INT8, int8_t, FLOAT32, float, integer_from_float(a))                                         \
+    X(INT8, int8_t, FLOAT32, float, byte_from_float(a))                                            \
     X(INT64, int64_t, INT32, int32_t, a)                                                           \
     X(INT64, int64_t, UINT8, uint8_t, a)                                                           \
     X(INT32, int32_t, INT64, int64_t, a)                                                           \
     X(INT32, int32_t, INT8, int8_t, a)                                                             \
     X(INT32, int32_t, UINT8, uint8_t, a)                                                           \
-    X(UINT8, uint8_t, FLOAT32, float, integer_from_float(a))
+    X(UINT8, uint8_t, FLOAT32, float, byte_from_float(a))                                          \
+    X(UINT8, uint8_t, INT8, int8_t, a)                                                             \
+    X(INT8, int8_t, UINT8, uint8_t, a)                                                             \
+    X(UINT8, uint8_t, UINT4, uint8_t, a)                                                           \
+    X(UINT8, uint8_t, INT4, int8_t, a)                                                             \
+    X(UINT8, uint8_t, UINT2, uint8_t, a)                                                           \
+    X(UINT16, uint16_t, UINT8, uint8_t, a)                                                         \
+    X(UINT4, uint8_t, UINT8, uint8_t, a & 15)                                                      \
+    X(INT4, int8_t, UINT8, uint8_t, (int8_t)(a << 4) >> 4)                                         \
+    X(UINT2, uint8_t, UINT8, uint8_t, a & 3)                                                       \
+    X(FLOAT32, float, UINT4, uint8_t, a)
 
 #define CONVERSION(to, To, from, From, expression)                                                 \
     KERNEL_INLINE void convert_run_##from##_##to(char *restrict target,                            \

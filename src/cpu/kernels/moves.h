@@ -57,8 +57,39 @@ KERNEL void transpose(char *target, ptrdiff_t to, const char *source, ptrdiff_t 
     }
 }
 
+// Interleaves a block of each of `count` runs, which lie `from` bytes apart.
+#define WEAVE(T)                                                                                   \
+    KERNEL_INLINE void weave_##T(char *restrict target, const char *restrict source,               \
+                                 ptrdiff_t from, int count) {                                      \
+        typedef T loose __attribute__((aligned(1), may_alias));                                    \
+        ROLLED for (int lane = 0; lane < CPU_BLOCK; lane++) {                                      \
+            UNROLLED                                                                               \
+                for (int run = 0; run < count; run++)                                              \
+                    ((loose *)target)[lane * count + run] =                                        \
+                        ((const loose *)(source + run * from))[lane];                              \
+        }                                                                                          \
+    }
+WEAVE(uint8_t)
+WEAVE(uint32_t)
+
+// As words are packed. Returns false unless that is what the copy does.
+KERNEL_INLINE bool weave(char *target, cpu_strides to, const char *source, cpu_strides from,
+                         int rows, int columns, ptrdiff_t size) {
+    if (to.column != 1 || to.row != columns || from.row != 1 ||
+        !cpu_is_weave(rows, columns, (size_t)size))
+        return false;
+    for (ptrdiff_t row = 0; row < rows; row += CPU_BLOCK) {
+        if (size == 1)
+            weave_uint8_t(target + row * 4, source + row, from.column, 4);
+        else
+            weave_uint32_t(target + row * 2 * size, source + row * size, from.column * size, 2);
+    }
+    return true;
+}
+
 KERNEL_INLINE void copy_elements(char *target, cpu_strides to, const char *source, cpu_strides from,
                                  int rows, int columns, ptrdiff_t size) {
+    if (weave(target, to, source, from, rows, columns, size)) return;
     const bool has_squares = size == sizeof(int32_t) && rows >= SQUARE && columns >= SQUARE;
     if (has_squares && to.column == 1 && from.row == 1 && from.column > 1) {
         transpose(target, to.row * size, source, from.column * size, columns, rows);
