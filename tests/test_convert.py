@@ -143,6 +143,21 @@ def test_searching_lowers_the_error_of_the_results(checkpoint, symmetric):
     assert errors[0] < 0.9 * errors[1]
 
 
+def test_the_search_finds_the_inputs_that_are_loud(tmp_path):
+    """No norm's gain tells of this channel; only the embedding makes it large."""
+    table = WEIGHTS["model.embed_tokens.weight"].copy()
+    table[:, 5] = 32
+    checkpoint = save_checkpoint(tmp_path / "loud", WEIGHTS | {"model.embed_tokens.weight": table})
+    path = convert(checkpoint, "int4", algo_config="search", use_qdq=True)
+    stored = {each.name: numpy_helper.to_array(each) for each in onnx.load(path).graph.initializer}
+    for name in ("model.layers.1.mlp.up_proj.weight", "lm_head.weight"):
+        found = stored[f"{name}_DQ_Q4"].astype(np.float32) * stored[f"{name}_DQ_scales"].repeat(
+            32, 0
+        )
+        errors = np.square(found.T - WEIGHTS[name]).mean(0)
+        assert errors[5] < 0.25 * errors[:32].mean()
+
+
 def test_every_entry_point_writes_the_same_qdq_model(tied, tmp_path):
     path = convert(tied, "int4", "NvTensorRtRtx", use_qdq="true")
     target = ["-p", "int4", "-e", "NvTensorRtRtx"]

@@ -8,6 +8,7 @@ import pytest
 
 from checkpoints import SIZES, TOKENS, convert, logits_of
 from generators import finish, open_model, start
+from provider import needs_plugin, open_provider
 from support import open_reference, open_session, relative_error
 
 pytestmark = [
@@ -128,6 +129,29 @@ def test_the_int4_forms_agree(saved):
     assert (
         relative_error(logits_of(open_session(path, "cpu")), logits_of(open_reference(path))) < 1e-2
     )
+
+
+@needs_plugin
+@pytest.mark.parametrize(("provider", "tolerance"), [("cpu", 1e-5), ("NvTensorRtRtx", 1e-2)])
+def test_the_qdq_form_runs_whole_in_our_provider(saved, provider, tolerance):
+    """The second form computes in fp16, which each runtime rounds at other places."""
+    path = convert(saved[1], "int4", provider, name="provided", use_qdq=True)
+    ours = logits_of(open_session(path, "cpu"), steps=2)
+    for session in (open_provider(path, "cpu"), open_reference(path)):
+        assert relative_error(logits_of(session, steps=2), ours) < tolerance
+
+
+def test_searching_brings_the_logits_closer(saved, torch):
+    """Random networks are chaotic, so it takes many texts to tell."""
+    model, folder = saved
+    texts = np.random.default_rng(1).integers(3, SIZES["vocab_size"], (64, THRESHOLD))
+    errors = {}
+    for method in ("search", "default"):
+        path = convert(folder, "int4", name=method, algo_config=method, accuracy_level=0)
+        session = open_reference(path)
+        logits = np.concatenate([logits_of(session, text[None]) for text in texts])
+        errors[method] = relative_error(logits, expected(torch, model, texts))
+    assert errors["search"] < errors["default"]
 
 
 def test_an_adapter_from_peft(saved, torch, tmp_path):

@@ -3,10 +3,9 @@
 #include <string.h>
 
 #include "base/number.h"
-#include "llm/parts.h"
+#include "llm/probe.h"
 
-static const char embedding_path[] = "model.embed_tokens", head_path[] = "lm_head",
-                  last_norm_path[] = "model.norm";
+static const char embedding_path[] = "model.embed_tokens", head_path[] = "lm_head";
 
 typedef struct angles {
     const char *cosines, *sines;
@@ -163,33 +162,11 @@ static positions add_positions(llm_draft *draft) {
 
 // --- Layers ---
 
-static const char *path_in(llm_draft *draft, int layer, const char *module) {
-    return LLM_NAME(draft, "model.layers.%d.%s", layer, module);
-}
-
 // The first and last eighth of the layers, and every third between, suffer most from rounding.
 static int sensitive_bits(const llm_draft *draft, int layer) {
     const int64_t layers = draft->decoder->layers, early = layers / 8;
     const bool is_sensitive = layer < early || layer >= 7 * layers / 8 || (layer - early) % 3 == 2;
     return is_sensitive ? draft->settings->sensitive_bits : draft->settings->format.bits;
-}
-
-static const char *project_qkv(llm_draft *draft, int layer, const char *x) {
-    static const char *const modules[] = {"self_attn.q_proj", "self_attn.k_proj",
-                                          "self_attn.v_proj"};
-    const llm_decoder *decoder = draft->decoder;
-    const int64_t queries = decoder->heads * decoder->head_size;
-    const int64_t keys = decoder->kv_heads * decoder->head_size;
-    llm_linear linear = {0};
-    if (decoder->architecture->is_fused)
-        linear = llm_linear_of(draft, path_in(draft, layer, "self_attn.qkv_proj"),
-                               decoder->hidden_size, queries + 2 * keys);
-    else
-        for (size_t part = 0; part < ARRAY_COUNT(modules); part++)
-            llm_linear_add(draft, &linear, path_in(draft, layer, modules[part]),
-                           decoder->hidden_size, part ? keys : queries, 0, part ? keys : queries);
-    return llm_project(draft, path_in(draft, layer, "attn.qkv_proj"), x, &linear,
-                       sensitive_bits(draft, layer));
 }
 
 static const char *norm_heads(llm_draft *draft, const char *path, const char *packed, int64_t first,
@@ -214,26 +191,18 @@ static void set_attention(llm_draft *draft, int64_t window) {
     model_set_integer(editor, "rotary_interleaved", 0);
 }
 
-// Each head gives a mean of the values of its group.
-static float *attention_powers(llm_draft *draft, const float *packed) {
-    const llm_decoder *decoder = draft->decoder;
-    const int64_t size = decoder->head_size, group = decoder->heads / decoder->kv_heads;
-    float *powers = packed ? llm_new_powers(draft, decoder->heads * size) : NULL;
-    for (int64_t head = 0; powers && head < decoder->heads; head++)
-        memcpy(powers + head * size,
-               packed + (decoder->heads + decoder->kv_heads + head / group) * size,
-               (size_t)size * sizeof *powers);
-    return powers;
-}
-
 static const char *add_attention(llm_draft *draft, int layer, const char *x,
                                  const positions *positions) {
     const llm_decoder *decoder = draft->decoder;
     const int64_t heads = decoder->heads, kv_heads = decoder->kv_heads;
-    const char *packed = project_qkv(draft, layer, x), *query = packed, *key = "", *value = "";
+    const llm_linear qkv = llm_qkv_of(draft, layer), out = llm_out_of(draft, layer);
+    const char *packed = llm_project(draft, llm_path_in(draft, layer, "attn.qkv_proj"), x, &qkv,
+                                     sensitive_bits(draft, layer));
+    const char *query = packed, *key = "", *value = "";
     if (decoder->architecture->norms_heads) {
-        query = norm_heads(draft, path_in(draft, layer, "self_attn.q_norm"), packed, 0, heads);
-        key = norm_heads(draft, path_in(draft, layer, "self_attn.k_norm"), packed, heads, kv_heads);
+        query = norm_heads(draft, llm_path_in(draft, layer, "self_attn.q_norm"), packed, 0, heads);
+        key = norm_heads(draft, llm_path_in(draft, layer, "self_attn.k_norm"), packed, heads,
+                         kv_heads);
         value = llm_slice(draft, packed, 2, (heads + kv_heads) * decoder->head_size, INT64_MAX);
     }
     const char *past_key = add_input(draft, cache_port(draft, layer, "key", true));
@@ -245,47 +214,28 @@ static const char *add_attention(llm_draft *draft, int layer, const char *x,
                  positions->last, positions->total, angles->cosines, angles->sines);
     MODEL_SET_OUTPUTS(&draft->editor, x, present_key, present_value);
     set_attention(draft, decoder->windows[layer]);
-    llm_set_powers(draft, x, attention_powers(draft, llm_powers_of(draft, packed)));
-
-    const llm_linear out = llm_linear_of(draft, path_in(draft, layer, "self_attn.o_proj"),
-                                         heads * decoder->head_size, decoder->hidden_size);
-    return llm_project(draft, path_in(draft, layer, "attn.o_proj"), x, &out,
+    return llm_project(draft, llm_path_in(draft, layer, "attn.o_proj"), x, &out,
                        draft->settings->format.bits);
 }
 
 static const char *project_up(llm_draft *draft, int layer, const char *x, bool is_gate) {
-    const llm_decoder *decoder = draft->decoder;
-    const int64_t size = decoder->mlp_size;
-    const char *path = path_in(draft, layer, is_gate ? "mlp.gate_proj" : "mlp.up_proj");
-    llm_linear linear = {0};
-    if (decoder->architecture->is_fused)
-        llm_linear_add(draft, &linear, path_in(draft, layer, "mlp.gate_up_proj"),
-                       decoder->hidden_size, 2 * size, is_gate ? 0 : size, size);
-    else
-        linear = llm_linear_of(draft, path, decoder->hidden_size, size);
+    const char *path = llm_path_in(draft, layer, is_gate ? "mlp.gate_proj" : "mlp.up_proj");
+    const llm_linear linear = llm_up_of(draft, layer, is_gate);
     return llm_project(draft, path, x, &linear, draft->settings->format.bits);
-}
-
-static float *product_powers(llm_draft *draft, const float *gate, const float *up) {
-    float *powers = gate && up ? llm_new_powers(draft, draft->decoder->mlp_size) : NULL;
-    for (int64_t index = 0; powers && index < draft->decoder->mlp_size; index++)
-        powers[index] = gate[index] * up[index];
-    return powers;
 }
 
 static const char *add_mlp(llm_draft *draft, int layer, const char *x) {
     const llm_decoder *decoder = draft->decoder;
     const char *gate = project_up(draft, layer, x, true), *up = project_up(draft, layer, x, false);
-    float *powers = product_powers(draft, llm_powers_of(draft, gate), llm_powers_of(draft, up));
     if (decoder->uses_gelu) {
         gate = LLM_NODE(draft, "Gelu", gate);
         model_set_string(&draft->editor, "approximate", "tanh");
     } else {
         gate = LLM_NODE(draft, "Mul", gate, LLM_NODE(draft, "Sigmoid", gate));
     }
-    x = llm_set_powers(draft, LLM_NODE(draft, "Mul", gate, up), powers);
-    const char *path = path_in(draft, layer, "mlp.down_proj");
-    const llm_linear down = llm_linear_of(draft, path, decoder->mlp_size, decoder->hidden_size);
+    x = LLM_NODE(draft, "Mul", gate, up);
+    const char *path = llm_path_in(draft, layer, "mlp.down_proj");
+    const llm_linear down = llm_down_of(draft, layer);
     return llm_project(draft, path, x, &down, sensitive_bits(draft, layer));
 }
 
@@ -294,14 +244,15 @@ static const char *add_layer(llm_draft *draft, int layer, const char **residual,
                              const positions *positions) {
     const bool norms_results = draft->decoder->architecture->norms_results;
     const int64_t width = draft->decoder->hidden_size;
-    const char *middle = path_in(draft, layer, "post_attention_layernorm");
-    x = llm_add_and_norm(draft, path_in(draft, layer, "input_layernorm"), residual, x);
+    const char *middle = llm_path_in(draft, layer, "post_attention_layernorm");
+    x = llm_add_and_norm(draft, llm_path_in(draft, layer, "input_layernorm"), residual, x);
     x = add_attention(draft, layer, x, positions);
     if (!norms_results) return add_mlp(draft, layer, llm_add_and_norm(draft, middle, residual, x));
     x = llm_norm(draft, middle, x, width);
-    x = llm_add_and_norm(draft, path_in(draft, layer, "pre_feedforward_layernorm"), residual, x);
+    x = llm_add_and_norm(draft, llm_path_in(draft, layer, "pre_feedforward_layernorm"), residual,
+                         x);
     x = add_mlp(draft, layer, x);
-    return llm_norm(draft, path_in(draft, layer, "post_feedforward_layernorm"), x, width);
+    return llm_norm(draft, llm_path_in(draft, layer, "post_feedforward_layernorm"), x, width);
 }
 
 // --- The two ends ---
@@ -319,6 +270,10 @@ static bool is_tied(const llm_draft *draft) {
            head->rows == table->rows && head->columns == table->columns &&
            memcmp(head->data, table->data,
                   number_packed_size(head->type, head->rows * head->columns)) == 0;
+}
+
+static llm_linear head_of(llm_draft *draft) {
+    return vocabulary_of(draft, is_tied(draft) ? embedding_path : head_path);
 }
 
 // ONNX Runtime 1.24's GatherBlockQuantized misreads rows of zero points that end in half a byte.
@@ -365,8 +320,7 @@ static const char *add_embedding(llm_draft *draft, llm_stored *shared) {
     const char *ids =
         add_input(draft, PORT(draft, "input_ids", BRAZEN_INT64, batch_axis, sequence_axis));
     const llm_linear rows = vocabulary_of(draft, embedding_path);
-    const float *powers =
-        is_shared ? llm_norm_powers(draft, last_norm_path, draft->decoder->hidden_size) : NULL;
+    const float *powers = is_shared ? llm_input_powers(draft, &rows) : NULL;
     const llm_stored table = llm_store(draft, embedding_path, &rows, bits, LLM_AS_IT_IS, powers);
     if (is_shared) *shared = table;
     const char *x = llm_look_up(draft, embedding_path, ids, &table);
@@ -379,7 +333,7 @@ static void add_head(llm_draft *draft, const char *x, const llm_stored *shared) 
     if (shared->outputs) {
         x = llm_multiply(draft, head_path, x, shared);
     } else {
-        const llm_linear head = vocabulary_of(draft, is_tied(draft) ? embedding_path : head_path);
+        const llm_linear head = head_of(draft);
         x = llm_project(draft, head_path, x, &head, draft->settings->head_bits);
     }
     if (draft->decoder->logit_cap > 0) {
@@ -392,11 +346,19 @@ static void add_head(llm_draft *draft, const char *x, const llm_stored *shared) 
 
 // --- The whole ---
 
-static void report(llm_draft *draft, int64_t layers_done) {
+bool llm_report(llm_draft *draft, const char *stage, int64_t layers_done) {
     const brazen_progress *progress = draft->progress;
     const double done = (double)layers_done / (double)draft->decoder->layers;
-    if (progress && progress->report && progress->report(progress->self, "converting", done))
+    if (!llm_failed(draft) && progress && progress->report &&
+        progress->report(progress->self, stage, done))
         llm_fail(draft, status_create(BRAZEN_CANCELLED, "it was cancelled; nothing is written"));
+    return !llm_failed(draft);
+}
+
+static void probe(llm_draft *draft) {
+    const llm_linear embedding = vocabulary_of(draft, embedding_path);
+    const llm_linear head = draft->settings->exclude_lm_head ? embedding : head_of(draft);
+    llm_probe(draft, &embedding, &head);
 }
 
 static brazen_status *check_exclusions(const char *names, const model_graph *graph) {
@@ -422,20 +384,20 @@ brazen_status *llm_draft_decoder(llm_draft *draft) {
     if (!settings->exclude_lm_head) add_output(draft, logits_port(draft));
     if (gives_states) add_output(draft, states_port(draft, "hidden_states"));
 
+    if (settings->format.searches) probe(draft);
     llm_stored shared = {0};
     const char *residual = add_embedding(draft, &shared), *x = NULL;
     const positions positions = add_positions(draft);
-    for (int layer = 0; layer < draft->decoder->layers && !llm_failed(draft); layer++) {
-        report(draft, layer);
+    for (int layer = 0; layer < draft->decoder->layers && llm_report(draft, "converting", layer);
+         layer++)
         x = add_layer(draft, layer, &residual, x, &positions);
-    }
-    x = llm_add_and_norm(draft, last_norm_path, &residual, x);
+    x = llm_add_and_norm(draft, LLM_LAST_NORM, &residual, x);
     if (gives_states) {
         LLM_NODE(draft, "Identity", x);
         MODEL_SET_OUTPUTS(&draft->editor, "hidden_states");
     }
     if (!settings->exclude_lm_head) add_head(draft, x, &shared);
-    if (!llm_failed(draft)) report(draft, draft->decoder->layers);
+    llm_report(draft, "converting", draft->decoder->layers);
 
     if (draft->status) return draft->status;
     STATUS_TRY_MEMORY(!draft->editor.failed);

@@ -21,13 +21,16 @@ typedef struct llm_draft {
     const char *data_name;
     os_sink data;
     uint64_t data_size;
-    hash_table powers; // by the name of a value
+    hash_table powers; // see probe.h
     brazen_status *status;
 } llm_draft;
 
 // Writes the weights, and gives the editor's model its graph. The `data` of each of its tensors
 // points to a `model_place`.
 brazen_status *llm_draft_decoder(llm_draft *draft);
+
+// Tells of the layers that are done, and returns whether to go on.
+bool llm_report(llm_draft *draft, const char *stage, int64_t layers_done);
 
 static inline bool llm_failed(const llm_draft *draft) {
     return draft->status || draft->editor.failed;
@@ -51,7 +54,6 @@ typedef struct llm_matrix {
     void (*read)(const void *self, int64_t row, int64_t first_column, int64_t count, float *values);
     const void *self;
     const float *input_powers; // of the columns, or null
-    float *output_powers;      // of the rows, which quantizing fills in; or null
 } llm_matrix;
 
 typedef enum llm_layout { LLM_AS_IT_IS, LLM_TRANSPOSED, LLM_VECTOR } llm_layout;
@@ -68,16 +70,3 @@ typedef struct llm_quantized {
 
 // Stores it for MatMulNBits, or for DequantizeLinear if the settings ask for QDQ.
 llm_quantized llm_store_quantized(llm_draft *draft, const char *name, llm_matrix matrix, int bits);
-
-// --- Powers ---
-//
-// The search for scales takes most care of the weights that meet large inputs. It has no sample
-// text, so it estimates each channel's mean square, its power, from the weights before it, as if
-// channels were independent. Null powers are unknown, as all are when there is no search.
-
-// Gives `count` zeros to be filled in, or null.
-float *llm_new_powers(llm_draft *draft, int64_t count);
-const float *llm_powers_of(const llm_draft *draft, const char *value);
-
-// Returns `value`.
-const char *llm_set_powers(llm_draft *draft, const char *value, float *powers);

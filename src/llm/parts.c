@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "llm/probe.h"
+
 // --- The checkpoint's tensors ---
 
 static const llm_tensor *find_tensor(llm_draft *draft, const char *name, int64_t rows,
@@ -24,8 +26,9 @@ static const llm_tensor *find_tensor(llm_draft *draft, const char *name, int64_t
     return tensor;
 }
 
-void llm_linear_add(llm_draft *draft, llm_linear *linear, const char *path, int64_t inputs,
-                    int64_t outputs, int64_t first, int64_t count) {
+// Appends the outputs from `first` to `first + count` of a module that has `outputs` in all.
+static void add_rows(llm_draft *draft, llm_linear *linear, const char *path, int64_t inputs,
+                     int64_t outputs, int64_t first, int64_t count) {
     const char *bias_name = LLM_NAME(draft, "%s.bias", path);
     const llm_tensor *weight =
         find_tensor(draft, LLM_NAME(draft, "%s.weight", path), outputs, inputs);
@@ -42,8 +45,51 @@ void llm_linear_add(llm_draft *draft, llm_linear *linear, const char *path, int6
 
 llm_linear llm_linear_of(llm_draft *draft, const char *path, int64_t inputs, int64_t outputs) {
     llm_linear linear = {0};
-    llm_linear_add(draft, &linear, path, inputs, outputs, 0, outputs);
+    add_rows(draft, &linear, path, inputs, outputs, 0, outputs);
     return linear;
+}
+
+const char *llm_path_in(llm_draft *draft, int layer, const char *module) {
+    return LLM_NAME(draft, "model.layers.%d.%s", layer, module);
+}
+
+llm_linear llm_qkv_of(llm_draft *draft, int layer) {
+    static const char *const modules[] = {"self_attn.q_proj", "self_attn.k_proj",
+                                          "self_attn.v_proj"};
+    const llm_decoder *decoder = draft->decoder;
+    const int64_t queries = decoder->heads * decoder->head_size;
+    const int64_t keys = decoder->kv_heads * decoder->head_size;
+    if (decoder->architecture->is_fused)
+        return llm_linear_of(draft, llm_path_in(draft, layer, "self_attn.qkv_proj"),
+                             decoder->hidden_size, queries + 2 * keys);
+    llm_linear linear = {0};
+    for (size_t part = 0; part < ARRAY_COUNT(modules); part++)
+        add_rows(draft, &linear, llm_path_in(draft, layer, modules[part]), decoder->hidden_size,
+                 part ? keys : queries, 0, part ? keys : queries);
+    return linear;
+}
+
+llm_linear llm_out_of(llm_draft *draft, int layer) {
+    const llm_decoder *decoder = draft->decoder;
+    return llm_linear_of(draft, llm_path_in(draft, layer, "self_attn.o_proj"),
+                         decoder->heads * decoder->head_size, decoder->hidden_size);
+}
+
+llm_linear llm_up_of(llm_draft *draft, int layer, bool is_gate) {
+    const int64_t width = draft->decoder->hidden_size, size = draft->decoder->mlp_size;
+    if (!draft->decoder->architecture->is_fused)
+        return llm_linear_of(draft,
+                             llm_path_in(draft, layer, is_gate ? "mlp.gate_proj" : "mlp.up_proj"),
+                             width, size);
+    llm_linear linear = {0};
+    add_rows(draft, &linear, llm_path_in(draft, layer, "mlp.gate_up_proj"), width, 2 * size,
+             is_gate ? 0 : size, size);
+    return linear;
+}
+
+llm_linear llm_down_of(llm_draft *draft, int layer) {
+    return llm_linear_of(draft, llm_path_in(draft, layer, "mlp.down_proj"),
+                         draft->decoder->mlp_size, draft->decoder->hidden_size);
 }
 
 // Turns a row of the stack into one of the tensor that it returns.
@@ -54,13 +100,12 @@ static const llm_tensor *locate(const llm_stack *stack, int64_t *row) {
     return piece->tensor;
 }
 
-static void read_weights(const void *self, int64_t row, int64_t first, int64_t count,
-                         float *values) {
+void llm_read_weights(const void *self, int64_t row, int64_t first, int64_t count, float *values) {
     const llm_tensor *tensor = locate(self, &row);
     llm_tensor_read(tensor, row, first, count, values);
 }
 
-static void read_bias(const void *self, int64_t row, int64_t first, int64_t count, float *values) {
+void llm_read_bias(const void *self, int64_t row, int64_t first, int64_t count, float *values) {
     const llm_tensor *tensor = locate(self, &row);
     *values = 0;
     if (tensor) llm_tensor_read(tensor, 0, row + first, count, values);
@@ -106,14 +151,9 @@ int llm_bits_for(llm_draft *draft, const char *path, const char *type, int bits)
 llm_stored llm_store(llm_draft *draft, const char *path, const llm_linear *linear, int bits,
                      llm_layout layout, const float *input_powers) {
     const llm_stack *stack = &linear->weights;
-    const llm_matrix matrix = {stack->rows,  stack->columns,
-                               read_weights, stack,
-                               input_powers, bits ? llm_new_powers(draft, stack->rows) : NULL};
+    const llm_matrix matrix = {stack->rows, stack->columns, llm_read_weights, stack, input_powers};
     const char *name = LLM_NAME(draft, "%s.weight", path);
-    llm_stored stored = {.layout = layout,
-                         .inputs = matrix.columns,
-                         .outputs = matrix.rows,
-                         .output_powers = matrix.output_powers};
+    llm_stored stored = {.layout = layout, .inputs = matrix.columns, .outputs = matrix.rows};
     if (bits)
         stored.quantized = llm_store_quantized(draft, name, matrix, bits);
     else
@@ -183,47 +223,33 @@ const char *llm_project(llm_draft *draft, const char *path, const char *x, const
                         int bits) {
     bits = draft->settings->quantizes_matmul ? llm_bits_for(draft, path, "MatMul", bits) : 0;
     const llm_stored weights =
-        llm_store(draft, path, linear, bits, LLM_TRANSPOSED, llm_powers_of(draft, x));
+        llm_store(draft, path, linear, bits, LLM_TRANSPOSED, llm_input_powers(draft, linear));
     const char *y = llm_multiply(draft, path, x, &weights);
     if (linear->has_bias) {
-        const llm_matrix biases = {linear->biases.rows, 1, read_bias, &linear->biases};
+        const llm_matrix biases = {linear->biases.rows, 1, llm_read_bias, &linear->biases};
         y = LLM_NODE(draft, "Add", y,
                      llm_store_floats(draft, LLM_NAME(draft, "%s.bias", path), biases, LLM_VECTOR));
     }
-    return llm_set_powers(draft, y, weights.output_powers);
+    return y;
 }
 
 // --- Norms ---
 
-typedef struct gains {
-    const llm_tensor *tensor;
-    float offset;
-} gains;
-
-static void read_gains(const void *self, int64_t row, int64_t first, int64_t count, float *values) {
-    const gains *gains = self;
+void llm_read_gains(const void *self, int64_t row, int64_t first, int64_t count, float *values) {
+    const llm_gains *gains = self;
     llm_tensor_read(gains->tensor, row, first, count, values);
     for (int64_t index = 0; index < count; index++) values[index] += gains->offset;
 }
 
-static gains gains_of(llm_draft *draft, const char *path, int64_t width) {
-    return (gains){find_tensor(draft, LLM_NAME(draft, "%s.weight", path), 1, width),
-                   draft->decoder->architecture->norm_offset};
+llm_gains llm_gains_of(llm_draft *draft, const char *path, int64_t width) {
+    return (llm_gains){find_tensor(draft, LLM_NAME(draft, "%s.weight", path), 1, width),
+                       draft->decoder->architecture->norm_offset};
 }
 
 static const char *store_gains(llm_draft *draft, const char *path, int64_t width) {
-    const gains gains = gains_of(draft, path, width);
+    const llm_gains gains = llm_gains_of(draft, path, width);
     return llm_store_floats(draft, LLM_NAME(draft, "%s.weight", path),
-                            (llm_matrix){1, width, read_gains, &gains}, LLM_VECTOR);
-}
-
-float *llm_norm_powers(llm_draft *draft, const char *path, int64_t width) {
-    const gains gains = gains_of(draft, path, width);
-    float *powers = llm_new_powers(draft, width);
-    if (!powers) return NULL;
-    read_gains(&gains, 0, 0, width, powers);
-    for (int64_t index = 0; index < width; index++) powers[index] *= powers[index];
-    return powers;
+                            (llm_matrix){1, width, llm_read_gains, &gains}, LLM_VECTOR);
 }
 
 // TensorRT-RTX has none of ONNX Runtime's norms.
@@ -251,10 +277,9 @@ const char *llm_norm(llm_draft *draft, const char *path, const char *x, int64_t 
 const char *llm_add_and_norm(llm_draft *draft, const char *path, const char **residual,
                              const char *x) {
     const int64_t width = draft->decoder->hidden_size;
-    float *powers = llm_norm_powers(draft, path, width);
     if (!x || draft->settings->provider == LLM_TRT_RTX) {
         if (x) *residual = LLM_NODE(draft, "Add", *residual, x);
-        return llm_set_powers(draft, llm_norm(draft, path, *residual, width), powers);
+        return llm_norm(draft, path, *residual, width);
     }
     const char *y = LLM_NODE(draft, "SkipSimplifiedLayerNormalization", *residual, x,
                              store_gains(draft, path, width));
@@ -262,5 +287,5 @@ const char *llm_add_and_norm(llm_draft *draft, const char *path, const char **re
     model_set_domain(&draft->editor, LLM_MICROSOFT);
     model_set_float(&draft->editor, "epsilon", (float)draft->decoder->epsilon);
     MODEL_SET_OUTPUTS(&draft->editor, y, "", "", *residual);
-    return llm_set_powers(draft, y, powers);
+    return y;
 }

@@ -3,6 +3,8 @@
 
 #include "llm/draft.h"
 
+#define LLM_LAST_NORM "model.norm"
+
 enum { LLM_MOST_PIECES = 3 };
 
 // The rows of several tensors, one after another.
@@ -20,12 +22,20 @@ typedef struct llm_linear {
     bool has_bias;
 } llm_linear;
 
-// Appends the outputs from `first` to `first + count` of a module that has `outputs` in all.
-void llm_linear_add(llm_draft *draft, llm_linear *linear, const char *path, int64_t inputs,
-                    int64_t outputs, int64_t first, int64_t count);
+// These read a stack as an `llm_matrix`.
+void llm_read_weights(const void *self, int64_t row, int64_t first, int64_t count, float *values);
+void llm_read_bias(const void *self, int64_t row, int64_t first, int64_t count, float *values);
 
 // All of one module.
 llm_linear llm_linear_of(llm_draft *draft, const char *path, int64_t inputs, int64_t outputs);
+
+const char *llm_path_in(llm_draft *draft, int layer, const char *module);
+
+// A layer's projections, whether the checkpoint has them fused or apart.
+llm_linear llm_qkv_of(llm_draft *draft, int layer);
+llm_linear llm_out_of(llm_draft *draft, int layer);
+llm_linear llm_up_of(llm_draft *draft, int layer, bool is_gate);
+llm_linear llm_down_of(llm_draft *draft, int layer);
 
 // A linear layer's weights as the file has them: quantized, or else as floats.
 typedef struct llm_stored {
@@ -33,7 +43,6 @@ typedef struct llm_stored {
     const char *floats;
     llm_layout layout; // of the floats
     int64_t inputs, outputs;
-    float *output_powers;
 } llm_stored;
 
 // The bits of the weights of a module's node: `bits`, or 0 if the settings leave it as floats.
@@ -56,8 +65,13 @@ const char *llm_cast(llm_draft *draft, const char *x, brazen_type type);
 const char *llm_scalar(llm_draft *draft, double value);
 const char *llm_slice(llm_draft *draft, const char *x, int axis, int64_t start, int64_t end);
 
-// The powers of what a norm gives.
-float *llm_norm_powers(llm_draft *draft, const char *path, int64_t width);
+typedef struct llm_gains {
+    const llm_tensor *tensor;
+    float offset;
+} llm_gains;
+
+llm_gains llm_gains_of(llm_draft *draft, const char *path, int64_t width);
+void llm_read_gains(const void *self, int64_t row, int64_t first, int64_t count, float *values);
 
 // RMS normalization of the last axis, which has `width` elements.
 const char *llm_norm(llm_draft *draft, const char *path, const char *x, int64_t width);

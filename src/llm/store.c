@@ -133,14 +133,6 @@ typedef struct quantization {
     atomic_bool overflows;
 } quantization;
 
-static float power_of(const llm_matrix *matrix, const float *row) {
-    float power = 0;
-    for (int64_t column = 0; column < matrix->columns; column++)
-        power +=
-            row[column] * row[column] * (matrix->input_powers ? matrix->input_powers[column] : 1);
-    return power;
-}
-
 static void quantize_rows(void *context, int64_t index, int worker) {
     quantization *job = context;
     float *weights = job->scratch + worker * job->matrix.columns;
@@ -153,8 +145,6 @@ static void quantize_rows(void *context, int64_t index, int worker) {
         if (!quantize_blocks(&job->format, weights, job->matrix.input_powers, job->matrix.columns,
                              target))
             job->overflows = true;
-        if (job->matrix.output_powers)
-            job->matrix.output_powers[row] = power_of(&job->matrix, weights);
     }
 }
 

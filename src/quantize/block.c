@@ -111,8 +111,8 @@ static bool measure_block(block *block, const float *weights, int64_t count) {
     return isfinite(depth) && isfinite(block->high);
 }
 
-// An estimate of importance may be wrong, so no weight counts for nothing. Large weights count
-// more: they meet the inputs that matter, and a plain fit would clip them.
+// An estimate of importance may be wrong, so no weight counts for nothing. Without one, large
+// weights count more: they tend to meet the inputs that matter, and a plain fit would clip them.
 static void load_search(block *block, const float *weights, const float *importance,
                         int64_t count) {
     const int size = block->format->block_size;
@@ -121,11 +121,11 @@ static void load_search(block *block, const float *weights, const float *importa
     for (int index = 0; importance && index < count; index++) sum += importance[index];
     const bool is_known = importance && isnormal(sum);
     for (int index = 0; index < size; index++) {
-        const float given = is_known && index < count ? importance[index] / sum * (float)size : 1;
         block->weights[index] = index < count ? weights[index] : 0;
         const float magnitude = block->weights[index] * unit;
         block->importance[index] =
-            (least_importance + given) * (least_importance + magnitude * magnitude);
+            least_importance + (is_known && index < count ? importance[index] / sum * (float)size
+                                                          : magnitude * magnitude);
     }
 }
 
