@@ -74,7 +74,8 @@ class Tokenizer:
         for key, value in options.items():
             if key not in self._options or str(value).lower() not in _FLAGS:
                 raise InvalidArgumentError(
-                    f"{key}={value!r} is no option; set {' or '.join(self._options)} to true or false"
+                    f"{key}={value!r} is no option; "
+                    "set add_special_tokens or skip_special_tokens to true or false"
                 )
         self._options |= {key: _FLAGS[str(value).lower()] for key, value in options.items()}
 
