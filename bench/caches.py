@@ -79,11 +79,13 @@ def measure(options: argparse.Namespace, batch: int, fill: int, new: int = 1) ->
     start = time.perf_counter()
     for _ in range(options.runs):
         library.brazen_context_enqueue(context._handle)
-    host = (time.perf_counter() - start) / options.runs
+    enqueue = (time.perf_counter() - start) / options.runs
     library.brazen_context_wait(context._handle)
     layer = (time.perf_counter() - start) / options.runs / options.layers
     rate = 2 * cache.nbytes * fill / capacity / layer
-    return f"{layer * 1e6:8.2f} us a layer {rate / 1e9:6.0f} GB/s {host * 1e6:8.1f} us to enqueue"
+    return (
+        f"{layer * 1e6:8.2f} us a layer {rate / 1e9:6.0f} GB/s {enqueue * 1e6:8.1f} us to enqueue"
+    )
 
 
 def main() -> None:
