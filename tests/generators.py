@@ -8,10 +8,11 @@ from brazen import genai
 
 
 def open_model(folder, device, ends=None, **options):
-    """In strict fp32 where the model is. `ends` replace the tokens that end a text."""
+    """In strict fp32, unless the precision is None. `ends` replace the tokens that end a text."""
     config = genai.Config(folder)
-    for key, value in {"device": device, **options}.items():
-        config.set_provider_option("brazen", key, value)
+    for key, value in {"device": device, "precision": "fp32", **options}.items():
+        if value is not None:
+            config.set_provider_option("brazen", key, value)
     if ends is not None:
         config.overlay(json.dumps({"model": {"eos_token_id": ends}}))
     return genai.Model(config)

@@ -74,6 +74,17 @@ def test_greedy_tokens_and_logits_are_those_of_numpy(model):
         generator.generate_next_token()
 
 
+def test_a_step_is_one_replay_and_one_copy(model, stand_in, events):
+    if not stand_in:
+        pytest.skip("only the stand-in counts what it does")
+    generator = start(model, PROMPT)
+    for step in range(8):
+        generator.generate_next_token()
+        if step == 2:
+            events()
+    assert events() == {"replay": 5, "copy": 5}
+
+
 def test_chunks_of_a_prompt_give_what_the_whole_gives(model):
     prompt = [*PROMPT, *PROMPT, *PROMPTS[2]]
     logits = start(model, prompt, chunk_size=16).get_logits()
@@ -110,6 +121,7 @@ def test_a_chat_appends_and_rewinds(model):
     assert relative_error(generator.get_logits()[0, 0], numpy_logits(PROMPT)) < 1e-4
 
 
+@pytest.mark.heavy
 def test_sequences_of_a_batch_end_by_themselves_and_go_on_when_fed(folder, device):
     end = greedy(numpy_logits, PROMPT, 15)[-1]
     expected = [greedy(numpy_logits, prompt, 16, end) for prompt in PROMPTS]
@@ -210,11 +222,11 @@ def test_each_form_gives_the_logits_of_onnx_runtime(
     checkpoint, device, precision, provider, options
 ):
     path = convert(checkpoint, precision, provider, f"{precision}-{provider}", **options)
-    generator = start(open_model(path.parent, device, ends=[]), PROMPT)
+    generator = start(open_model(path.parent, device, ends=[], precision=None), PROMPT)
     for _ in range(3):
         generator.generate_next_token()
     expected = logits_of(open_reference(path), generator.get_sequence(0)[None].astype(np.int64))
-    tolerance = 1e-4 if provider == "cpu" else 1e-2
+    tolerance = 1e-4 if provider == device else 1e-2
     assert relative_error(generator.get_logits()[0, 0], expected[0, -1]) < tolerance
     assert generator.get_output("logits").shape == (1, 1, 101)
 
@@ -291,13 +303,24 @@ def test_logits_that_overflow_are_reported_with_the_remedy(tmp_path):
     weights = WEIGHTS | {"model.norm.weight": WEIGHTS["model.norm.weight"] * 0 + 2**15}
     weights["lm_head.weight"] = WEIGHTS["lm_head.weight"] * 64
     checkpoint = save_checkpoint(tmp_path / "checkpoint", weights)
-    generator = start(open_model(convert(checkpoint, "fp16", "cuda").parent, "cpu"), PROMPT)
+    generator = start(open_model(convert(checkpoint, "fp16", "cuda").parent, "cpu", precision=None), PROMPT)
     with pytest.raises(ValueError, match=r"not finite after 12 tokens; .* -p bf16"):
         generator.generate_next_token()
     assert generator.get_sequence(0).tolist() == PROMPT
     wide = start(open_model(convert(checkpoint, "bf16", "cuda", "wide").parent, "cpu"), PROMPT)
     wide.generate_next_token()
     assert wide.token_count() == 13
+
+
+@pytest.mark.heavy
+def test_a_quantized_model_leaves_float16_when_that_overflows(tmp_path, gpu, caplog):
+    name = "model.layers.0.post_attention_layernorm.weight"
+    checkpoint = save_checkpoint(tmp_path / "checkpoint", WEIGHTS | {name: WEIGHTS[name] * 2**10})
+    folder = convert(checkpoint, "int4", accuracy_level=0).parent
+    prompt = PROMPT * 3
+    expected = finish(start(open_model(folder, "cpu"), prompt, max_length=40))
+    assert finish(start(open_model(folder, gpu, precision=None), prompt, max_length=40)) == expected
+    assert "the text is read again in float32" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -93,15 +93,16 @@ def assert_follows(folder, logits_for, tolerance):
         assert relative_error(generator.get_logits(), expected[:, -1:]) < tolerance
 
 
-@pytest.mark.parametrize("kind", ["phi3", "qwen3", "gemma2"])
+@pytest.mark.parametrize("kind", ["phi3", "qwen3"])
 @pytest.mark.parametrize(("precision", "provider"), [("fp32", "cpu"), ("fp16", "NvTensorRtRtx")])
 def test_upstream_models_follow_transformers(smol, tmp_path, kind, precision, provider):
     logits_for = build_upstream(smol, tmp_path, kind, precision, provider)
     assert_follows(tmp_path, logits_for, 1e-4 if precision == "fp32" else 1e-2)
 
 
+@pytest.mark.parametrize("kind", ["phi3", "gemma2"])
 @pytest.mark.parametrize("provider", ["cuda", "NvTensorRtRtx"])
-def test_upstream_int4_models_follow_onnx_runtime(smol, tmp_path, provider):
-    build_upstream(smol, tmp_path, "phi3", "int4", provider)
+def test_upstream_int4_models_follow_onnx_runtime(smol, tmp_path, kind, provider):
+    build_upstream(smol, tmp_path, kind, "int4", provider)
     session = open_reference(tmp_path / "model.onnx")
     assert_follows(tmp_path, lambda tokens: logits_of(session, tokens), 1e-2)

@@ -83,11 +83,9 @@ def test_draws_follow_their_distribution(small, device, search):
 
 
 @pytest.mark.heavy
-def test_a_vocabulary_of_real_size(tmp_path, gpu, device):
-    if device == "cpu":
-        pytest.skip("only the GPU's kernels change with this size")
+def test_a_vocabulary_of_real_size(tmp_path, gpu):
     folder, logits = build(tmp_path, 200_064 + 37)
-    model = open_model(folder, device, ends=[])
+    model = open_model(folder, gpu, ends=[])
     assert draw(model, 1, 1, top_k=1) == np.argmax(logits)
     for search in ({"top_k": 50, "top_p": 0.9}, {"top_k": 0, "top_p": 0.3, "temperature": 0.7}):
         for batch in (1, 8):
@@ -112,13 +110,11 @@ def test_logits_that_are_set_are_sampled_too(small):
             generator.generate_next_token()
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "search", [{"top_k": 300, "top_p": 0.9}, {"top_k": 0, "repetition_penalty": 2}], ids=str
 )
-def test_a_seed_gives_one_text_on_every_device_and_in_a_batch(small, device, stand_in, search):
-    if stand_in and not search["top_k"]:
-        pytest.skip("one search is enough for the slow stand-in")
-
+def test_a_seed_gives_one_text_on_every_device_and_in_a_batch(small, device, search):
     def sample(model, batch=1, seed=7):
         settings = {"batch_size": batch, "max_length": 9, "random_seed": seed, "do_sample": True}
         return finish(start(model, [PROMPT] * batch, **settings, **search))
