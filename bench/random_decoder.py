@@ -139,7 +139,12 @@ def add_positions(draft: Draft) -> list[str]:
 def add_embedding(draft: Draft, shared: tuple[str, str] | None) -> str:
     if shared:
         rows = draft.add("Reshape", shared[0], draft.constant([0, -1]))
-        layout = {"bits": 4, "block_size": BLOCK, "gather_axis": 0, "quantize_axis": 1}
+        layout: dict[str, Any] = {
+            "bits": 4,
+            "block_size": BLOCK,
+            "gather_axis": 0,
+            "quantize_axis": 1,
+        }
         inputs = (rows, "input_ids", shared[1])
         return draft.add("GatherBlockQuantized", *inputs, domain=MICROSOFT, **layout)
     values = draft.random.standard_normal((1 << 22) + 1, np.float32).astype(draft.dtype)

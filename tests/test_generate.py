@@ -303,7 +303,9 @@ def test_logits_that_overflow_are_reported_with_the_remedy(tmp_path):
     weights = WEIGHTS | {"model.norm.weight": WEIGHTS["model.norm.weight"] * 0 + 2**15}
     weights["lm_head.weight"] = WEIGHTS["lm_head.weight"] * 64
     checkpoint = save_checkpoint(tmp_path / "checkpoint", weights)
-    generator = start(open_model(convert(checkpoint, "fp16", "cuda").parent, "cpu", precision=None), PROMPT)
+    generator = start(
+        open_model(convert(checkpoint, "fp16", "cuda").parent, "cpu", precision=None), PROMPT
+    )
     with pytest.raises(ValueError, match=r"not finite after 12 tokens; .* -p bf16"):
         generator.generate_next_token()
     assert generator.get_sequence(0).tolist() == PROMPT
