@@ -50,8 +50,19 @@ static double element_of(const model_tensor *tensor, int64_t index) {
 
 // --- Long rope ---
 
+static bool is_rope_table(const model_graph *graph, const char *name) {
+    for (const model_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (!generate_is_attention(node) && strcmp(node->type, "RotaryEmbedding") != 0) continue;
+        for (size_t index = 1; index < node->input_count; index++)
+            if (strcmp(node->inputs[index], name) == 0) return true;
+    }
+    return false;
+}
+
 int64_t generate_rope_threshold(const model_graph *graph, const model_node *node) {
-    if (strcmp(node->type, "If") != 0 || node->input_count != 1) return 0;
+    if (strcmp(node->type, "If") != 0 || node->input_count != 1 || node->output_count == 0 ||
+        !is_rope_table(graph, node->outputs[0]))
+        return 0;
     const model_node *test = find_producer(graph, node->inputs[0], "Greater");
     if (!test || test->input_count != 2) return 0;
     const model_tensor bound = find_constant(graph, test->inputs[1]);
