@@ -54,6 +54,7 @@ def sampler(tmp_path_factory):
     nodes += [
         node("Conv", "x1 depthwise", "blurred", group=64),
         node("ReduceMax", "x0", "largest"),
+        node("Transpose", "x0", "turned", perm=[0, 1, 3, 2]),
         node("CumSum", "x0 axis", "running"),
         node("TopK", "running k", "values indices"),
         node("Tanh", "running", "bounded"),
@@ -66,7 +67,7 @@ def sampler(tmp_path_factory):
         node("Softmax", "scores", "shares"),
         node("MatMul", "shares head", "attended"),
     ]
-    outputs = f"x{len(widths) - 1} blurred largest values product decoded_product attended"
+    outputs = f"x{len(widths) - 1} blurred largest turned values product decoded_product attended"
     path = tmp_path_factory.mktemp("sampler") / "sampler.onnx"
     onnx.save(make_model(nodes, {"x0": noise(1, 3, 1, 1)}, outputs, weights), path)
     return path, "1x3x512x512"

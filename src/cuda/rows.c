@@ -5,33 +5,50 @@
 // A row is cut only into this many pieces or more, of this many steps a thread or more.
 enum { ROWS_LEAST_PIECES = 4, ROWS_LEAST_STEPS = 4, ROWS_BLOCKS_PER_MULTIPROCESSOR = 4 };
 
-enum { ROWS_HELD_STEPS = 4, ROWS_MOST_HELD_LOADS = 5 };
+enum { ROWS_LEAST_TEAM = 8, ROWS_LARGEST_TEAM = 512 };
+
+// A thread holds so many steps of a row, or twice as many if each is of few elements.
+enum { ROWS_HELD_STEPS = 4, ROWS_FEW_ELEMENTS = 4, ROWS_MOST_HELD_LOADS = 5 };
 
 typedef struct rows_layout {
     int64_t row_count, length; // in elements
     bool interleaved;
     int row_lanes, step_lanes; // one of them is 1
     int team, threads;
-    bool is_held; // a row's loads fit in its team's registers
+    int held_steps; // of each thread, if a row's loads fit in its team's registers
+    int loads;
+    bool has_row_weights; // as a norm's gain, so the length does not change with the shapes
 } rows_layout;
 
-// The classes are coarse, so that new sizes soon compile nothing.
-static void rows_choose_team(rows_layout *layout, int loads, const cuda_limits *limits) {
+// The classes are coarse, so that new sizes soon compile nothing. But weights fix a row's length,
+// and then no thread need idle.
+static void rows_choose_team(rows_layout *layout, const cuda_limits *limits) {
     const int64_t steps = layout->length / layout->step_lanes;
     const int64_t rows = layout->row_count / layout->row_lanes;
     if (layout->interleaved) {
         const bool alone = steps <= 16 || rows >= INT64_C(512) * limits->multiprocessors;
         layout->team = alone ? 1 : rows <= 4 ? 64 : 8;
         layout->threads = 256;
-    } else {
-        layout->team = steps <= 4      ? 1
-                       : steps <= 32   ? 8
-                       : steps <= 256  ? 64
-                       : steps <= 1024 ? 256
-                                       : 512;
-        layout->is_held =
-            steps <= (int64_t)ROWS_HELD_STEPS * layout->team && loads <= ROWS_MOST_HELD_LOADS;
-        layout->threads = MAX(layout->team, 128);
+        return;
+    }
+    const int64_t most = layout->loads * layout->step_lanes < ROWS_FEW_ELEMENTS
+                             ? 2 * ROWS_HELD_STEPS
+                             : ROWS_HELD_STEPS;
+    layout->team = steps <= ROWS_HELD_STEPS ? 1 : ROWS_LEAST_TEAM;
+    while (layout->team * most < steps && layout->team < ROWS_LARGEST_TEAM) layout->team *= 2;
+    layout->threads = MAX(layout->team, 128);
+    const int64_t own = divide_up(steps, layout->team);
+    if (own <= most && layout->loads <= ROWS_MOST_HELD_LOADS)
+        layout->held_steps = (int)(layout->has_row_weights ? own : round_up(own, ROWS_HELD_STEPS));
+}
+
+static void rows_survey_loads(const program *body, rows_layout *layout) {
+    for (const program_instruction *load = body->instructions;
+         load < body->instructions + body->count; load++) {
+        if (load->opcode != PROGRAM_LOAD) continue;
+        layout->loads++;
+        layout->has_row_weights |=
+            load->buffer->role == BUFFER_WEIGHT && load->depends & body->reduced_axes;
     }
 }
 
@@ -43,10 +60,8 @@ static rows_layout rows_lay_out(const program *body, const cuda_limits *limits) 
             body->space.extents[axis];
     layout.row_lanes = layout.interleaved ? lanes : 1;
     layout.step_lanes = lanes / layout.row_lanes;
-    int loads = 0;
-    for (int index = 0; index < body->count; index++)
-        loads += body->instructions[index].opcode == PROGRAM_LOAD;
-    rows_choose_team(&layout, loads, limits);
+    rows_survey_loads(body, &layout);
+    rows_choose_team(&layout, limits);
     return layout;
 }
 
@@ -87,7 +102,11 @@ static void rows_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     cuda_define(launch, "INTERLEAVED", layout.interleaved);
     cuda_define(launch, "REDUCED_AXES", body->reduced_axes);
     cuda_define(launch, "SPLIT", pieces > 1);
-    cuda_define(launch, "HELD_STEPS", layout.is_held && pieces == 1 ? ROWS_HELD_STEPS : 0);
+    cuda_define(launch, "HELD_STEPS", pieces == 1 ? layout.held_steps : 0);
+    cuda_define(launch, "FULL_STEPS",
+                layout.has_row_weights && layout.held_steps
+                    ? layout.length / layout.step_lanes / layout.team
+                    : 0);
     cuda_add_long(launch, "row_count", layout.row_count);
     cuda_add_long(launch, "length", layout.length);
     cuda_add_long(launch, "piece_length", piece_length);
@@ -99,7 +118,9 @@ static void rows_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
         cuda_add_workspace(launch, "workspace");
     }
     const int lanes = layout.row_lanes * layout.step_lanes;
-    cuda_generate(launch, body, (cuda_program_form){"Body", body->space.rank - 1, lanes});
+    cuda_generate(
+        launch, body,
+        (cuda_program_form){"Body", body->space.rank - 1, lanes, .keeps_weights_steady = true});
 }
 
 const cuda_tactic cuda_rows_tactics[] = {

@@ -18,6 +18,7 @@
     X(cuda_packed_stream_tactics) \
     X(cuda_packed_tile_tactics) \
     X(cuda_rows_tactics) \
+    X(cuda_transpose_tactics) \
     X(cuda_ordering_tactics) \
     X(cuda_product_tactics)
 // clang-format on

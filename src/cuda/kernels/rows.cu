@@ -4,6 +4,7 @@
 // Why:   neighbouring threads always read neighbouring elements. Where the last axis is kept, the
 //        teams are INTERLEAVED and a "row" is LANES rows.
 // HELD_STEPS: a row of so few steps a thread is loaded once, all at once, and stays in registers.
+//        The first FULL_STEPS of them are known to lie inside the row.
 // SPLIT: with too few rows to fill the GPU, each is cut into pieces. A block then makes one pass
 //        over one piece, and leaves its totals in the workspace for the blocks of later passes.
 #include "team.cuh"
@@ -16,6 +17,7 @@ constexpr int ROW_LANES = INTERLEAVED ? Body::LANES : 1, STEP_LANES = Body::LANE
 struct Piece {
     Point<Body> point;
     Index begin, end;
+    bool is_spare;
     Body::Totals totals;
 #if HELD_STEPS
     Loads<Body> held[HELD_STEPS];
@@ -23,23 +25,35 @@ struct Piece {
     template <class Visit> INLINE void each_held(const Arguments &arguments, Visit visit) {
         UNROLLED (index, HELD_STEPS) {
             const Index step = (index * TEAM + Team::member()) * STEP_LANES;
-            arguments.steps.locate(step < end ? step : 0, point);
-            visit(held[index], step < end);
+            const bool inside = index < FULL_STEPS || step < end;
+            arguments.steps.locate(inside ? step : 0, point);
+            visit(held[index], inside);
         }
     }
 #endif
 
-    // Past the last row it is empty.
+    // Past the last row it is spare, and stores nothing.
     INLINE Piece(const Arguments &arguments, int group, int piece) : point{}, totals{} {
         const Index row = (Index(group) * Team::COUNT + Team::number()) * ROW_LANES;
         begin = piece * Index(arguments.piece_length);
         end = min(begin + Index(arguments.piece_length), Index(arguments.length));
-        if (row < arguments.row_count)
-            arguments.rows.locate(row, point);
-        else
-            end = begin;
+        is_spare = row >= arguments.row_count;
+        arguments.rows.locate(is_spare ? 0 : row, point);
+        if (is_spare && !HELD_STEPS) end = begin;
+    }
+
+    // Weights are on their way while the kernel before this one finishes.
+    INLINE void wait_and_load(const Arguments &arguments) {
 #if HELD_STEPS
-        each_held(arguments, [&](Loads<Body> &loads, bool) { loads.start(arguments, point); });
+        each_held(arguments, [&](Loads<Body> &loads, bool) {
+            loads.steady = load_steady<Body>(arguments, point);
+        });
+        wait_for_earlier_kernels();
+        each_held(arguments, [&](Loads<Body> &loads, bool) {
+            loads.fetched = fetch<Body>(arguments, point, loads.steady);
+        });
+#else
+        wait_for_earlier_kernels();
 #endif
     }
 
@@ -47,9 +61,12 @@ struct Piece {
 #if HELD_STEPS
         each_held(arguments, [&](Loads<Body> &loads, bool inside) {
             Values<Body> unused = {};
-            if (inside)
+            // With no branch around a reduction, later passes can keep what this one computes.
+            Body::Totals more = totals;
+            if (STAGE < Body::STAGES || inside)
                 Body::run<FINISH | CHECK, STAGE>(arguments, point, loads.steady, loads.fetched,
-                                                 totals, unused);
+                                                 more, unused);
+            if (STAGE < Body::STAGES && inside) totals = more;
         });
 #else
 #pragma unroll 4
@@ -69,8 +86,9 @@ struct Piece {
     }
 
     INLINE void store(const Arguments &arguments) {
+        if (is_spare) return;
         if constexpr (Body::STORES_IN_ROWS || !REDUCED_AXES) pass<Body::STAGES>(arguments);
-        if (begin != 0 || end == 0 || Team::member() != 0) return;
+        if (begin != 0 || Team::member() != 0) return;
         arguments.steps.locate(Index(0), point);
         run_stage<Body, Body::STAGES + 1>(arguments, point, totals);
     }
@@ -84,6 +102,7 @@ INLINE void run_rows(const Arguments &arguments) {
     uint32_t *const started = arguments.workspace, *const finished = started + 1;
     const int pass_blocks = gridDim.x / (Body::STAGES + 1), pieces = arguments.piece_count;
     __shared__ int ticket;
+    wait_for_earlier_kernels();
     if (threadIdx.x == 0) {
         ticket = atomicInc(started, gridDim.x - 1);
         while (*static_cast<volatile uint32_t *>(finished) < ticket - ticket % pass_blocks) {
@@ -125,6 +144,7 @@ INLINE void run_rows(const Arguments &arguments) {
 
 INLINE void run_rows(const Arguments &arguments) {
     Piece piece(arguments, blockIdx.x, 0);
+    piece.wait_and_load(arguments);
     repeat<Body::STAGES>([&](auto stage) { piece.reduce<decltype(stage)::VALUE>(arguments); });
     piece.store(arguments);
 }
@@ -134,6 +154,5 @@ INLINE void run_rows(const Arguments &arguments) {
 extern "C" __global__ void __launch_bounds__(THREADS)
     rows(const __grid_constant__ Arguments arguments) {
     let_later_kernels_start();
-    wait_for_earlier_kernels();
     run_rows(arguments);
 }
