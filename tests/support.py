@@ -4,15 +4,18 @@ def test_relu(device):
     check([node("Relu", "x", "y")], {"x": noise(2, 3)}, device)
 """
 
+import subprocess
+
 import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import brazen
 import emulator
-from environment import EMULATOR
+from environment import BUILD, EMULATOR
 
 OPSET = 21
 
@@ -144,3 +147,14 @@ def relative_error(actual, expected):
 def psnr(actual, expected, peak=1.0):
     error = np.mean(np.square(actual.astype(np.float64) - expected))
     return 10 * np.log10(peak**2 / error) if error else np.inf
+
+
+def plan_tactics(model, feeds, folder):
+    """The tactics of a model's kernels in fp16 on an H100, which need not be there."""
+    program = BUILD / "compile_tactics"
+    if not program.exists():
+        pytest.skip("compile_tactics is not built")
+    onnx.save(model, folder / "planned.onnx")
+    shapes = ["x".join(map(str, array.shape)) for array in feeds.values()]
+    words = [program, "--fp16", "--schedule", folder / "planned.onnx", *shapes]
+    return [line.split()[0] for line in subprocess.check_output(words, text=True).splitlines()[:-1]]

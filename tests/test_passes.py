@@ -199,12 +199,13 @@ def test_a_grid_beyond_32_bits_is_refused(plan):
 
 def test_a_count_beyond_32_bits_is_refused(plan):
     nodes = [
-        node("Expand", "x endless", "values"),
+        node("Expand", "x endless", "queries"),
+        node("Concat", "x x", "values", axis=1),
         node("Transpose", "values", "keys", perm=[0, 2, 1]),
-        node("MatMul", "x keys", "scores"),
+        node("MatMul", "queries keys", "scores"),
         node("Softmax", "scores", "shares"),
         node("MatMul", "shares values", "y"),
     ]
     process = plan(nodes, "1x1x64", "--dry-run")
     assert process.returncode == 1
-    assert "counts its keys in 32 bits" in process.stderr
+    assert "counts its queries in 32 bits" in process.stderr

@@ -196,8 +196,10 @@ void attention_tile_join(const attention_tile *tile, attention_share *share,
 
 void attention_tile_store(const attention_tile *tile, attention_share *share) {
     const cpu_attention *attention = tile->attention;
+    const graph_attention *form = &attention->kernel->anchor->attention;
     for (int64_t row = 0; row < tile->rows; row++) {
-        if (attention->kernel->anchor->attention.zeroes_nans && !(share->totals[row] > 0))
+        const float total = share->totals[row];
+        if (form->zeroes_nans && (form->keeps_true_nans ? total == 0 : !(total > 0)))
             memset(share->mixed + row * attention->columns, 0,
                    (size_t)attention->columns * sizeof(float));
         else

@@ -1,75 +1,196 @@
-// The tactic of kernels/attention.cu.
+// The tactics of kernels/attention.cu and kernels/attention_hopper.cu: attention of many queries.
+#include "cuda/attention_operands.h"
 #include "cuda/codegen.h"
 #include "cuda/tensor_core.h"
 
-enum { WARPS = 4, QUERIES = 16 * WARPS, STEP = 16, LINE_PADDING = 16, LARGEST_HEAD = 256 };
+enum { LARGEST_HEAD = 256, STEP = 16, PANEL = 32, LINE_PADDING = 16, BARRIER_BYTES = 128 };
+enum { TEAM = 128, TEAM_QUERIES = 64, REGISTERS = 65536, MOST_REGISTERS = 256, MOST_RING = 4 };
+enum { QUERY, KEY, VALUE };
 
-// Large heads take fewer keys at a time, for the sake of registers and shared memory.
-static int64_t keys_at_once(int64_t key_size, int64_t value_size) {
-    return key_size + value_size <= 128 ? 64 : key_size + value_size <= 256 ? 32 : 16;
-}
+// Rough cycles: of a block's start and end, and of a round besides its arithmetic.
+enum { BLOCK_CYCLES = 4000, ROUND_CYCLES = 500 };
 
-static int64_t shared_bytes(int64_t key_size, int64_t value_size) {
-    const int64_t key_bytes = 2 * round_up(key_size, STEP) + LINE_PADDING;
-    const int64_t value_bytes = 2 * round_up(value_size, STEP) + LINE_PADDING;
-    return QUERIES * key_bytes + keys_at_once(key_size, value_size) * (key_bytes + value_bytes);
-}
+typedef struct attention_settings {
+    bool wgmma;
+    int queries, keys; // of a block, and of a round
+} attention_settings;
+
+typedef struct attention_plan {
+    attention_lines lines[KERNEL_ATTENTION_OPERANDS];
+    int64_t key_size, value_size; // padded
+    int keys, threads, ring;
+    int blocks; // that can share a multiprocessor
+    double scale;
+    bool has_plain_scores;
+} attention_plan;
 
 bool cuda_fuses_attention(const cuda_limits *limits, const attention_outline *outline) {
-    const int64_t key_size = outline->key_size, value_size = outline->value_size;
-    return tensor_core_takes(limits, outline->type) && MAX(key_size, value_size) <= LARGEST_HEAD &&
-           shared_bytes(key_size, value_size) <= limits->shared_bytes;
+    return tensor_core_takes(limits, outline->type) && number_is_16_bit_float(outline->type) &&
+           MAX(outline->key_size, outline->value_size) <= LARGEST_HEAD;
+}
+
+// --- Planning ---
+
+static int64_t shared_bytes(const attention_settings *settings, const attention_plan *plan) {
+    const int padding = settings->wgmma ? 0 : LINE_PADDING;
+    const int64_t key = 2 * plan->key_size + padding, value = 2 * plan->value_size + padding;
+    return settings->queries * key + (key + value) * plan->keys * plan->ring +
+           (settings->wgmma ? BARRIER_BYTES : 0);
+}
+
+// A thread's: its sums, scores and weights, and some for all else.
+static int64_t count_registers(const attention_settings *settings, const attention_plan *plan) {
+    const int64_t fragments = 2 * settings->queries / plan->threads;
+    const int64_t scores = settings->wgmma ? plan->keys * 3 / 4 : plan->keys / 2;
+    return fragments * (plan->value_size / 2 + scores + 8) + (plan->has_plain_scores ? 32 : 48);
+}
+
+static bool fits(const attention_settings *settings, const attention_plan *plan,
+                 const cuda_limits *limits) {
+    return shared_bytes(settings, plan) <= tensor_core_shared_budget(limits, plan->blocks) &&
+           count_registers(settings, plan) <=
+               MIN(REGISTERS / plan->threads / plan->blocks / 8 * 8, MOST_REGISTERS);
+}
+
+// As many blocks as fit, and then as deep a ring.
+static bool share_multiprocessor(const attention_settings *settings, const cuda_limits *limits,
+                                 attention_plan *plan) {
+    plan->ring = settings->wgmma ? 2 : 1;
+    plan->blocks = 1;
+    while (!settings->wgmma && settings->queries == TEAM_QUERIES && !fits(settings, plan, limits))
+        plan->keys /= 2;
+    if (!fits(settings, plan, limits)) return false;
+    do plan->blocks++;
+    while (fits(settings, plan, limits));
+    plan->blocks--;
+    const int most = settings->wgmma ? MOST_RING : plan->lines[KEY].count > plan->keys ? 2 : 1;
+    do plan->ring++;
+    while (plan->ring <= most && fits(settings, plan, limits));
+    plan->ring--;
+    return true;
+}
+
+static bool plan_attention(const attention_settings *settings, const kernel *kernel,
+                           const cuda_limits *limits, attention_plan *plan) {
+    const attention_outline outline = {kernel->operand_type,
+                                       .key_size = kernel->operands[QUERY].space.extents[2],
+                                       .value_size = kernel->body.space.extents[2]};
+    if (kernel_appends(kernel) || !cuda_fuses_attention(limits, &outline)) return false;
+    const int step = settings->wgmma ? PANEL : STEP;
+    *plan = (attention_plan){.key_size = round_up(outline.key_size, step),
+                             .value_size = round_up(outline.value_size, step),
+                             .keys = settings->keys,
+                             .threads = settings->wgmma ? 2 * settings->queries : TEAM};
+    for (int index = QUERY; index <= VALUE; index++)
+        plan->lines[index] = attention_describe_lines(&kernel->operands[index],
+                                                      index == KEY ? 1 : 2, kernel->operand_type);
+    if (settings->wgmma &&
+        !(limits->has_wgmma && plan->lines[KEY].stride && plan->lines[VALUE].stride))
+        return false;
+    double factor = 1;
+    plan->has_plain_scores =
+        attention_unscaled_result(&kernel->scores, &factor)->opcode == PROGRAM_PRODUCT;
+    plan->scale =
+        plan->lines[QUERY].factor * plan->lines[KEY].factor * (plan->has_plain_scores ? factor : 1);
+    return share_multiprocessor(settings, limits, plan);
 }
 
 static double attention_estimate(const cuda_tactic *tactic, const kernel *kernel,
                                  const cuda_limits *limits) {
-    (void)tactic;
-    const attention_outline outline = {kernel->operand_type,
-                                       .key_size = kernel->operands[0].space.extents[2],
-                                       .value_size = kernel->body.space.extents[2]};
-    return cuda_fuses_attention(limits, &outline) && !kernel_appends(kernel) ? 2 : -1;
+    const attention_settings *settings = tactic->settings;
+    attention_plan plan;
+    if (!plan_attention(settings, kernel, limits, &plan)) return -1;
+    const int64_t *extents = kernel->scores.space.extents;
+    const double turns = (double)divide_up(extents[0] * divide_up(extents[1], settings->queries),
+                                           limits->multiprocessors);
+    const double together = MIN(turns, plan.blocks);
+    const double sizes = (double)(plan.key_size + plan.value_size);
+    const double products = sizes / (settings->wgmma ? 1700 : 1100), softmax = 1.0 / 16;
+    const double round = plan.keys * (settings->queries * (products + softmax) + sizes / 64);
+    return turns * ((double)divide_up(extents[2], plan.keys) * (round + ROUND_CYCLES / together) +
+                    BLOCK_CYCLES / together);
 }
 
-static void add_program(cuda_launch *launch, const char *name, const program *program, int axis,
-                        int most_lanes) {
-    const int lanes = cuda_lanes_dividing(program->space.extents[axis], most_lanes);
-    cuda_generate(launch, program, (cuda_program_form){name, axis, lanes});
+// --- Building ---
+
+static void add_operands(cuda_launch *launch, const attention_settings *settings,
+                         const attention_plan *plan) {
+    static const char *const names[] = {"Query", "Key", "Mixed"};
+    for (int index = QUERY; index <= VALUE; index++) {
+        const int64_t size = index == VALUE ? plan->value_size : plan->key_size;
+        if (settings->wgmma && index != QUERY)
+            attention_add_mapped_lines(launch, names[index], &plan->lines[index],
+                                       size % (2 * (int64_t)PANEL) ? PANEL : 2 * PANEL, plan->keys);
+        else
+            attention_add_lines(launch, names[index], &plan->lines[index]);
+    }
+    const float scales[] = {(float)plan->scale, (float)plan->lines[VALUE].factor};
+    cuda_add_field(launch, "float", "scale", &scales[0], sizeof(float));
+    cuda_add_field(launch, "float", "value_scale", &scales[1], sizeof(float));
+}
+
+// The copy engine leaves the keys in their order, in which a thread has two neighbours.
+static void add_scores(cuda_launch *launch, const attention_settings *settings,
+                       const kernel *kernel, const attention_plan *plan) {
+    const int lanes = cuda_lanes_dividing(plan->lines[KEY].count, settings->wgmma ? 2 : 4);
+    cuda_define(launch, "PLAIN_SCORES", plan->has_plain_scores);
+    cuda_define(launch, "ADJACENT", plan->has_plain_scores ? 2 : MAX(lanes, 2));
+    cuda_define(launch, "ZEROES_NANS", kernel->anchor->attention.zeroes_nans);
+    cuda_define(launch, "KEEPS_TRUE_NANS", kernel->anchor->attention.keeps_true_nans);
+    cuda_define(launch, "RANGED", kernel_has_range(kernel));
+    if (!plan->has_plain_scores)
+        cuda_generate(launch, &kernel->scores,
+                      (cuda_program_form){"Scores", 2, lanes, .is_quick = true});
+    if (!kernel_has_range(kernel)) return;
+    cuda_generate(launch, &kernel->first_key, (cuda_program_form){"FirstKey", 1, 1});
+    cuda_generate(launch, &kernel->end_key, (cuda_program_form){"EndKey", 1, 1});
 }
 
 static void attention_build(const cuda_tactic *tactic, const kernel *kernel, cuda_launch *launch) {
-    (void)tactic;
-    const int64_t *scores = kernel->scores.space.extents;
-    const int64_t key_size = kernel->operands[0].space.extents[2],
-                  value_size = kernel->body.space.extents[2];
-    const int64_t tiles = divide_up(scores[1], QUERIES);
-    launch->entry = "attention";
-    launch->threads = 32 * WARPS;
-    launch->blocks = (uint32_t)(scores[0] * tiles);
-    launch->shared_bytes = (uint32_t)shared_bytes(key_size, value_size);
+    const attention_settings *settings = tactic->settings;
+    attention_plan plan;
+    if (!plan_attention(settings, kernel, launch->limits, &plan)) return;
+    const int64_t batch = kernel->body.space.extents[0], size = plan.lines[VALUE].size;
+    const int64_t tiles = divide_up(plan.lines[QUERY].count, settings->queries);
+    launch->entry = settings->wgmma ? "attention_hopper" : "attention";
+    launch->threads = (uint32_t)plan.threads;
+    launch->blocks = (uint32_t)(batch * tiles);
+    launch->shared_bytes = (uint32_t)shared_bytes(settings, &plan);
     launch->starts_early = true;
     tensor_core_define(launch, kernel);
-    cuda_define(launch, "WARPS", WARPS);
-    cuda_define(launch, "KEYS", keys_at_once(key_size, value_size));
-    cuda_define(launch, "KEY_SIZE", round_up(key_size, STEP));
-    cuda_define(launch, "VALUE_SIZE", round_up(value_size, STEP));
-    cuda_define(launch, "ZEROES_NANS", kernel->anchor->attention.zeroes_nans);
-    cuda_add_int(launch, "tiles", tiles);
-    cuda_add_int(launch, "queries", scores[1]);
-    cuda_add_int(launch, "keys", scores[2]);
-    cuda_add_int(launch, "key_size", key_size);
-    cuda_add_int(launch, "value_size", value_size);
-    add_program(launch, "Query", &kernel->operands[0], 2, 8);
-    add_program(launch, "Key", &kernel->operands[1], 1, 8);
-    add_program(launch, "Mixed", &kernel->operands[2], 2, 8);
-    add_program(launch, "Scores", &kernel->scores, 2, 1);
-    add_program(launch, "Body", &kernel->body, 2, 2);
-    cuda_define(launch, "HAS_RANGE", kernel_has_range(kernel));
-    if (!kernel_has_range(kernel)) return;
-    add_program(launch, "FirstKey", &kernel->first_key, 1, 1);
-    add_program(launch, "EndKey", &kernel->end_key, 1, 1);
+    cuda_define(launch, "THREADS", plan.threads);
+    cuda_define(launch, "BLOCKS", plan.blocks);
+    cuda_define(launch, "QUERIES", settings->queries);
+    cuda_define(launch, "KEYS", plan.keys);
+    cuda_define(launch, "RING", plan.ring);
+    cuda_define(launch, "KEY_SIZE", plan.key_size);
+    cuda_define(launch, "VALUE_SIZE", plan.value_size);
+    add_operands(launch, settings, &plan);
+    add_scores(launch, settings, kernel, &plan);
+    cuda_add_space(launch, "grid",
+                   kernel_has_range(kernel) ? &GRAPH_SHAPE(tiles, batch)
+                                            : &GRAPH_SHAPE(batch, tiles),
+                   UINT32_MAX);
+    cuda_add_int(launch, "queries", plan.lines[QUERY].count);
+    cuda_add_int(launch, "keys", plan.lines[KEY].count);
+    cuda_add_int(launch, "key_size", plan.lines[KEY].size);
+    cuda_add_int(launch, "value_size", size);
+    cuda_generate(launch, &kernel->body,
+                  (cuda_program_form){"Body", 2, cuda_lanes_dividing(size, 4), .is_quick = true});
 }
 
+#define ATTENTION_TACTIC(name, ...)                                                                \
+    CUDA_TUNED_TACTIC("attention_" name, KERNEL_ATTENTION, attention, __VA_ARGS__)
+
+// The first runs any attention: it takes fewer keys at a time where the heads are large.
 const cuda_tactic cuda_attention_tactics[] = {
-    {"attention", KERNEL_ATTENTION, .estimate = attention_estimate, .build = attention_build},
+    ATTENTION_TACTIC("mma_64x64", false, 64, 64),
+    ATTENTION_TACTIC("mma_128x32", false, 128, 32),
+    ATTENTION_TACTIC("mma_128x64", false, 128, 64),
+    ATTENTION_TACTIC("wgmma_64x64", true, 64, 64),
+    ATTENTION_TACTIC("wgmma_64x112", true, 64, 112),
+    ATTENTION_TACTIC("wgmma_64x128", true, 64, 128),
+    ATTENTION_TACTIC("wgmma_128x64", true, 128, 64),
+    ATTENTION_TACTIC("wgmma_128x128", true, 128, 128),
     {0},
 };

@@ -171,6 +171,7 @@ static void decode_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     cuda_define(launch, "KEY_SIZE", key_size);
     cuda_define(launch, "VALUE_SIZE", value_size);
     cuda_define(launch, "ZEROES_NANS", kernel->anchor->attention.zeroes_nans);
+    cuda_define(launch, "KEEPS_TRUE_NANS", kernel->anchor->attention.keeps_true_nans);
     cuda_define(launch, "MAILBOX_WORD", CUDA_WORKSPACE_BYTES / sizeof(uint32_t));
     cuda_add_workspace(launch, "workspace");
     cuda_add_divisor(launch, "splits", splits);

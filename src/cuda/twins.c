@@ -76,7 +76,8 @@ static void sign_weights(signer *signer, const graph_value *weights) {
 static void sign_anchor(signer *signer, const graph_value *anchor) {
     SIGN(signer, anchor->type, anchor->function,
          anchor->primitive == GRAPH_SORT && anchor->descending,
-         anchor->primitive == GRAPH_ATTENTION && anchor->attention.zeroes_nans);
+         anchor->primitive == GRAPH_ATTENTION && anchor->attention.zeroes_nans,
+         anchor->primitive == GRAPH_ATTENTION && anchor->attention.keeps_true_nans);
     sign_shape(signer, &anchor->shape);
     for (int index = 0; index < anchor->input_count; index++)
         SIGN(signer, anchor->inputs[index]->origin, anchor->inputs[index]->type);

@@ -42,6 +42,7 @@ typedef enum graph_primitive {
     GRAPH_VIEW,     // `view`: permutes, slices, broadcasts and windows
     GRAPH_PAD,      // (x, scalar): x, placed at `pad_before` among copies of the scalar
     GRAPH_CONCAT,   // the inputs, one after the other along `axis`
+    GRAPH_ROTATE,   // x[(i + `shift`) % extent] along `axis`: what the passes make of such a concat
     GRAPH_GATHER,   // (x, i, j...): x[i, j...], or 0 outside x; int64 indices of the result's shape
     GRAPH_MAP,      // `function` of the inputs, which have the result's shape
     GRAPH_REDUCE,   // `function` over `reduced_axes`, which keep an extent of 1
@@ -89,7 +90,8 @@ enum { GRAPH_ATTENTION_RANGES = 3 };
 typedef struct graph_attention {
     struct graph_value *scores, *product, *ranges[GRAPH_ATTENTION_RANGES];
     int range_count;
-    bool zeroes_nans; // a row whose softmax is not a number gives zeros
+    bool zeroes_nans;     // a row whose softmax is not a number gives zeros
+    bool keeps_true_nans; // but only if that is because it sees no key
 } graph_attention;
 
 // Only constants and inputs can be empty: the builder folds every other empty value, and every
@@ -107,7 +109,10 @@ typedef struct graph_value {
         int slot;
         graph_view view;
         int64_t pad_before[GRAPH_MAX_RANK];
-        int axis;
+        struct {
+            int axis;
+            int64_t shift;
+        };
         uint32_t reduced_axes; // a bit for each axis
         bool chooses_matrices; // of a gather: `graph_matmul_chosen` made it
         struct {

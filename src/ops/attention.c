@@ -113,6 +113,18 @@ static graph_value *attention_silence_blind(graph_builder *builder, graph_value 
     return op_where(builder, op_not(builder, is_blind), weights, 0);
 }
 
+// The masks that are ranges of keys. Applied last, they let a kernel skip the other keys.
+static graph_value *attention_hide(const op_node *node, graph_value *scores) {
+    graph_builder *builder = node->builder;
+    graph_value *past_key = node->inputs[4], *lengths = node->inputs[6];
+    if (op_integer(node, "is_causal", 0)) {
+        const int64_t past = past_key ? past_key->shape.extents[2] : 0;
+        scores = op_where(builder, op_causal_mask(builder, scores, past), scores, -INFINITY);
+    }
+    return lengths ? op_where(builder, op_keys_before(builder, scores, lengths), scores, -INFINITY)
+                   : scores;
+}
+
 static graph_value *attention_heads(const op_node *node, int input, const char *count) {
     graph_value *x = node->inputs[input];
     return x->shape.rank == 4 ? x : op_split_heads(node->builder, x, op_integer(node, count, 0));
@@ -129,14 +141,9 @@ static graph_value *attention_lower(graph_builder *builder, op_node *node) {
     graph_value *scores = op_attention_scores(builder, query, key, op_float(node, "scale", 0));
     stages[0] = scores;
     if (mask) scores = attention_apply_mask(builder, scores, mask);
-    if (op_integer(node, "is_causal", 0)) {
-        const int64_t past = past_key ? past_key->shape.extents[2] : 0;
-        scores = op_where(builder, op_causal_mask(builder, scores, past), scores, -INFINITY);
-    }
-    if (lengths)
-        scores = op_where(builder, op_keys_before(builder, scores, lengths), scores, -INFINITY);
-    stages[1] = scores;
-    stages[2] = scores = op_cap_scores(builder, scores, op_float(node, "softcap", 0));
+    stages[1] = attention_hide(node, scores);
+    stages[2] = scores =
+        attention_hide(node, op_cap_scores(builder, scores, op_float(node, "softcap", 0)));
     if (op_integer(node, "softmax_precision", 0) == BRAZEN_FLOAT64)
         scores = graph_cast(builder, scores, BRAZEN_FLOAT64);
     stages[3] = op_softmax(builder, scores, 1 << 3);

@@ -1,9 +1,14 @@
 // Attention is the one pattern that is looked for: a matmul of the softmax of maps over another
 // matmul. Whatever those maps do (scale, mask, bias, cap) is kept, as the program of the scores.
+#include <math.h>
+
 #include "passes/index.h"
 #include "passes/placement.h"
 
-enum { MAX_SCORE_DEPTH = 10, MAX_SIDE_INPUTS = 8 };
+enum { MAX_SCORE_DEPTH = 10, MAX_SIDE_INPUTS = 12 };
+
+// From so many queries on, the keys are read so often that no work on them should be repeated.
+enum { MANY_QUERIES = 256 };
 
 static bool is_map(const graph_value *value, graph_function function) {
     return value->primitive == GRAPH_MAP && value->function == function;
@@ -17,14 +22,18 @@ static graph_value *without_reshapes_and_casts(graph_value *value) {
     return value;
 }
 
-// Whether `spread` gives each element of x the reduction of its row, along the last axis.
-static bool is_row_total(const graph_value *spread, graph_function function, const graph_value *x) {
-    if (spread->primitive != GRAPH_VIEW) return false;
-    const graph_value *total = spread->inputs[0];
+// Whether `total` is the reduction of x along its last axis.
+static bool reduces_rows(const graph_value *total, graph_function function, const graph_value *x) {
     return total->primitive == GRAPH_REDUCE && total->function == function &&
            total->inputs[0] == x &&
            graph_count(total) * x->shape.extents[x->shape.rank - 1] == graph_count(x) &&
-           total->shape.extents[x->shape.rank - 1] == 1 && fusion_spreads_over_rows(spread, total);
+           total->shape.extents[x->shape.rank - 1] == 1;
+}
+
+// Whether `spread` gives each element of x the reduction of its row.
+static bool is_row_total(const graph_value *spread, graph_function function, const graph_value *x) {
+    return spread->primitive == GRAPH_VIEW && reduces_rows(spread->inputs[0], function, x) &&
+           fusion_spreads_over_rows(spread, spread->inputs[0]);
 }
 
 // The x of which a value is the softmax, or null.
@@ -38,11 +47,17 @@ static graph_value *scores_of(const graph_value *weights) {
                                                                                : NULL;
 }
 
-bool attention_is_filled_with(graph_builder *builder, graph_value *value, double number) {
+bool attention_read_filling(graph_builder *builder, graph_value *value, double *number) {
     while (placement_is_view(value)) value = value->inputs[0];
     if (value->origin == GRAPH_FROM_RUN || graph_count(value) != 1) return false;
     const double *element = graph_read_doubles(builder, value);
-    return element && *element == number;
+    if (element) *number = *element;
+    return element != NULL;
+}
+
+bool attention_is_filled_with(graph_builder *builder, graph_value *value, double number) {
+    double filling;
+    return attention_read_filling(builder, value, &filling) && filling == number;
 }
 
 // Exporters follow a softmax with `where(isnan(weights), 0, weights)`, for rows that see no key.
@@ -53,6 +68,30 @@ static bool zeroes_nans(graph_builder *builder, const graph_value *value) {
            is_number->inputs[1] == weights &&
            attention_is_filled_with(builder, value->inputs[0]->inputs[1], 1) &&
            attention_is_filled_with(builder, value->inputs[1], 0);
+}
+
+// ONNX's operator has `where(max(scores) != -infinity, weights, 0)` for such rows.
+static bool zeroes_blind_rows(graph_builder *builder, const graph_value *value) {
+    if (!is_map(value, GRAPH_SELECT) || value->inputs[0]->primitive != GRAPH_VIEW) return false;
+    const graph_value *scores = scores_of(without_reshapes_and_casts(value->inputs[1]));
+    const graph_value *sees = value->inputs[0]->inputs[0];
+    if (!scores || !is_map(sees, GRAPH_XOR) || !is_map(sees->inputs[0], GRAPH_EQUAL)) return false;
+    const graph_value *best = sees->inputs[0]->inputs[0];
+    return reduces_rows(best, GRAPH_MAXIMUM, scores) &&
+           fusion_spreads_over_rows(value->inputs[0], best) &&
+           attention_is_filled_with(builder, sees->inputs[0]->inputs[1], -INFINITY) &&
+           attention_is_filled_with(builder, sees->inputs[1], 1) &&
+           attention_is_filled_with(builder, value->inputs[2], 0);
+}
+
+// Takes the zeroing of rows off the weights, if they have one.
+static graph_value *take_zeroing(graph_builder *builder, graph_value *weights,
+                                 graph_attention *attention) {
+    weights = without_reshapes_and_casts(weights);
+    attention->keeps_true_nans = zeroes_blind_rows(builder, weights);
+    attention->zeroes_nans = attention->keeps_true_nans || zeroes_nans(builder, weights);
+    if (!attention->zeroes_nans) return weights;
+    return without_reshapes_and_casts(weights->inputs[attention->keeps_true_nans ? 1 : 2]);
 }
 
 // A matmul of this shape that maps and reshapes lead back to; `wanted`, unless that is null.
@@ -105,15 +144,46 @@ static bool target_accepts(const scheduler *scheduler, const graph_value *mix,
            target->fuses_attention(target, &outline);
 }
 
+// Exporters scale the keys after they transpose them, and keys that were stored so would lie across
+// their lines. So the scale goes to the queries, and the keys can stay a view.
+static void move_scale(graph_builder *builder, graph_value **queries, graph_value **keys) {
+    const graph_value *scaled = (*keys)->primitive == GRAPH_RESHAPE ? (*keys)->inputs[0] : *keys;
+    if (!is_map(scaled, GRAPH_MULTIPLY) || scaled->inputs[1]->primitive != GRAPH_VIEW) return;
+    graph_value *scale = scaled->inputs[1]->inputs[0];
+    if (graph_count(scale) != 1) return;
+    *queries = graph_multiply(builder, *queries, graph_reshape(builder, scale, (graph_shape){0}));
+    *keys = graph_reshape(builder, scaled->inputs[0], (*keys)->shape);
+}
+
+// Makes the matmul an attention, unless its scores read too much.
+static void adopt(graph_builder *builder, graph_value *mix, graph_attention attention,
+                  attention_limits limits) {
+    if (limits.count == 0) {
+        attention.scores = attention_show_range(builder, &attention);
+        limits = attention_take_ranges(builder, &attention);
+    }
+    graph_value *inputs[KERNEL_ATTENTION_OPERANDS + MAX_SIDE_INPUTS] = {
+        attention.product->inputs[0], attention.product->inputs[1], mix->inputs[1]};
+    move_scale(builder, &inputs[0], &inputs[1]);
+    int count = KERNEL_ATTENTION_OPERANDS;
+    for (int limit = 0; limit < limits.count; limit++) inputs[count++] = limits.values[limit];
+    if (!list_side_inputs(&attention, attention.scores, 0, inputs, &count)) return;
+    graph_value **kept = graph_allocate(builder, (size_t)count, sizeof(graph_value *));
+    if (graph_failed(builder)) return;
+    for (int index = 0; index < count; index++) kept[index] = inputs[index];
+    mix->primitive = GRAPH_ATTENTION;
+    mix->inputs = kept;
+    mix->input_count = count;
+    mix->attention = attention;
+}
+
 void attention_recognise(scheduler *scheduler, graph_value *mix) {
     if (mix->primitive != GRAPH_MATMUL || graph_multiplies_codes(mix) ||
         !scheduler->options->target->fuses_attention || scheduler->options->unfused)
         return;
     const graph_shape *shape = &mix->inputs[0]->shape;
-    graph_value *weights = without_reshapes_and_casts(mix->inputs[0]);
-    graph_attention attention = {.zeroes_nans = zeroes_nans(scheduler->builder, weights)};
-    attention.scores =
-        scores_of(attention.zeroes_nans ? without_reshapes_and_casts(weights->inputs[2]) : weights);
+    graph_attention attention = {0};
+    attention.scores = scores_of(take_zeroing(scheduler->builder, mix->inputs[0], &attention));
     if (!attention.scores ||
         attention.scores->shape.extents[attention.scores->shape.rank - 1] != shape->extents[2])
         return;
@@ -121,19 +191,17 @@ void attention_recognise(scheduler *scheduler, graph_value *mix) {
     const attention_limits limits = attention_take_ranges(scheduler->builder, &attention);
     attention.product = find_product(attention.scores, shape, NULL, 0);
     if (!attention.product || !target_accepts(scheduler, mix, &attention)) return;
+    const char *node = scheduler->builder->node;
+    scheduler->builder->node = mix->node;
+    adopt(scheduler->builder, mix, attention, limits);
+    scheduler->builder->node = node;
+}
 
-    graph_value *inputs[KERNEL_ATTENTION_OPERANDS + MAX_SIDE_INPUTS] = {
-        attention.product->inputs[0], attention.product->inputs[1], mix->inputs[1]};
-    int count = KERNEL_ATTENTION_OPERANDS;
-    for (int limit = 0; limit < limits.count; limit++) inputs[count++] = limits.values[limit];
-    if (!list_side_inputs(&attention, attention.scores, 0, inputs, &count)) return;
-    graph_value **kept = graph_allocate(scheduler->builder, (size_t)count, sizeof(graph_value *));
-    if (!kept) return;
-    for (int index = 0; index < count; index++) kept[index] = inputs[index];
-    mix->primitive = GRAPH_ATTENTION;
-    mix->inputs = kept;
-    mix->input_count = count;
-    mix->attention = attention;
+// Attention reads its operands through programs, so a scale or a bias costs no pass.
+demand attention_demand(const scheduler *scheduler, const graph_value *attention, int operand) {
+    if (operand == 0)
+        return attention_has_few_queries(scheduler, attention) ? DEMAND_ONCE : DEMAND_REPEATED;
+    return attention->shape.extents[1] > MANY_QUERIES ? DEMAND_LOAD : DEMAND_REPEATED;
 }
 
 static int inline_score(scheduler *scheduler, const graph_attention *attention, graph_value *value,

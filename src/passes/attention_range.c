@@ -90,7 +90,7 @@ static int narrow_bound(scheduler *scheduler, const graph_value *condition, bool
     int limit = inline_value(scheduler, condition->inputs[is_end], point);
     if ((condition->function == GRAPH_LESS_EQUAL) == is_end) {
         // Clamped first, so that one more does not overflow.
-        limit = combine(emitter, GRAPH_MINIMUM, limit, index_constant(emitter, INT32_MAX));
+        limit = combine(emitter, GRAPH_MINIMUM, limit, index_constant(emitter, INT32_MAX / 2));
         limit = combine(emitter, GRAPH_ADD, limit, index_constant(emitter, 1));
     }
     return combine(emitter, is_end ? GRAPH_MINIMUM : GRAPH_MAXIMUM, bound, limit);

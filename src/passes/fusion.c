@@ -66,6 +66,8 @@ static uint64_t member_frame(const scheduler *scheduler, const graph_value *valu
         return frame == FRAME_REDUCED_INPUT && graph_shape_equal(&value->shape, &anchor->shape)
                    ? FRAME_RESULT
                    : 0;
+    if (value->primitive == GRAPH_ROTATE)
+        return hash_mix(hash_mix(frame, (uint64_t)value->axis), (uint64_t)value->shift);
     if (!placement_is_view(value)) return 0;
     if (frame == FRAME_RESULT && fusion_spreads_over_rows(value, anchor))
         return FRAME_REDUCED_INPUT;

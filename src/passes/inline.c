@@ -148,6 +148,9 @@ static int inline_primitive(scheduler *scheduler, graph_value *value, const emit
     case GRAPH_VIEW:
         inner = index_through_view(emitter, point, value);
         return inline_value(scheduler, value->inputs[0], &inner);
+    case GRAPH_ROTATE:
+        inner = rotation_move(emitter, *point, value, true);
+        return inline_value(scheduler, value->inputs[0], &inner);
     case GRAPH_PAD: return inline_pad(scheduler, value, point);
     case GRAPH_CONCAT:
         return inline_concat(scheduler, value->inputs, value->input_count, value->axis, point,

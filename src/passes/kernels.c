@@ -171,6 +171,8 @@ static void write_member(scheduler *scheduler, graph_value *value, const emitter
     }
     if (member->frame == FRAME_REDUCED_INPUT)
         point = *whole;
+    else if (value->primitive == GRAPH_ROTATE)
+        point = rotation_move(&scheduler->emitter, point, value, false);
     else if (value->primitive == GRAPH_VIEW)
         point = index_after_view(&scheduler->emitter, &point, value);
     else
@@ -206,6 +208,9 @@ static emitter_point begin_rows_program(scheduler *scheduler, const graph_value 
 static void write_rows(scheduler *scheduler, graph_value *anchor) {
     if (!begin_kernel(scheduler, KERNEL_ROWS, anchor)) return;
     const emitter_point point = begin_rows_program(scheduler, anchor);
+    graph_value *prelude = placement_of(scheduler, anchor)->prelude;
+    if (prelude)
+        record_member(scheduler, prelude, point, inline_computation(scheduler, prelude, &point));
     for (graph_value *value = anchor; value; value = next_member(scheduler, value))
         write_member(scheduler, value, &point);
     finish_map(scheduler);

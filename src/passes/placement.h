@@ -25,14 +25,15 @@ typedef enum demand {
 // Here and below, a value is named by its `order`.
 typedef struct readers {
     demand demand;
-    int kernel;        // the value whose kernel reads it; PLACEMENT_NONE for several
-    uint64_t path;     // stands for the views between that kernel and the value
-    int depth;         // the weight of the inlined values that lie between them
-    int choices;       // how many pieces the concats and pads among those choose from
-    int64_t grain;     // along which it is read
-    int position;      // where in the order of kernels it is first read
-    int64_t line;      // the longest depth along which a matmul reads it
-    bool narrow, wide; // a matmul reads it in 16 bits; anything else reads it
+    int kernel;         // the value whose kernel reads it; PLACEMENT_NONE for several
+    uint64_t path;      // stands for the views between that kernel and the value
+    int depth;          // the weight of the inlined values that lie between them
+    int choices;        // how many pieces the concats and pads among those choose from
+    int64_t grain;      // along which it is read
+    int position;       // where in the order of kernels it is first read
+    int64_t line;       // the longest depth along which a matmul reads it
+    bool begin_in_rows; // that is by a reduction's kernel alone, each element at its own point
+    bool narrow, wide;  // a matmul reads it in 16 bits; anything else reads it
 } readers;
 
 typedef struct placement {
@@ -50,12 +51,13 @@ typedef struct placement {
     bool owns_reduction; // likewise
     bool is_prologue;    // its owner does, and so computes it
 
-    int latest;      // the last anchor that it depends on, or is
-    int anchor;      // of the kernel that it is a member of
-    int next_member; // of that kernel
-    uint64_t frame;  // equal for members whose elements at one point belong together
-    bool escapes;    // something outside its kernel reads it
-    int kernel_size; // the weight of the values in the kernel that it roots
+    int latest;           // the last anchor that it depends on, or is
+    int anchor;           // of the kernel that it is a member of
+    int next_member;      // of that kernel
+    graph_value *prelude; // a map that a reduction's kernel computes first, and stores as well
+    uint64_t frame;       // equal for members whose elements at one point belong together
+    bool escapes;         // something outside its kernel reads it
+    int kernel_size;      // the weight of the values in the kernel that it roots
     int cost, bytes; // of inlining it all the way: arithmetic, and memory read, for each element
     int64_t grain;   // along which the planes that it derives from lie
 
@@ -140,6 +142,13 @@ void memory_pass(scheduler *scheduler);
 // Zeroed. Null, and a failed builder, if there is no memory.
 void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size);
 
+// Turns a concat into GRAPH_ROTATE, if it is one.
+void rotation_recognise(graph_value *concat);
+
+// From a point of a rotation's result to its input's, or back.
+emitter_point rotation_move(emitter *emitter, emitter_point point, const graph_value *rotation,
+                            bool into_input);
+
 // Turns a matmul into GRAPH_ATTENTION, if it is one and the target has a kernel for it.
 void attention_recognise(scheduler *scheduler, graph_value *mix);
 
@@ -147,12 +156,19 @@ void attention_recognise(scheduler *scheduler, graph_value *mix);
 // values must be gathered anew.
 bool merge_matmuls(scheduler *scheduler);
 
+// What an attention asks of its queries, keys or values.
+demand attention_demand(const scheduler *scheduler, const graph_value *attention, int operand);
+
 // Emits a score, given a point in the product's shape.
 int attention_inline_scores(scheduler *scheduler, const graph_attention *attention,
                             const emitter_point *point);
 
-// Whether a value is known to be this number everywhere.
+// Whether a value is known to be one number everywhere: any, which it gives, or this one.
+bool attention_read_filling(graph_builder *builder, graph_value *value, double *number);
 bool attention_is_filled_with(graph_builder *builder, graph_value *value, double number);
+
+// The same scores. If they end in a mask, the range of keys that it leaves is one more.
+graph_value *attention_show_range(graph_builder *builder, const graph_attention *attention);
 
 // Moves the outermost masks of the scores to `ranges`, and gives the values that those read.
 enum { ATTENTION_MAX_LIMITS = 4 };

@@ -51,7 +51,7 @@ typedef struct kernel {
     graph_value *anchor;     // the heavy primitive, or the value that a map kernel stores
     program body, operands[KERNEL_ATTENTION_OPERANDS], scores;
     // Of attention, if it has them: int32 in [0, n], over [batch, m]. A query sees only the keys
-    // from its first up to its end. Keys and values that no query of a batch sees may be anything.
+    // from its first up to its end. Keys and values after a batch's last end may be anything.
     program first_key, end_key;
     // Of attention that appends to its caches: `fresh` stores the new keys and the new values, over
     // [batch, new, d or e], and also gives them. They are the last ones, from `fill` on, an int32

@@ -9,6 +9,8 @@ enum { MAX_CHOICES = 8, FEW_REPEATS = 4, FEW_ELEMENTS = 64, DEQUANTIZING_STEPS =
 
 static void add_reader(scheduler *scheduler, const graph_value *value, readers reader) {
     readers *readers = &placement_of(scheduler, value)->readers;
+    reader.begin_in_rows = reader.demand == DEMAND_ONCE && reader.kernel == reader.position &&
+                           reader.path == FRAME_REDUCED_INPUT;
     if (readers->demand == DEMAND_NONE) {
         *readers = reader;
         return;
@@ -20,6 +22,8 @@ static void add_reader(scheduler *scheduler, const graph_value *value, readers r
     readers->depth = MAX(readers->depth, reader.depth);
     readers->choices = MAX(readers->choices, reader.choices);
     readers->grain = MAX(readers->grain, reader.grain);
+    if (reader.position < readers->position) readers->begin_in_rows = true;
+    if (reader.position <= readers->position) readers->begin_in_rows &= reader.begin_in_rows;
     readers->position = MIN(readers->position, reader.position);
     readers->line = MAX(readers->line, reader.line);
     readers->narrow |= reader.narrow;
@@ -106,12 +110,9 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
         reader.narrow = number_is_16_bit_float(layout_operand_type(scheduler, value));
         reader.wide = !reader.narrow;
         if (value->primitive == GRAPH_MATMUL) reader.line = value->inputs[index]->shape.extents[2];
-        // Attention reads its operands through programs, so a scale or a bias costs no pass.
         if (value->primitive == GRAPH_MATMUL) return with_demand(reader, DEMAND_PLAIN);
         return with_demand(through(reader, value, index),
-                           index == 0 && attention_has_few_queries(scheduler, value)
-                               ? DEMAND_ONCE
-                               : DEMAND_REPEATED);
+                           attention_demand(scheduler, value, index));
     case GRAPH_SCAN:
     case GRAPH_SORT:
     case GRAPH_CONV: return with_demand(reader, DEMAND_PLAIN);
@@ -156,16 +157,6 @@ static bool regroups_rows(const graph_value *value) {
     return placement_divides(value) && keeps_last_axis(view) && graph_is_rearrangement(view);
 }
 
-// As attention's keys are. Storing them so would take their rows apart, and so would reading them.
-static bool is_scaled_transpose(const graph_value *value) {
-    if (value->function != GRAPH_MULTIPLY || value->inputs[1]->primitive != GRAPH_VIEW ||
-        graph_count(value->inputs[1]->inputs[0]) != 1)
-        return false;
-    const graph_value *view = value->inputs[0];
-    while (view->primitive == GRAPH_RESHAPE) view = view->inputs[0];
-    return view->primitive == GRAPH_VIEW && !keeps_last_axis(view);
-}
-
 // Whether it is a step on the way from 8-bit codes to their values. The codes take less storing.
 static bool dequantizes(const graph_value *value) {
     for (int step = 0; step < DEQUANTIZING_STEPS && value->primitive == GRAPH_MAP; step++) {
@@ -194,9 +185,6 @@ static bool should_leave_kernel(const scheduler *scheduler, const graph_value *v
         return false;
     if (placement_is_view(value)) return !member->readers.narrow || !regroups_rows(value);
     if (dequantizes(value) && member->readers.demand <= DEMAND_REPEATED) return true;
-    if (is_scaled_transpose(value) && !member->readers.wide &&
-        member->readers.demand <= DEMAND_REPEATED)
-        return true;
     for (int index = 0; index < value->input_count; index++) {
         const placement *input = placement_of(scheduler, value->inputs[index]);
         if (input->anchor == member->anchor && !input->escapes) return false;
@@ -319,6 +307,16 @@ static void place_member(scheduler *scheduler, graph_value *value) {
         kernel_as_reader(member->anchor, member->frame, MAX(member->grain, 1), member->anchor));
 }
 
+// As a residual sum before a norm: its first reader can store it, which saves a pass.
+static bool joins_rows(const scheduler *scheduler, const graph_value *value) {
+    const placement *own = placement_of(scheduler, value);
+    if (!own->readers.begin_in_rows || value->primitive != GRAPH_MAP || own->needs_planes ||
+        own->grain || scheduler->options->unfused)
+        return false;
+    const placement *rows = &scheduler->placements[own->readers.position];
+    return !rows->prelude && rows->kernel_size < MAX_KERNEL_SIZE;
+}
+
 static void place_other(scheduler *scheduler, graph_value *value) {
     placement *placement = placement_of(scheduler, value);
     if (can_inline(scheduler, value)) {
@@ -327,6 +325,13 @@ static void place_other(scheduler *scheduler, graph_value *value) {
             scheduler->placements[placement->readers.kernel].kernel_size +=
                 MAX(value->input_count - 1, placement_weight(value));
         read_inputs(scheduler, value, placement->readers);
+        return;
+    }
+    if (joins_rows(scheduler, value)) {
+        const int rows = placement->readers.position;
+        scheduler->placements[rows].prelude = value;
+        placement->needs_plain = true;
+        read_inputs(scheduler, value, kernel_as_reader(rows, FRAME_REDUCED_INPUT, 1, rows));
         return;
     }
     placement->has_own_kernel = true;

@@ -94,8 +94,8 @@ extern standin_machine standin_the_machine;
 bool standin_run(const standin_launch *launch, const void *arguments);
 // Abandons the kernel that is running.
 PRINTF_LIKE(1) _Noreturn void standin_fail(const char *format, ...);
-// Checks that 16 bytes of shared memory are aligned, and are the block's.
-void standin_check_shared(const void *address);
+// Checks that some bytes of shared memory are aligned, and are the block's.
+void standin_check_shared(const void *address, unsigned bytes);
 
 // Returns when all the lanes of `mask` have come or exited, and `complete` has seen their records.
 // Those of the other lanes are null.

@@ -180,14 +180,14 @@ static void threads_work(void) {
 
 // --- Shared memory: the kernel's zero-initialised data, which hold nothing else ---
 
-void standin_check_shared(const void *address) {
+void standin_check_shared(const void *address, unsigned bytes) {
     const standin_kernel *kernel = grid.launch->kernel;
     const uintptr_t offset = (uintptr_t)address - (uintptr_t)kernel->dynamic_shared;
     const bool is_static = (const char *)address >= kernel->static_shared &&
-                           (const char *)address + 16 <= kernel->static_shared_end;
-    if ((uintptr_t)address % 16 != 0) standin_fail("an address in shared memory is not aligned");
+                           (const char *)address + bytes <= kernel->static_shared_end;
+    if ((uintptr_t)address % bytes != 0) standin_fail("an address in shared memory is not aligned");
     if (!is_static &&
-        (offset >= grid.launch->shared_bytes || offset + 16 > grid.launch->shared_bytes))
+        (offset >= grid.launch->shared_bytes || offset + bytes > grid.launch->shared_bytes))
         standin_fail("offset %td lies outside the block's %u bytes of shared memory",
                      (ptrdiff_t)offset, grid.launch->shared_bytes);
 }

@@ -61,7 +61,7 @@ static void warps_complete_load(void *const records[STANDIN_WARP]) {
         const uint16_t *rows[8];
         for (int row = 0; row < 8; row++) {
             rows[row] = ((matrix_load *)records[8 * matrix + row])->row;
-            standin_check_shared(rows[row]);
+            standin_check_shared(rows[row], 16);
         }
         for (int lane = 0; lane < STANDIN_WARP; lane++) {
             const int row = lane / 4, column = lane % 4 * 2;
@@ -127,22 +127,22 @@ typedef struct copy_queue {
     struct pending_copy {
         void *target;
         const void *source;
-        unsigned group;
+        unsigned bytes, group;
     } copies[WARPS_MAX_COPIES];
 } copy_queue;
 
 static copy_queue warps_queues[STANDIN_MAX_THREADS];
 static bool warps_have_copied; // in this kernel
 
-static void warps_copy(void *target, const void *source) {
+static void warps_copy(void *target, const void *source, unsigned bytes) {
     static const _Alignas(WARPS_COPY_BYTES) char zeros[WARPS_COPY_BYTES];
     copy_queue *queue = &warps_queues[standin_the_machine.thread.x];
-    standin_check_shared(target);
-    if ((uintptr_t)source % WARPS_COPY_BYTES) standin_fail("a copy's source is not aligned");
+    standin_check_shared(target, bytes);
+    if ((uintptr_t)source % bytes) standin_fail("a copy's source is not aligned");
     if (queue->count == WARPS_MAX_COPIES) standin_fail("copies are never waited for");
-    memset(target, STANDIN_POISON, WARPS_COPY_BYTES);
+    memset(target, STANDIN_POISON, bytes);
     queue->copies[queue->count++] =
-        (struct pending_copy){target, source ? source : zeros, queue->committed_groups};
+        (struct pending_copy){target, source ? source : zeros, bytes, queue->committed_groups};
     warps_have_copied = true;
 }
 
@@ -154,7 +154,7 @@ static void warps_wait(unsigned pending) {
     for (unsigned index = 0; index < queue->count; index++) {
         const struct pending_copy copy = queue->copies[index];
         if (queue->committed_groups - copy.group > pending)
-            memcpy(copy.target, copy.source, WARPS_COPY_BYTES);
+            memcpy(copy.target, copy.source, copy.bytes);
         else
             queue->copies[kept++] = copy;
     }

@@ -110,7 +110,9 @@ INLINE void store_share(const Arguments &arguments, int batch, int query, int co
     UNROLLED (call, 2 / LANES) {
         Values<Body> values;
         EACH_LANE values[lane] =
-            ZEROES_NANS && !(share.total > 0) ? 0 : share.mixed[call + lane] * scale;
+            ZEROES_NANS && (KEEPS_TRUE_NANS ? share.total == 0 : !(share.total > 0))
+                ? 0
+                : share.mixed[call + lane] * scale;
         if (column + call < VALUE_SIZE) run<Body>(arguments, {batch, query, column + call}, values);
     }
 }

@@ -161,15 +161,25 @@ __device__ __forceinline__ void store_for_all(uint4 *place, uint4 words) {
 
 // --- Copies to shared memory that finish later; on Turing, at once ---
 
-// Copies 16 bytes, or writes zeros and reads nothing unless `present`.
+// Copies 4, 8 or 16 bytes, or writes zeros and reads nothing unless `present`.
+template <int BYTES = 16>
 __device__ __forceinline__ void copy_async(unsigned target, const void *source, bool present) {
 #if __CUDA_ARCH__ < 800 || defined(TURING)
-    const uint4 unit = present ? *static_cast<const uint4 *>(source) : uint4{};
-    *static_cast<uint4 *>(__cvta_shared_to_generic(target)) = unit;
+    struct alignas(BYTES) Unit {
+        unsigned words[BYTES / 4];
+    };
+    const Unit unit = present ? *static_cast<const Unit *>(source) : Unit{};
+    *static_cast<Unit *>(__cvta_shared_to_generic(target)) = unit;
 #else
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
-                 "r"(present ? 16 : 0)
-                 : "memory");
+#define PTX_COPY(level)                                                                            \
+    asm volatile("cp.async." level ".shared.global [%0], [%1], %2, %3;" ::"r"(target),             \
+                 "l"(source), "n"(BYTES), "r"(present ? BYTES : 0)                                 \
+                 : "memory")
+    if constexpr (BYTES == 16)
+        PTX_COPY("cg");
+    else
+        PTX_COPY("ca");
+#undef PTX_COPY
 #endif
 }
 

@@ -141,6 +141,12 @@ INLINE uint64_t swizzled_matrix(unsigned address, int offset) {
     return MODE << 62 | uint64_t(PITCH * ROW_BYTES / 16) << 32 | (address / 16 + offset / 16);
 }
 
+// 16 such rows, which go on in further panels PANEL_BYTES apart, for `add_product_by_rows`.
+template <int ROW_BYTES, int PANEL_BYTES>
+INLINE uint64_t swizzled_panels(unsigned address, int offset) {
+    return swizzled_matrix<ROW_BYTES>(address + (PANEL_BYTES << 16), offset);
+}
+
 // A matrix of 32 bytes a row, in blocks of 8 rows by 16 bytes, two blocks to each 8 rows.
 INLINE uint64_t blocked_matrix(unsigned address, int offset) {
     return uint64_t(256 / 16) << 32 | ((128 / 16 << 16) + address / 16 + offset / 16);
@@ -174,6 +180,10 @@ template <int PENDING> INLINE void wait_for_products() {
 // Keeps the compiler from moving any use of the sums across this point.
 template <class Sum, int COUNT> INLINE void pin_sums(Sum (&sums)[COUNT]) {
     UNROLLED (index, COUNT) asm volatile("" : PTX_SUM(sums[index]));
+}
+
+INLINE void pin_fragment(unsigned (&fragment)[4]) {
+    UNROLLED (index, 4) asm volatile("" : "+r"(fragment[index]));
 }
 
 // A move that ptxas cannot merge. It serialises all products if two shapes share a register.
@@ -237,6 +247,7 @@ INLINE void add_product(Sum (&sums)[COUNT], uint64_t a, uint64_t b) {
     PTX_WGMMA(64, "%32, %33, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(80, "%40, %41, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(96, "%48, %49, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(112, "%56, %57, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(128, "%64, %65, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(144, "%72, %73, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(160, "%80, %81, " PTX_BOTH_SHARED, "l"(a), "l"(b));
@@ -253,4 +264,25 @@ INLINE void add_product(Sum (&sums)[COUNT], const unsigned (&a)[4], uint64_t b) 
     PTX_WGMMA(48, "{%24,%25,%26,%27}, %28, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
     PTX_WGMMA(64, "{%32,%33,%34,%35}, %36, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
     PTX_WGMMA(128, "{%64,%65,%66,%67}, %68, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
+}
+
+// For 16-bit operands: as the first, but it replaces the sums.
+template <class Sum, int COUNT>
+INLINE void set_product(Sum (&sums)[COUNT], uint64_t a, uint64_t b) {
+    PTX_WGMMA(64, "%32, %33, 0, 1, 1, 0, 0", "l"(a), "l"(b));
+    PTX_WGMMA(112, "%56, %57, 0, 1, 1, 0, 0", "l"(a), "l"(b));
+    PTX_WGMMA(128, "%64, %65, 0, 1, 1, 0, 0", "l"(a), "l"(b));
+}
+
+// For 16-bit operands: sums += a (in registers) times b, which has 16 rows of 2 * COUNT.
+template <class Sum, int COUNT>
+INLINE void add_product_by_rows(Sum (&sums)[COUNT], const unsigned (&a)[4], uint64_t b) {
+    PTX_WGMMA(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(96, "{%48,%49,%50,%51}, %52, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(160, "{%80,%81,%82,%83}, %84, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(192, "{%96,%97,%98,%99}, %100, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(224, "{%112,%113,%114,%115}, %116, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(256, "{%128,%129,%130,%131}, %132, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
 }

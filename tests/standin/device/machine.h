@@ -13,7 +13,7 @@ typedef struct standin_machine {
     unsigned (*ballot)(unsigned mask, bool vote);
     void (*load_matrices)(unsigned *fragment, int count, const void *row, bool transposed);
     void (*multiply)(float *sums, const unsigned *a, unsigned b0, unsigned b1, bool bfloat);
-    void (*copy)(void *target, const void *source); // 16 bytes; zeros from a null source
+    void (*copy)(void *target, const void *source, unsigned bytes); // zeros from a null source
     void (*commit)(void);
     void (*wait)(unsigned pending);
 } standin_machine;

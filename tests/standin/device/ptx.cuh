@@ -93,8 +93,9 @@ inline void wait_for_earlier_kernels() {}
 inline uint4 load_from_all(const uint4 *place) { return *place; }
 inline void store_for_all(uint4 *place, uint4 words) { *place = words; }
 
+template <int BYTES = 16>
 inline void copy_async(unsigned target, const void *source, bool present) {
-    standin->copy(standin_shared_origin() + target, present ? source : nullptr);
+    standin->copy(standin_shared_origin() + target, present ? source : nullptr, BYTES);
 }
 
 inline void copy_start_async(unsigned target, const void *source, int bytes) {

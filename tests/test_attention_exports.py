@@ -1,0 +1,106 @@
+"""Attention as PyTorch's two exporters write it becomes one kernel, which is right."""
+
+import functools
+import io
+import os
+
+import numpy as np
+import onnx
+import pytest
+
+import environment
+from support import noise, plan_tactics, relative_error, run, run_reference
+
+pytestmark = [
+    pytest.mark.heavy,
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.skipif(
+        environment.GPU != "real" and not os.environ.get("BRAZEN_EXPORTS"),
+        reason="exporting is slow; run `make test-gpu`, or set BRAZEN_EXPORTS",
+    ),
+]
+
+TOKENS, HEADS, SIZE = 300, 2, 32
+WIDTH = HEADS * SIZE
+FEEDS = {
+    "x": noise(2, TOKENS, WIDTH),
+    "mask": (np.arange(TOKENS) < np.array([[TOKENS], [100]])).astype(np.int64),
+}
+EXPORTERS = {
+    "torchscript": {"dynamo": False, "opset_version": 17},
+    "dynamo": {"dynamo": True, "opset_version": 18},
+    "dynamo-23": {"dynamo": True, "opset_version": 23},
+}
+
+
+def by_hand(torch, name):
+    """A layer whose attention is written with one of torch's functions."""
+    fused = torch.nn.functional.scaled_dot_product_attention
+    future, bias = torch.ones(TOKENS, TOKENS).triu(1) > 0, torch.randn(HEADS, TOKENS, TOKENS)
+    attend = {
+        "causal": lambda q, k, v, _: fused(q, k, v, is_causal=True),
+        "padded": lambda q, k, v, mask: fused(q, k, v, mask[:, None, None] > 0),
+        "biased": lambda q, k, v, _: fused(q, k, v, bias),
+        "filled": lambda q, k, v, _: (q @ k.mT / 8).masked_fill(future, -np.inf).softmax(-1) @ v,
+        "einsum": lambda q, k, v, _: torch.einsum(
+            "bhij,bhjd->bhid", torch.einsum("bhid,bhjd->bhij", q, k).softmax(-1), v
+        ),
+    }[name]
+
+    def call(layer, x, mask):
+        q, k, v = layer(x).reshape(2, TOKENS, 3, HEADS, SIZE).permute(2, 0, 3, 1, 4)
+        return attend(q, k, v, mask).transpose(1, 2).flatten(2)
+
+    return torch.nn.Linear(WIDTH, 3 * WIDTH), call
+
+
+def multi_head(torch, _):
+    layer = torch.nn.MultiheadAttention(WIDTH, HEADS, batch_first=True)
+    return layer, lambda layer, x, mask: layer(x, x, x, key_padding_mask=mask == 0)[0]
+
+
+def from_transformers(_, name):
+    transformers = pytest.importorskip("transformers", minversion="5")
+    sizes = {"hidden_size": WIDTH, "intermediate_size": WIDTH, "num_attention_heads": HEADS}
+    config = transformers.AutoConfig.for_model(
+        name, vocab_size=8, num_hidden_layers=1, num_key_value_heads=1, use_cache=False, **sizes
+    )
+    layer = transformers.AutoModel.from_config(config)
+    return layer, lambda layer, x, mask: layer(inputs_embeds=x, attention_mask=mask)[0]
+
+
+LAYERS = dict.fromkeys(["causal", "padded", "biased", "filled", "einsum"], by_hand)
+LAYERS |= {"multi-head": multi_head, "bert": from_transformers, "llama": from_transformers}
+
+
+@functools.cache
+def export(name, exporter):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    layer, call = LAYERS[name](torch, name)
+
+    class Module(torch.nn.Module):
+        def forward(self, x, mask):
+            return call(self.layer, x, mask) * mask[..., None]
+
+    module, file = Module(), io.BytesIO()
+    module.layer = layer
+    inputs = tuple(map(torch.from_numpy, FEEDS.values()))
+    options = EXPORTERS[exporter] | {"input_names": list(FEEDS)}
+    if options["dynamo"]:
+        pytest.importorskip("onnxscript")
+        return torch.onnx.export(module.eval(), inputs, **options).model_proto
+    torch.onnx.export(module.eval(), inputs, file, **options)
+    return onnx.load_from_string(file.getvalue())
+
+
+def check(model, expected, device, folder):
+    assert sum(name.startswith("attention") for name in plan_tactics(model, FEEDS, folder)) == 1
+    assert relative_error(run(model, FEEDS, device, precision="fp16")[0], expected) < 2**-9
+
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize("name", LAYERS)
+def test_an_export(device, tmp_path, name, exporter):
+    expected = run_reference(export(name, "torchscript"), FEEDS)[0]
+    check(export(name, exporter), expected, device, tmp_path)
