@@ -21,6 +21,7 @@ const cli_option cli_shared_options[] = {
     {"--kernels", "FAMILY", "the best GPU kernels to use: best, rtx, rtx20 or general",
      .key = "kernels"},
     {"--no-stored-kernels", NULL, "ignore an engine's kernels", "stored_kernels", "ignore"},
+    {"--no-vendor-libraries", NULL, "do not try cuBLASLt", "vendor_libraries", "ignore"},
     {"--no-fusion", NULL, "give each step a kernel, to find a fault", "fusion", "off"},
     {"--verbose", NULL, "say what the engine does"},
     {"--version", NULL, "show the version"},

@@ -122,6 +122,7 @@ BRAZEN_API void brazen_options_destroy(brazen_options *options);
 //   input_type      model | fp32 | fp16         the type of all floating-point inputs
 //   output_type     model | fp32 | fp16         and of outputs; the key `io_type` sets both
 //   kernels         best|rtx|rtx20|general      the best family of GPU kernels that may be used
+//   vendor_libraries  use | ignore              cuBLASLt, where it is installed and faster
 //   fusion          on | off                    `off` gives each step a kernel, to find faults
 //   min_shapes, opt_shapes, max_shapes          NAME:1x3x720x1280,...
 //     A profile: the range of shapes that runs may have, and the one to tune for. A repeated name

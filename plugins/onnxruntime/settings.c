@@ -71,6 +71,7 @@ static const settings_row settings_provider_rows[] = {
     {"cache_dir", SETTINGS_ENGINE},
     {"kernels", SETTINGS_ENGINE},
     {"stored_kernels", SETTINGS_ENGINE},
+    {"vendor_libraries", SETTINGS_ENGINE},
     {"fusion", SETTINGS_ENGINE},
 };
 

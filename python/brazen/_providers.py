@@ -29,6 +29,7 @@ _OWN_KEYS = {
     "fp32_nodes",
     "accumulate",
     "stored_kernels",
+    "vendor_libraries",
     "min_shapes",
     "opt_shapes",
     "max_shapes",

@@ -24,6 +24,7 @@ typedef struct backend_options {
     int ordinal;
     backend_family family;
     bool accumulates_narrow; // products of float16 may be summed in float16
+    bool ignores_vendor;     // no library of NVIDIA's runs a kernel
     cache *cache;            // outlives the backend
 } backend_options;
 

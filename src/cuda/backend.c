@@ -95,6 +95,7 @@ cuda_limits cuda_limits_for(int architecture, int multiprocessors, int shared_by
         .is_turing = architecture < 80 || family == BACKEND_RTX20,
         .has_float8 = architecture >= 89 && (best || family == BACKEND_RTX),
         .has_wgmma = architecture == 90 && best,
+        .allows_vendor = best,
         .is_lowered = !best && shared_bytes > allowed,
     };
 }
@@ -143,6 +144,7 @@ void cuda_device_settle(cuda_device *device, const cuda_driver *driver) {
     device->limits.accumulates_narrow = device->options.accumulates_narrow;
     device->backend.target.sums_narrow =
         device->limits.accumulates_narrow && !device->limits.has_wgmma;
+    device->limits.allows_vendor &= !device->options.ignores_vendor;
     device->limits.favoured_tactic = os_variable("BRAZEN_TACTIC");
     cuda_modules_init(&device->modules, driver, &device->options, device->limits.architecture);
     device->backend.architecture = device->limits.architecture;
@@ -176,6 +178,7 @@ static void cuda_destroy(backend *backend) {
     cuda_device *device = (cuda_device *)backend;
     const bool entered = cuda_try_enter(device);
     cuda_modules_release(&device->modules);
+    if (entered) cublas_close(&device->cublas);
     if (entered) cuda_leave(device, NULL);
     device->driver.cuDevicePrimaryCtxRelease(device->handle);
     memory_free(device->options.allocator, device);

@@ -4,40 +4,14 @@
 
 #include "base/embedded.h"
 #include "base/os.h"
+#include "cuda/toolkit.h"
 
 extern const embedded_file cuda_kernel_files[];
 
-enum { COMPILER_NEWEST_MAJOR = 13, COMPILER_OLDEST_MAJOR = 12, COMPILER_MAX_ARCHITECTURES = 64 };
+enum { COMPILER_MAX_ARCHITECTURES = 64 };
+static const char compiler_wheel[] = "cuda_nvrtc";
 
 // --- Finding NVRTC ---
-
-static void *compiler_open_in(arena *arena, const char *root, const char *folder,
-                              const char *name) {
-    const char *path = root ? arena_print(arena, "%s/%s/%s", root, folder, name) : NULL;
-    return path ? os_open_library(path) : NULL;
-}
-
-// Opens a library from place number `place`, which is below COMPILER_PLACES.
-enum { COMPILER_PLACES = 12 };
-static void *compiler_open(arena *arena, int place, int major, const char *name) {
-    if (place == 0) return os_open_library(name);
-    const char *own = os_own_folder(arena);
-    const char *wheel = major == 12 ? "../nvidia/cuda_nvrtc/lib" : "../nvidia/cu13/lib";
-    const char *const places[COMPILER_PLACES - 1][2] = {
-        {own, "."},
-        {own, wheel},
-        {own ? arena_print(arena, "%s/..", own) : NULL, wheel},
-        {os_variable("CUDA_HOME"), "lib64"},
-        {os_variable("CUDA_HOME"), "lib"},
-        {os_variable("CUDA_PATH"), "lib64"},
-        {os_variable("CUDA_PATH"), "lib"},
-        {os_variable("CONDA_PREFIX"), "lib"},
-        {"/usr/local/cuda", "lib64"},
-        {arena_print(arena, "/usr/local/cuda-%d", major), "lib64"},
-        {"/opt/cuda", "lib64"},
-    };
-    return compiler_open_in(arena, places[place - 1][0], places[place - 1][1], name);
-}
 
 static bool compiler_find_functions(cuda_compiler *compiler, void *library) {
     bool complete = true;
@@ -66,8 +40,8 @@ static void compiler_open_builtins(const cuda_compiler *compiler, arena *arena) 
     compiler->nvrtcVersion(&major, &minor);
     char name[64];
     snprintf(name, sizeof name, "libnvrtc-builtins.so.%d.%d", major, minor);
-    for (int place = 0; place < COMPILER_PLACES; place++)
-        if (compiler_open(arena, place, major, name)) return;
+    for (int place = 0; place < TOOLKIT_PLACES; place++)
+        if (cuda_toolkit_open(arena, place, major, compiler_wheel, name)) return;
 }
 
 static brazen_status *compiler_missing(const cuda_compiler *compiler, int major, bool too_old) {
@@ -85,13 +59,13 @@ static brazen_status *compiler_missing(const cuda_compiler *compiler, int major,
 }
 
 brazen_status *cuda_compiler_load(cuda_compiler *compiler, int driver_version, arena *arena) {
-    const int newest = MIN(driver_version / 1000, COMPILER_NEWEST_MAJOR);
+    const int newest = MIN(driver_version / 1000, TOOLKIT_NEWEST_MAJOR);
     bool too_old = false;
-    for (int major = newest; major >= COMPILER_OLDEST_MAJOR; major--) {
+    for (int major = newest; major >= TOOLKIT_OLDEST_MAJOR; major--) {
         char name[32];
         snprintf(name, sizeof name, "libnvrtc.so.%d", major);
-        for (int place = 0; place < COMPILER_PLACES; place++) {
-            void *library = compiler_open(arena, place, major, name);
+        for (int place = 0; place < TOOLKIT_PLACES; place++) {
+            void *library = cuda_toolkit_open(arena, place, major, compiler_wheel, name);
             if (!library || !compiler_find_functions(compiler, library)) continue;
             too_old = !compiler_knows_architecture(compiler);
             if (too_old) continue;

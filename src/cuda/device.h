@@ -1,6 +1,7 @@
 // One GPU, and its streams: what the files of the CUDA backend share.
 #pragma once
 
+#include "cuda/cublas.h"
 #include "cuda/launch.h"
 #include "cuda/modules.h"
 #include "cuda/tuner.h"
@@ -14,6 +15,8 @@ typedef struct cuda_device {
     driver_context *context; // the primary one, which other libraries in the process share
     size_t free_at_first;
     cuda_modules modules;
+    cublas_library cublas;
+    os_mutex cublas_lock;
 } cuda_device;
 
 typedef struct cuda_stream {

@@ -23,6 +23,8 @@ enum {
     DRIVER_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
     DRIVER_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     DRIVER_MEMHOSTALLOC_DEVICEMAP = 2,
+    DRIVER_STREAM_NON_BLOCKING = 1,
+    DRIVER_CAPTURE_RELAXED = 2,
     DRIVER_EVENT_DISABLE_TIMING = 2,
     DRIVER_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
     DRIVER_KERNEL_NODE_PORT_PROGRAMMATIC = 1,
@@ -107,6 +109,8 @@ typedef struct driver_tensor_map {
     X(cuStreamDestroy, _v2, (driver_stream *))                                                     \
     X(cuStreamSynchronize, , (driver_stream *))                                                    \
     X(cuStreamIsCapturing, , (driver_stream *, int *))                                             \
+    X(cuStreamBeginCapture, _v2, (driver_stream *, int))                                           \
+    X(cuStreamEndCapture, , (driver_stream *, driver_graph **))                                    \
     X(cuEventCreate, , (driver_event **, unsigned))                                                \
     X(cuEventDestroy, _v2, (driver_event *))                                                       \
     X(cuEventRecord, , (driver_event *, driver_stream *))                                          \
@@ -122,11 +126,14 @@ typedef struct driver_tensor_map {
     X(cuGraphDestroy, , (driver_graph *))                                                          \
     X(cuGraphAddKernelNode, _v2,                                                                   \
       (driver_node **, driver_graph *, driver_node *const *, size_t, const driver_kernel_node *))  \
+    X(cuGraphAddChildGraphNode, ,                                                                  \
+      (driver_node **, driver_graph *, driver_node *const *, size_t, driver_graph *))              \
     X(cuGraphAddDependencies, _v2,                                                                 \
       (driver_graph *, driver_node *const *, driver_node *const *, const driver_edge *, size_t))   \
     X(cuGraphInstantiateWithFlags, , (driver_executable **, driver_graph *, unsigned long long))   \
     X(cuGraphExecKernelNodeSetParams, _v2,                                                         \
       (driver_executable *, driver_node *, const driver_kernel_node *))                            \
+    X(cuGraphExecChildGraphNodeSetParams, , (driver_executable *, driver_node *, driver_graph *))  \
     X(cuGraphExecDestroy, , (driver_executable *))                                                 \
     X(cuGraphLaunch, , (driver_executable *, driver_stream *))                                     \
     X(cuTensorMapEncodeTiled, ,                                                                    \

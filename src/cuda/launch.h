@@ -20,6 +20,7 @@ typedef struct cuda_limits {
     bool has_wgmma;              // and the tensor copy engine
     bool is_lowered;             // a multiprocessor has more room than `shared_bytes` says
     bool accumulates_narrow;     // the user allows sums of float16 products in float16
+    bool allows_vendor;          // cuBLASLt may be tried
     const char *favoured_tactic; // runs every kernel that it can, so that it is tested; or null
 } cuda_limits;
 
@@ -75,6 +76,9 @@ typedef struct cuda_launch {
     // so it may start while they finish.
     bool starts_early;
     bool uses_workspace;
+    // What cuBLASLt computes first, from the three pointers that the arguments start with. Then
+    // there may be no blocks.
+    const struct cublas_product *vendor_product;
 
     unsigned char *arguments; // the bytes of `Arguments`
     size_t argument_bytes, argument_alignment;

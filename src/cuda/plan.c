@@ -154,6 +154,9 @@ static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
         .patches = ARENA_NEW(&plan->arena, cuda_patch, launch->binding_count),
     };
     STATUS_TRY_MEMORY(step->arguments && step->patches);
+    if (launch->vendor_product)
+        STATUS_TRY_MEMORY(step->vendor_product = arena_copy(&plan->arena, launch->vendor_product, 1,
+                                                            sizeof(cublas_product)));
     for (size_t index = 0; index < launch->binding_count; index++) {
         cuda_binding binding = launch->bindings[index];
         binding.buffer = cuda_twin_buffer(&(*draft)->signature, &signature, binding.buffer);

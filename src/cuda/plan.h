@@ -16,6 +16,7 @@ typedef struct cuda_step {
     uint32_t blocks, threads, shared_bytes;
     bool starts_early, uses_workspace;
     bool reads_early; // more than weights, before it waits for the steps ahead of it
+    const cublas_product *vendor_product;
     void *arguments;
     cuda_patch *patches; // the fields that runs decide; those of weights are final
     size_t patch_count;

@@ -1,7 +1,8 @@
 // Runs a plan: launch by launch the first time, and as a CUDA graph from then on.
 //
 // The graph is built node by node. Capturing a stream would give the same graph, but would make
-// any other thread of the process fail that synchronises the GPU meanwhile.
+// any other thread of the process fail that synchronises the GPU meanwhile. So only cuBLASLt's
+// calls are captured, as nothing else tells what they launch.
 #include "cuda/plan.h"
 
 static const void *plan_address_of(const cuda_binding *binding, const cuda_stream *stream,
@@ -26,6 +27,10 @@ static brazen_status *plan_patch(cuda_plan *plan, const cuda_stream *stream,
 // --- Launch by launch ---
 
 static brazen_status *plan_launch_step(cuda_step *step, const cuda_stream *stream, bool overlap) {
+    if (step->vendor_product)
+        STATUS_TRY(cublas_launch(&stream->device->cublas, step->vendor_product, step->arguments,
+                                 stream->handle));
+    if (step->blocks == 0) return NULL;
     driver_launch_attribute early = {DRIVER_PROGRAMMATIC_STREAM_SERIALIZATION, {.flag = 1}};
     const driver_launch launch = {
         .grid = {step->blocks, 1, 1},
@@ -88,6 +93,42 @@ static driver_kernel_node plan_describe_node(cuda_step *step) {
     };
 }
 
+static brazen_status *plan_capture_step(cuda_device *device, cuda_step *step,
+                                        driver_graph **graph) {
+    const cuda_driver *driver = &device->driver;
+    cuda_stream stream = {device};
+    DRIVER_TRY(driver, cuStreamCreate, &stream.handle, DRIVER_STREAM_NON_BLOCKING);
+    brazen_status *status =
+        DRIVER_CALL(driver, cuStreamBeginCapture, stream.handle, DRIVER_CAPTURE_RELAXED);
+    if (!status) {
+        status = plan_launch_step(step, &stream, false);
+        status =
+            status_first(status, DRIVER_CALL(driver, cuStreamEndCapture, stream.handle, graph));
+    }
+    driver->cuStreamDestroy(stream.handle);
+    return status;
+}
+
+// Adds a step's node to `graph`, or without one updates it in the executable.
+static brazen_status *plan_set_node(cuda_plan *plan, cuda_step *step, driver_graph *graph) {
+    const cuda_driver *driver = &plan->device->driver;
+    if (!step->vendor_product) {
+        const driver_kernel_node node = plan_describe_node(step);
+        return graph ? DRIVER_CALL(driver, cuGraphAddKernelNode, &step->node, graph, NULL, 0, &node)
+                     : DRIVER_CALL(driver, cuGraphExecKernelNodeSetParams, plan->executable,
+                                   step->node, &node);
+    }
+    driver_graph *child = NULL;
+    brazen_status *status = plan_capture_step(plan->device, step, &child);
+    if (!status)
+        status = graph ? DRIVER_CALL(driver, cuGraphAddChildGraphNode, &step->node, graph, NULL, 0,
+                                     child)
+                       : DRIVER_CALL(driver, cuGraphExecChildGraphNodeSetParams, plan->executable,
+                                     step->node, child);
+    if (child) driver->cuGraphDestroy(child);
+    return status;
+}
+
 // Whether a step can run beside all of those from `first` up to it.
 static bool plan_runs_beside(const cuda_step *first, const cuda_step *step) {
     enum { MOST_SIDE_BY_SIDE = 4 };
@@ -106,8 +147,7 @@ static brazen_status *plan_chain_nodes(cuda_plan *plan, driver_graph *graph) {
     const cuda_driver *driver = &plan->device->driver;
     const cuda_step *group = plan->steps, *group_before = group;
     for (cuda_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        const driver_kernel_node node = plan_describe_node(step);
-        DRIVER_TRY(driver, cuGraphAddKernelNode, &step->node, graph, NULL, 0, &node);
+        STATUS_TRY(plan_set_node(plan, step, graph));
         step->node_is_stale = false;
         if (!plan_runs_beside(group, step)) {
             group_before = group;
@@ -115,7 +155,7 @@ static brazen_status *plan_chain_nodes(cuda_plan *plan, driver_graph *graph) {
         }
         for (const cuda_step *before = group_before; before < group; before++)
             DRIVER_TRY(driver, cuGraphAddDependencies, graph, &before->node, &step->node,
-                       step->starts_early ? &early : &plain, 1);
+                       step->starts_early && !before->vendor_product ? &early : &plain, 1);
     }
     return DRIVER_CALL(driver, cuGraphInstantiateWithFlags, &plan->executable, graph, 0);
 }
@@ -135,9 +175,7 @@ static brazen_status *plan_launch_graph(cuda_plan *plan, const cuda_stream *stre
     const cuda_driver *driver = &plan->device->driver;
     if (!plan->graph) STATUS_TRY(plan_build_graph(plan));
     for (cuda_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (!step->node_is_stale) continue;
-        const driver_kernel_node node = plan_describe_node(step);
-        DRIVER_TRY(driver, cuGraphExecKernelNodeSetParams, plan->executable, step->node, &node);
+        if (step->node_is_stale) STATUS_TRY(plan_set_node(plan, step, NULL));
         step->node_is_stale = false;
     }
     return DRIVER_CALL(driver, cuGraphLaunch, plan->executable, stream->handle);

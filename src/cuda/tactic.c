@@ -20,7 +20,8 @@
     X(cuda_rows_tactics) \
     X(cuda_transpose_tactics) \
     X(cuda_ordering_tactics) \
-    X(cuda_product_tactics)
+    X(cuda_product_tactics) \
+    X(cuda_vendor_tactics)
 // clang-format on
 
 #define DECLARE_TABLE(table) extern const cuda_tactic table[];
@@ -56,7 +57,7 @@ size_t cuda_rank_tactics(const kernel *kernel, const cuda_limits *limits, cuda_r
         for (const cuda_tactic *tactic = tables[table]; tactic->name; tactic++) {
             double cycles =
                 tactic->kind == kernel->kind ? tactic->estimate(tactic, kernel, limits) : -1;
-            if (cycles < 0) continue;
+            if (cycles < 0 || tactic->needs_vendor) continue;
             if (limits->favoured_tactic && strcmp(tactic->name, limits->favoured_tactic) == 0)
                 cycles = 0;
             size_t place = count;

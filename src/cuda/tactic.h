@@ -12,6 +12,7 @@ typedef struct cuda_tactic {
                        const cuda_limits *limits);
     void (*build)(const struct cuda_tactic *tactic, const kernel *kernel, cuda_launch *launch);
     const void *settings;
+    bool needs_vendor; // whose library may be missing, so only the tuner chooses it
 } cuda_tactic;
 
 // A tuned row, from the file's `FAMILY_estimate` and `FAMILY_build`, and its `FAMILY_settings`.

@@ -5,6 +5,7 @@
 
 #include "cuda/plan.h"
 #include "cuda/twins.h"
+#include "cuda/vendor.h"
 #include "graph/codes.h"
 
 enum { TUNER_CANDIDATES = 3, TUNER_ROUNDS = 5, TUNER_FILLER = 0x2c };
@@ -52,9 +53,11 @@ static hash key_of(const cuda_device *device, const kernel *kernel) {
     graph_block_format format = {0};
     if (kernel->kind == KERNEL_PACKED)
         graph_is_block_matrix(graph_stored_matrices(weights), &format);
-    const int64_t facts[] = {kernel->kind,         kernel->operand_type, kernel->allows_tf32,
-                             kernel->source_count, kernel->body.count,   bucket_of(rows),
-                             format.bits,          format.block,         format.has_zeros};
+    const int64_t facts[] = {kernel->kind,        kernel->operand_type,
+                             kernel->allows_tf32, kernel->source_count,
+                             kernel->body.count,  bucket_of(rows),
+                             format.bits,         format.block,
+                             format.has_zeros,    device->limits.allows_vendor};
     hash key = hash_string(device->modules.identity, device->backend.name);
     key = hash_bytes(mix_settings(key, device), facts, sizeof facts);
     for (int axis = 0; axis < space->rank; axis++) {
@@ -94,16 +97,42 @@ void cuda_record_choice(const cuda_device *device, cuda_choice choice) {
     cache_keep(cache, key);
 }
 
-static bool fits(const cuda_device *device, const cuda_tactic *tactic, const kernel *kernel) {
-    return tactic && tactic->kind == kernel->kind &&
-           tactic->estimate(tactic, kernel, &device->limits) >= 0;
+static bool vendor_runs(const tuning *tuning, const kernel *kernel) {
+    cuda_device *device = tuning->device;
+    cublas_product product;
+    if (!cuda_vendor_product(kernel, &product)) return false;
+    os_lock(&device->cublas_lock);
+    const bool runs = cublas_runs(&device->cublas, &device->driver, &product, tuning->scratch);
+    os_unlock(&device->cublas_lock);
+    return runs;
 }
 
-static const cuda_tactic *recorded_tactic(const cuda_device *device, const kernel *kernel) {
+// Whether a tactic can run the kernel here, and is not expected to take over `most` cycles.
+static bool fits(const tuning *tuning, const cuda_tactic *tactic, const kernel *kernel,
+                 double most) {
+    if (!tactic || tactic->kind != kernel->kind) return false;
+    const double cycles = tactic->estimate(tactic, kernel, &tuning->device->limits);
+    return cycles >= 0 && cycles <= most && (!tactic->needs_vendor || vendor_runs(tuning, kernel));
+}
+
+// The tactic that the user or an engine file names. It may not fit.
+static const cuda_tactic *named_tactic(const cuda_device *device, const kernel *kernel) {
     cache *cache = device->options.cache;
-    if (!cache->has_imports || device->limits.favoured_tactic) return NULL;
-    const cuda_tactic *tactic = tactic_in(cache_find(cache, exact_key_of(device, kernel)));
-    return fits(device, tactic, kernel) ? tactic : NULL;
+    if (device->limits.favoured_tactic) return cuda_tactic_named(device->limits.favoured_tactic);
+    if (!cache->has_imports) return NULL;
+    return tactic_in(cache_find(cache, exact_key_of(device, kernel)));
+}
+
+// An engine file must also run where the vendor's library is missing.
+static brazen_status *keep_substitute(const tuning *tuning, const kernel *kernel) {
+    cuda_device *device = tuning->device;
+    const cuda_tactic *tactic = cuda_choose_tactic(kernel, &device->limits);
+    cuda_launch launch;
+    cuda_launch_init(&launch, tuning->scratch, &device->limits);
+    tactic->build(tactic, kernel, &launch);
+    cuda_module_request request = {launch.entry};
+    STATUS_TRY(cuda_launch_source(&launch, &request.source));
+    return cuda_modules_find(&device->modules, &request, 1, tuning->scratch);
 }
 
 // --- Timing ---
@@ -114,9 +143,11 @@ static brazen_status *enter(tuning *tuning, const kernel *kernel) {
     STATUS_TRY_MEMORY(place);
     if (*place) return NULL;
     *place = tuning;
-    cuda_ranking ranked[TUNER_CANDIDATES];
+    cuda_ranking ranked[TUNER_CANDIDATES + 1];
     size_t count = cuda_rank_tactics(kernel, &tuning->device->limits, ranked, TUNER_CANDIDATES);
     while (ranked[count - 1].cycles > candidate_margin * ranked[0].cycles) count--;
+    if (fits(tuning, cuda_vendor_tactics, kernel, ranked[0].cycles))
+        ranked[count++].tactic = cuda_vendor_tactics;
     if (count == 1) {
         const char *name = ranked[0].tactic->name;
         cache_hold(tuning->device->options.cache, *key, name, strlen(name) + 1);
@@ -216,10 +247,10 @@ brazen_status *cuda_tune(cuda_device *device, const schedule *schedule, backend_
                      .keys = ARENA_NEW(scratch, hash, count),
                      .entered = {.arena = scratch},
                      .contests = ARENA_NEW(scratch, contest, count),
-                     .trials = ARENA_NEW(scratch, cuda_choice, TUNER_CANDIDATES * count)};
+                     .trials = ARENA_NEW(scratch, cuda_choice, (TUNER_CANDIDATES + 1) * count)};
     STATUS_TRY_MEMORY(tuning.keys && tuning.contests && tuning.trials);
     for (const kernel *kernel = schedule->kernels; kernel < schedule->kernels + count; kernel++) {
-        choices[kernel->position] = (cuda_choice){kernel, recorded_tactic(device, kernel)};
+        choices[kernel->position] = (cuda_choice){kernel, named_tactic(device, kernel)};
         if (choices[kernel->position].tactic || !is_worth_timing(device, kernel)) continue;
         const hash key = tuning.keys[kernel->position] = key_of(device, kernel);
         if (!hash_table_find(&tuning.entered, &key, sizeof key) && !recall(&tuning, key))
@@ -231,9 +262,11 @@ brazen_status *cuda_tune(cuda_device *device, const schedule *schedule, backend_
         const kernel *kernel = choice->kernel;
         if (!choice->tactic && is_worth_timing(device, kernel))
             choice->tactic = recall(&tuning, tuning.keys[kernel->position]);
-        if (!fits(device, choice->tactic, kernel))
+        if (!fits(&tuning, choice->tactic, kernel, INFINITY))
             choice->tactic = cuda_choose_tactic(kernel, &device->limits);
         cuda_record_choice(device, *choice);
+        if (choice->tactic->needs_vendor && device->options.cache->recordings > 0)
+            STATUS_TRY(keep_substitute(&tuning, kernel));
     }
     return NULL;
 }

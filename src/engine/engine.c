@@ -49,6 +49,7 @@ static brazen_status *engine_open_devices(brazen_engine *engine, const brazen_op
                                                 .ordinal = choice.ordinal,
                                                 .family = (backend_family)options->family,
                                                 .accumulates_narrow = options->accumulates_narrow,
+                                                .ignores_vendor = options->ignores_vendor,
                                                 .cache = &engine->cache};
     const double start = os_seconds();
     backend *host;

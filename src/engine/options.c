@@ -157,6 +157,8 @@ static const options_row options_table[] = {
     {"kernels", options_parse_choice, FIELD(family), .lasts = true,
      {{"best", BACKEND_BEST}, {"rtx", BACKEND_RTX}, {"rtx20", BACKEND_RTX20},
       {"general", BACKEND_GENERAL}}},
+    {"vendor_libraries", options_parse_choice, FIELD(ignores_vendor), .lasts = true,
+     {{"use", false}, {"ignore", true}}},
     {"fusion", options_parse_choice, FIELD(unfused), .lasts = true, {{"on", false}, {"off", true}}},
     {"min_shapes", options_parse_shapes, FIELD(shapes[PROFILES_MIN]), .lasts = true},
     {"opt_shapes", options_parse_shapes, FIELD(shapes[PROFILES_OPT]), .lasts = true},

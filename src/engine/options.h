@@ -36,7 +36,7 @@ struct brazen_options {
     options_device device;
     int precision, input_type, output_type; // brazen_type; undefined keeps the model's
     int family;                             // backend_family
-    int unfused, accumulates_narrow, ignores_stored_kernels;
+    int unfused, accumulates_narrow, ignores_stored_kernels, ignores_vendor;
     int threads;
     options_architectures architectures;
     const char *wide_nodes, *shapes[PROFILES_BOUNDS];

@@ -93,6 +93,15 @@ typedef struct program {
     int count;
 } program;
 
-// If a program only loads its result from an affine address, gives the buffer, the offset and a
-// stride for each axis, in elements. Else returns null.
+// What a program that supplies an operand gives.
+static inline const program_instruction *program_result(const program *program) {
+    return &program->instructions[program->instructions[program->count - 1].operands[0]];
+}
+
+// Whether a load or a store has no guard and an affine address. Then it gives the offset and a
+// stride for each axis, in elements.
+bool program_find_strides(const program *program, const program_instruction *access,
+                          int64_t *offset, int64_t *strides);
+
+// If a program only loads its result so, gives those and the buffer. Else returns null.
 const buffer *program_as_strided_load(const program *program, int64_t *offset, int64_t *strides);

@@ -1,10 +1,14 @@
-// Compiles only if our declarations of the driver and of NVRTC agree with NVIDIA's headers.
+// Compiles only if our declarations of the driver, NVRTC and cuBLASLt agree with NVIDIA's headers.
+#if __has_include(<cublasLt.h>)
+#include <cublasLt.h>
+#endif
 #include <cuda.h>
 #include <nvrtc.h>
 
 #include <type_traits>
 
 #include "cuda/compiler.h"
+#include "cuda/cublas.h"
 #include "cuda/driver.h"
 
 // The registers that a parameter is passed in; addresses on the device count as pointers.
@@ -32,10 +36,10 @@ constexpr bool called_alike(R (*)(A...), S (*)(B...)) {
     static_assert(!__builtin_strcmp(#name #suffix, SYMBOL_OF(name)) ||                             \
                       !__builtin_strcmp(#name, "cuEventElapsedTime"),                              \
                   #name);
-#define CHECK_NVRTC(name, parameters)                                                              \
+#define CHECK_PLAIN(name, parameters)                                                              \
     static_assert(called_alike((int(*) parameters) nullptr, &name), #name);
 DRIVER_FUNCTIONS(CHECK_DRIVER)
-COMPILER_FUNCTIONS(CHECK_NVRTC)
+COMPILER_FUNCTIONS(CHECK_PLAIN)
 
 #define SAME_VALUE(ours, theirs) static_assert(int(DRIVER_##ours) == int(theirs))
 SAME_VALUE(SUCCESS, CUDA_SUCCESS);
@@ -53,6 +57,8 @@ SAME_VALUE(COMPUTE_CAPABILITY_MINOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINO
 SAME_VALUE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
 SAME_VALUE(MAX_DYNAMIC_SHARED_SIZE_BYTES, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+SAME_VALUE(STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING);
+SAME_VALUE(CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED);
 SAME_VALUE(EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING);
 SAME_VALUE(MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_DEVICEMAP);
 SAME_VALUE(PROGRAMMATIC_STREAM_SERIALIZATION,
@@ -91,3 +97,20 @@ SAME_PLACE(driver_kernel_node, parameters, CUDA_KERNEL_NODE_PARAMS, kernelParams
 SAME_SIZE(driver_edge, CUgraphEdgeData);
 SAME_PLACE(driver_edge, from_port, CUgraphEdgeData, from_port);
 SAME_PLACE(driver_edge, type, CUgraphEdgeData, type);
+
+#if __has_include(<cublasLt.h>)
+CUBLAS_FUNCTIONS(CHECK_PLAIN)
+SAME_SIZE(cublas_heuristic, cublasLtMatmulHeuristicResult_t);
+#define SAME_NUMBER(ours, theirs) static_assert(int(CUBLAS_##ours) == int(theirs))
+SAME_NUMBER(FLOAT32, CUDA_R_32F);
+SAME_NUMBER(FLOAT16, CUDA_R_16F);
+SAME_NUMBER(BFLOAT16, CUDA_R_16BF);
+SAME_NUMBER(SUMS_FLOAT32, CUBLAS_COMPUTE_32F);
+SAME_NUMBER(SUMS_TF32, CUBLAS_COMPUTE_32F_FAST_TF32);
+SAME_NUMBER(TRANSPOSES_FIRST, CUBLASLT_MATMUL_DESC_TRANSA);
+SAME_NUMBER(TRANSPOSES_SECOND, CUBLASLT_MATMUL_DESC_TRANSB);
+SAME_NUMBER(BATCH, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
+SAME_NUMBER(BATCH_STRIDE, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET);
+SAME_NUMBER(FIRST_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
+SAME_NUMBER(FIRST_ALIGNMENT + 3, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
+#endif

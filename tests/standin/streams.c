@@ -340,6 +340,20 @@ driver_result cuGraphExecKernelNodeSetParams_v2(driver_executable *executable, d
     return DRIVER_SUCCESS;
 }
 
+// Only cuBLASLt's calls are child graphs, and it does not start on this driver.
+driver_result cuGraphAddChildGraphNode(driver_node **node, driver_graph *graph,
+                                       driver_node *const *dependencies, size_t count,
+                                       driver_graph *child) {
+    (void)node, (void)graph, (void)dependencies, (void)count, (void)child;
+    return standin_refuse("there are no child graphs");
+}
+
+driver_result cuGraphExecChildGraphNodeSetParams(driver_executable *executable, driver_node *node,
+                                                 driver_graph *child) {
+    (void)executable, (void)node, (void)child;
+    return standin_refuse("there are no child graphs");
+}
+
 driver_result cuGraphExecDestroy(driver_executable *executable) {
     STANDIN_ENTER();
     operations_clear(&executable->nodes);
