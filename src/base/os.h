@@ -81,6 +81,8 @@ const char *os_variable(const char *name);
 
 // --- Memory ---
 
+enum { OS_LARGE_PAGE = 2 << 20 };
+
 // A hint for an array that is streamed through: fewer page faults, and fewer misses of the TLB.
 void os_prefer_large_pages(void *memory, size_t size);
 

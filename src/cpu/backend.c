@@ -37,32 +37,38 @@ struct backend_plan {
 
 static void destroy(backend *base) { memory_free(((cpu_backend *)base)->allocator, base); }
 
-// --- Memory. An allocation keeps its size before itself. ---
+// --- Memory ---
 
+// It lies just before the memory that is handed out.
+typedef struct allocation {
+    char *start;
+    size_t size;
+} allocation;
+
+// Large memory starts at a large page. What is skipped is never touched, and so costs nothing.
 static brazen_status *allocate(backend *base, size_t size, void **memory) {
     cpu_backend *backend = (cpu_backend *)base;
+    const size_t alignment = size >= OS_LARGE_PAGE ? OS_LARGE_PAGE : MEMORY_ALIGNMENT;
     char *start =
-        size < SIZE_MAX / 2 ? memory_allocate(backend->allocator, MEMORY_ALIGNMENT + size) : NULL;
+        size < SIZE_MAX / 2 ? memory_allocate(backend->allocator, alignment + size) : NULL;
     if (!start)
         return status_create(BRAZEN_OUT_OF_MEMORY,
                              "cannot allocate %zu bytes of host memory; free some, or use smaller "
                              "inputs",
                              size);
-    os_prefer_large_pages(start, size);
-    memcpy(start, &size, sizeof size);
+    *memory = start + alignment - (uintptr_t)start % alignment;
+    ((allocation *)*memory)[-1] = (allocation){start, size};
+    os_prefer_large_pages(*memory, size);
     atomic_fetch_add(&backend->used, size);
-    *memory = start + MEMORY_ALIGNMENT;
     return NULL;
 }
 
 static void release(backend *base, void *memory) {
     if (!memory) return;
     cpu_backend *backend = (cpu_backend *)base;
-    char *start = (char *)memory - MEMORY_ALIGNMENT;
-    size_t size = 0;
-    memcpy(&size, start, sizeof size);
-    atomic_fetch_sub(&backend->used, size);
-    memory_free(backend->allocator, start);
+    const allocation held = ((allocation *)memory)[-1];
+    atomic_fetch_sub(&backend->used, held.size);
+    memory_free(backend->allocator, held.start);
 }
 
 static size_t memory_used(backend *base) { return atomic_load(&((cpu_backend *)base)->used); }

@@ -1,5 +1,7 @@
 #include "engine/storage.h"
 
+#include "base/os.h"
+
 enum {
     STORAGE_GPU_GRANULE = 2 << 20,
     STORAGE_HOST_GRANULE = 4 << 10,
@@ -33,7 +35,9 @@ static brazen_status *storage_align(size_t *size) {
 static brazen_status *storage_block_create(backend *backend, brazen_allocator allocator,
                                            size_t size, size_t held, storage_block **created) {
     const size_t ample = MAX(size, MIN(held / 8, (size_t)STORAGE_MOST_SLACK));
-    const size_t rounded = (size_t)round_up((int64_t)ample, (int64_t)storage_granule(backend));
+    // Weights in small pages are streamed at half the speed.
+    const size_t granule = held >= OS_LARGE_PAGE ? OS_LARGE_PAGE : storage_granule(backend);
+    const size_t rounded = (size_t)round_up((int64_t)ample, (int64_t)granule);
     void *memory;
     STATUS_TRY(backend->functions->allocate(backend, rounded, &memory));
     storage_block *block = memory_allocate(allocator, sizeof *block);
