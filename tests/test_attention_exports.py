@@ -1,4 +1,4 @@
-"""Attention as PyTorch's two exporters write it becomes one kernel, which is right."""
+"""Attention as PyTorch's two exporters and ONNX Runtime's optimiser write it is one kernel."""
 
 import functools
 import io
@@ -41,7 +41,9 @@ def by_hand(torch, name):
         "causal": lambda q, k, v, _: fused(q, k, v, is_causal=True),
         "padded": lambda q, k, v, mask: fused(q, k, v, mask[:, None, None] > 0),
         "biased": lambda q, k, v, _: fused(q, k, v, bias),
-        "filled": lambda q, k, v, _: (q @ k.mT / 8).masked_fill(future, -np.inf).softmax(-1) @ v,
+        "filled": lambda q, k, v, _: (
+            (q @ k.transpose(2, 3) / 8).masked_fill(future, -np.inf).softmax(-1) @ v
+        ),
         "einsum": lambda q, k, v, _: torch.einsum(
             "bhij,bhjd->bhid", torch.einsum("bhid,bhjd->bhij", q, k).softmax(-1), v
         ),
@@ -59,6 +61,22 @@ def multi_head(torch, _):
     return layer, lambda layer, x, mask: layer(x, x, x, key_padding_mask=mask == 0)[0]
 
 
+def classic(torch, _):
+    """BERT's layer as it was first written, which ONNX Runtime's optimiser knows."""
+    norms = [torch.nn.LayerNorm(WIDTH) for _ in range(2)]
+    layer = torch.nn.ModuleList([*norms, *(torch.nn.Linear(WIDTH, WIDTH) for _ in range(4))])
+
+    def call(layer, x, mask):
+        before, after, *parts, merge = layer
+        x = before(x)
+        q, k, v = (part(x).view(2, TOKENS, HEADS, SIZE).permute(0, 2, 1, 3) for part in parts)
+        penalties = (1 - mask.unsqueeze(1).unsqueeze(2).float()) * -10000
+        mixed = (q @ k.transpose(2, 3) / SIZE**0.5 + penalties).softmax(-1) @ v
+        return after(merge(mixed.permute(0, 2, 1, 3).reshape(2, TOKENS, WIDTH)) + x)
+
+    return layer, call
+
+
 def from_transformers(_, name):
     transformers = pytest.importorskip("transformers", minversion="5")
     sizes = {"hidden_size": WIDTH, "intermediate_size": WIDTH, "num_attention_heads": HEADS}
@@ -70,7 +88,8 @@ def from_transformers(_, name):
 
 
 LAYERS = dict.fromkeys(["causal", "padded", "biased", "filled", "einsum"], by_hand)
-LAYERS |= {"multi-head": multi_head, "bert": from_transformers, "llama": from_transformers}
+LAYERS |= dict.fromkeys(["bert", "llama"], from_transformers)
+LAYERS |= {"multi-head": multi_head, "classic": classic}
 
 
 @functools.cache
@@ -104,3 +123,13 @@ def check(model, expected, device, folder):
 def test_an_export(device, tmp_path, name, exporter):
     expected = run_reference(export(name, "torchscript"), FEEDS)[0]
     check(export(name, exporter), expected, device, tmp_path)
+
+
+def test_onnx_runtime_s_optimised_form(device, tmp_path):
+    optimizer = pytest.importorskip("onnxruntime.transformers.optimizer")
+    original = export("classic", "torchscript")
+    onnx.save(original, tmp_path / "original.onnx")
+    path = str(tmp_path / "original.onnx")
+    model = optimizer.optimize_model(path, "bert", HEADS, WIDTH, opt_level=0).model
+    assert "Attention" in [node.op_type for node in model.graph.node]
+    check(model, run_reference(original, FEEDS)[0], device, tmp_path)
