@@ -139,6 +139,7 @@ def expected(source):
     return environment.from_string(source).render(bos_token="<s>", eos_token="</s>", **given)
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape")
 def test_expressions_and_statements(render):
     for source in [f"{{{{ {line} }}}}" for line in EXPRESSIONS] + STATEMENTS:
         assert render(source) == expected(source), source
@@ -217,7 +218,7 @@ def test_where_templates_are_found(folder):
             "nests more than",
         ),
         (
-            "{% set r = range(9999) %}{% for i in r %}{{ -1 in r }}{{ -1 in r }}{% endfor %}",
+            "{% set s = 'a' * 99999 %}{% for i in range(9999) %}{{ s.strip() > '' }}{% endfor %}",
             "too many steps",
         ),
         ("{{ ('a' * 99999) * 99999 }}", "too much text"),

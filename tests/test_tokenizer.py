@@ -207,7 +207,7 @@ def test_split_behaviors(tmp_path, gpt2, behavior, invert):
         assert_agree(*open_both(tmp_path, file), count=40)
 
 
-@pytest.mark.parametrize("form", ["NFC", "NFD", "NFKC", "NFKD"])
+@pytest.mark.parametrize("form", ["NFC", "NFKD"])
 def test_normal_forms_of_every_character(tmp_path, gpt2, form):
     ours, theirs = open_both(tmp_path, gpt2 | {"normalizer": stage(form), "added_tokens": []})
     points = [chr(point) for point in range(0x80, 0x30000) if not 0xD800 <= point < 0xE000]

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/format.h"
 #include "base/number.h"
 #include "llm/json.h"
 #include "model/diagnose.h"
@@ -125,17 +126,17 @@ static brazen_status *add_shards(llm_checkpoint *checkpoint, const char *folder,
     return NULL;
 }
 
-bool llm_has_file(arena *arena, const char *folder, const char *name) {
-    // Without memory, the attempt to read the file reports that.
-    const char *path = arena_print(arena, "%s/%s", folder, name);
-    return !path || os_file_kind_of(path) != OS_MISSING;
+bool llm_has_file(const char *folder, const char *name) {
+    // If the path is longer, the attempt to read the file reports that.
+    char path[4096];
+    const int length = format_into(path, sizeof path, "%s/%s", folder, name);
+    return length >= (int)sizeof path || os_file_kind_of(path) != OS_MISSING;
 }
 
 brazen_status *llm_checkpoint_open(llm_checkpoint *checkpoint, const char *folder) {
     static const char whole[] = "model.safetensors", sharded[] = "model.safetensors.index.json";
-    if (llm_has_file(&checkpoint->owner->arena, folder, whole))
-        return llm_checkpoint_add_file(checkpoint, folder, whole);
-    if (!llm_has_file(&checkpoint->owner->arena, folder, sharded))
+    if (llm_has_file(folder, whole)) return llm_checkpoint_add_file(checkpoint, folder, whole);
+    if (!llm_has_file(folder, sharded))
         return status_create(BRAZEN_FILE_ERROR,
                              "'%s' holds neither %s nor %s; save the weights as safetensors",
                              folder, whole, sharded);

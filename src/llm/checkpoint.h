@@ -38,4 +38,4 @@ void llm_tensor_read(const llm_tensor *tensor, int64_t row, int64_t first_column
                      float *values);
 
 // Whether a folder holds something of that name.
-bool llm_has_file(arena *arena, const char *folder, const char *name);
+bool llm_has_file(const char *folder, const char *name);

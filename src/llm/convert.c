@@ -59,7 +59,7 @@ static brazen_status *read_configuration(conversion *job) {
                              "'%s' is no folder; name one that holds config.json and safetensors",
                              job->source);
     llm_json config = llm_json_open(job->model, job->source, "config.json"), generation = {0};
-    if (llm_has_file(arena, job->source, generation_name))
+    if (llm_has_file(job->source, generation_name))
         generation = llm_json_open(job->model, job->source, generation_name);
     llm_decoder_read(&config, arena, &job->decoder);
     if (!config.status) config.status = fit_settings(&job->settings, &job->decoder);

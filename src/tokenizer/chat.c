@@ -67,7 +67,7 @@ brazen_status *tokenizer_read_chat(brazen_tokenizer *tokenizer, model *files, co
     STATUS_TRY_MEMORY(chat);
     chat->special_tokens = jinja_container(&state, JINJA_DICT);
     for (size_t index = 0; index < ARRAY_COUNT(names) && !state.status; index++) {
-        if (!llm_has_file(&files->arena, folder, names[index])) continue;
+        if (!llm_has_file(folder, names[index])) continue;
         llm_json json = llm_json_open(files, folder, names[index]);
         if (!json.status) read_special_tokens(&state, chat, &json);
         if (!json.status) read_templates(chat, &json, state.arena);
