@@ -8,6 +8,7 @@ Unless FOLDER holds a checkpoint, one with random weights is written there first
 import argparse
 import json
 import math
+import os
 import re
 import subprocess
 import tempfile
@@ -65,6 +66,8 @@ def write_checkpoint(folder: Path) -> None:
         file.write(len(text).to_bytes(8, "little") + text)
         for start in range(0, size, len(run)):
             file.write(run[: size - start])
+        file.flush()
+        os.fsync(file.fileno())  # or else the conversion would wait for it
     (folder / "config.json").write_text(json.dumps(CONFIG))
 
 
