@@ -1,4 +1,4 @@
-"""Times quantized models against their float16 selves, both on brazen and the same GPU.
+"""Times quantized models against their float16 selves, both on brazen's own GPU kernels.
 
     python bench/low_precision.py [NAME ...] [--folder DIR]
 
@@ -100,7 +100,7 @@ class Result:
 
 def measure(model: Path, options: argparse.Namespace) -> Result:
     common = [str(model), "--input", f"input={model.with_suffix('.pb')}", "--device", "cuda"]
-    common += ["--fp16", "--io-type", "fp16", "--kernels", options.kernels]
+    common += ["--fp16", "--io-type", "fp16", "--kernels", options.kernels, "--no-vendor-libraries"]
     command, folder = str(BUILD / "brazen"), model.with_suffix("")
     timing = ["--json", "--seconds", str(options.seconds)]
     report = json.loads(subprocess.check_output([command, "bench", *common, *timing]))
