@@ -17,6 +17,8 @@ from support import exact, ints, make_model, node, relative_error, run, run_refe
 MMA = ["16_1x4x1", "16_4x4x1", "32_4x4x1", "48_4x4x2", "64_2x4x1", "64_4x4x2"]
 WGMMA = ["16_4x4x1", "32_1x4x1", "32_4x4x1", "48_2x2x2", "64_2x2x2", "128_2x4x2"]
 STRIP = ["16x1", "16x2", "32x1", "32x2", "48x1", "64x1"]
+PATCH = ["16_1x1", "32_1x1", "32_1x2", "64_1x1", "64_1x2", "64_2x2", "96_1x2", "128_1x1"]
+PATCH += ["128_1x2", "128_2x2"]
 GEMM = ["mma_32x64", "mma_128x64", "mma_128x128", "wgmma_64x32", "wgmma_64x64", "wgmma_128x64"]
 GEMM += ["wgmma_128x128"]
 TACTICS = [
@@ -24,6 +26,7 @@ TACTICS = [
     *(f"conv_mma_{shape}" for shape in MMA),
     *(f"conv_wgmma_{shape}" for shape in WGMMA),
     *(f"conv_strip_{shape}" for shape in STRIP),
+    *(f"conv_patch_{shape}" for shape in PATCH),
 ]
 
 
@@ -94,6 +97,9 @@ CASES = {
 LARGE_CASES = {
     "large-upscaler": lambda: upscaler(203, 517),
     "many-channels": lambda: single((2, 420, 37, 131), 200, (3, 3), pads=[1] * 4),
+    "skipping": lambda: single((9, 256, 55, 57), 144, (1, 1), strides=[2, 3]),
+    "dilated": lambda: single((2, 64, 41, 37), 64, (3, 2), dilations=[3, 5], strides=[2, 1]),
+    "five-taps": lambda: single((2, 48, 61, 99), 32, (5, 5), pads=[2] * 4),
     "large-64": lambda: single((3, 64, 150, 300), 64, (3, 3), pads=[1] * 4),
 }
 

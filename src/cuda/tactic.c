@@ -9,6 +9,7 @@
     X(cuda_attention_tactics) \
     X(cuda_conv_chain_tactics) \
     X(cuda_conv_depthwise_tactics) \
+    X(cuda_conv_patch_tactics) \
     X(cuda_conv_strip_tactics) \
     X(cuda_conv_tile_tactics) \
     X(cuda_decode_tactics) \
