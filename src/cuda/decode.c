@@ -4,7 +4,7 @@
 #include "cuda/codegen.h"
 #include "cuda/tensor_core.h"
 
-enum { MOST_ROWS = 8, MOST_WARPS = 8, LEAST_WARPS = 2, MOST_SPLITS = 46, LARGEST_HEAD = 512 };
+enum { MOST_ROWS = 8, MOST_WARPS = 8, LEAST_WARPS = 2, MOST_SPLITS = 46, LARGEST_HEAD = 384 };
 enum { MANY_KEYS = 128, STEP = 32, UNIT_BYTES = 16, SPAN_BYTES = 32, LETTER_BYTES = 16 };
 enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN };
 
@@ -12,7 +12,8 @@ enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN };
 static int64_t shared_bytes(int64_t key_size, int64_t value_size, int64_t bytes, int64_t warps) {
     const int64_t key_line = round_up(key_size, STEP) * bytes + UNIT_BYTES;
     const int64_t value_line = round_up(value_size, STEP) * bytes + UNIT_BYTES;
-    return MOST_ROWS * key_line + warps * SPAN_BYTES / bytes * (key_line + value_line);
+    return MOST_ROWS * key_line +
+           (CUDA_FEW_FRESH_ROWS + warps * SPAN_BYTES / bytes) * (key_line + value_line);
 }
 
 static bool decode_fits(const cuda_limits *limits, int64_t keys, int64_t key_size,
@@ -120,7 +121,7 @@ static void add_programs(cuda_launch *launch, const kernel *kernel, brazen_type 
     add_caches(launch, kernel, staged, all);
     add_program(launch, "Query", &kernel->operands[0], AXIS_COLUMN, 4, steady);
     add_program(launch, "Scores", &kernel->scores, AXIS_COLUMN, 1, CUDA_LATE);
-    add_program(launch, "Body", &kernel->body, AXIS_COLUMN, 2, CUDA_LATE);
+    add_program(launch, "Body", &kernel->body, AXIS_COLUMN, 1, CUDA_LATE);
     if (kernel_has_range(kernel)) {
         add_program(launch, "FirstKey", &kernel->first_key, AXIS_ROW, 1, all);
         add_program(launch, "EndKey", &kernel->end_key, AXIS_ROW, 1, all);
@@ -146,14 +147,17 @@ static void decode_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     const int64_t rows = MIN(scores[AXIS_ROW], MOST_ROWS);
 
     // Half a multiprocessor is left to the kernels before and after, which overlap with this one.
-    int64_t warps = getenv("DECODE_WARPS") ? atoi(getenv("DECODE_WARPS")) : MOST_WARPS;
+    int64_t warps = getenv("DECODE_WARPS")         ? atoi(getenv("DECODE_WARPS"))
+                    : key_size + value_size <= 256 ? MOST_WARPS
+                                                   : MOST_WARPS / 2;
     while (warps > 1 && shared_bytes(key_size, value_size, bytes, warps) >
                             tensor_core_shared_budget(limits, warps > LEAST_WARPS ? 2 : 1))
         warps /= 2;
     const int64_t busy = getenv("DECODE_BUSY") ? atoi(getenv("DECODE_BUSY")) : warps;
     const int64_t places =
         limits->multiprocessors * (warps < MOST_WARPS ? 2 : 1) * (getenv("DECODE_TWICE") ? 2 : 1);
-    const int64_t letters = CUDA_MAILBOX_BYTES / (LETTER_BYTES * rows * divide_up(value_size, 2));
+    const int64_t letters =
+        CUDA_MAILBOX_BYTES / (LETTER_BYTES * rows * round_up(value_size, STEP) / 2);
     const int64_t needed = divide_up(divide_up(scores[AXIS_COLUMN], SPAN_BYTES / bytes) + 1, busy);
     const int64_t splits = MAX(MIN(MIN(places, letters) / teams, MIN(needed, MOST_SPLITS)), 1);
 
@@ -164,6 +168,7 @@ static void decode_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     launch->starts_early = true;
     if (limits->is_turing) cuda_define(launch, "TURING", 1);
     cuda_define_text(launch, "STAGED", cuda_type_name(staged));
+    cuda_define(launch, "ON_TENSOR_CORES", staged != BRAZEN_FLOAT32);
     cuda_define(launch, "WARPS", warps);
     cuda_define(launch, "BUSY_WARPS", busy);
     cuda_define(launch, "CLOCK", !!getenv("DECODE_CLOCK"));
