@@ -189,9 +189,10 @@ INLINE void join_blocks(Share &share, Letter<Share> *letters, int count) {
 }
 
 INLINE void store_share(const Arguments &arguments, int batch, int query, int pair, Share share) {
+    const bool is_zero = ZEROES_NANS && (KEEPS_TRUE_NANS ? share.total == 0 : !(share.total > 0));
     const float scale = approximate_reciprocal(share.total);
     UNROLLED (which, 2) {
-        Values<Body> value = {ZEROES_NANS && !(share.total > 0) ? 0 : share.mixed[which] * scale};
+        Values<Body> value = {is_zero ? 0 : share.mixed[which] * scale};
         const int column = Products::column(pair, which);
         if (column < VALUE_SIZE) run<Body>(arguments, {batch, query, column}, value);
     }
