@@ -28,8 +28,9 @@ def free_gpu_bytes() -> int:
     driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
-    driver.cuCtxSetCurrent(context)
+    driver.cuCtxPushCurrent_v2(context)
     driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+    driver.cuCtxPopCurrent_v2(ctypes.byref(context))
     return free.value
 
 
