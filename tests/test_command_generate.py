@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 
 import numpy as np
@@ -80,6 +81,19 @@ def test_rates_and_kernels_go_to_standard_error(folder):
     assert re.search(r"^prompt  5 tokens in .* a second$", report, re.MULTILINE)
     assert re.search(r"^answer  6 tokens in .* a second$", report, re.MULTILINE)
     assert report.count("/lm_head/MatMul") == 2
+
+
+@pytest.mark.heavy
+def test_a_shared_table_is_on_the_gpu_once(folder, tmp_path, gpu):
+    table = np.resize(WEIGHTS["model.embed_tokens.weight"], (16384, 64))
+    weights = random_weights(tied=True) | {"model.embed_tokens.weight": table}
+    checkpoint = save_checkpoint(tmp_path / "checkpoint", weights, vocab_size=len(table))
+    shutil.copy(folder / "tokenizer.json", checkpoint)
+    tied = convert(checkpoint, "int4", "cuda").parent
+    result = call("generate", tied, "a", "--max-tokens", 1, "--profile", device=gpu)
+    megabytes = float(re.findall(r"([\d.]+) MB of weights", result.stderr.decode())[-1])
+    packed = len(table) * 128 / 2 / 1e6  # rows are padded to 128 codes
+    assert packed < megabytes < 1.5 * packed
 
 
 def test_a_chat_reads_only_what_is_new(folder):

@@ -65,7 +65,9 @@ brazen_status *storage_pool_take(storage_pool *pool, size_t size, storage_piece 
     STATUS_TRY(storage_align(&size));
     storage_block *block = pool->open;
     if (!block || storage_room(block) < size) {
-        STATUS_TRY(storage_block_create(pool->backend, pool->allocator, size, pool->bytes, &block));
+        // A block with room for more than one large piece would often end in most of one, unused.
+        const size_t held = size < STORAGE_GPU_GRANULE ? pool->bytes : MIN(pool->bytes, size);
+        STATUS_TRY(storage_block_create(pool->backend, pool->allocator, size, held, &block));
         pool->bytes += block->size;
     }
     *piece = (storage_piece){storage_block_cut(block, size), block};

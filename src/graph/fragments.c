@@ -53,8 +53,9 @@ graph_value *fragments_pack(graph_builder *builder, graph_value *x, int width, b
         graph_value *part = x;
         for (int digit = 0; width << digit < 16; digit++)
             part = graph_slice(builder, part, DIGITS - 1 - digit, field >> digit & 1, 1, 1);
-        part = graph_binary_scalar(builder, GRAPH_SHIFT_LEFT,
-                                   graph_cast(builder, part, BRAZEN_UINT16), field * width);
+        // A CPU multiplies 16 bits in vectors, but shifts them one by one.
+        part = graph_binary_scalar(builder, GRAPH_MULTIPLY,
+                                   graph_cast(builder, part, BRAZEN_UINT16), 1 << field * width);
         halves = halves ? graph_binary(builder, GRAPH_OR, halves, part) : part;
     }
     return halves;
@@ -81,7 +82,10 @@ graph_value *fragments_take(graph_builder *builder, graph_value *table, int widt
     const int64_t count = graph_count(indices), per_half = 16 / width;
     const int64_t pieces = round_up(depth, FRAGMENTS_DEPTH_STEP) / FRAGMENTS_PIECE;
     graph_shape shape = indices->shape;
-    graph_value *matrix = graph_reshape(builder, table, GRAPH_SHAPE(1, rows, depth));
+    // Values are shared by how they were made, so this takes the very steps that a matmul's do.
+    graph_value *matrix = graph_reshape(builder, graph_permute(builder, table, GRAPH_AXES(1, 0)),
+                                        GRAPH_SHAPE(1, depth, rows));
+    matrix = graph_permute(builder, graph_cast(builder, matrix, BRAZEN_UINT8), GRAPH_AXES(0, 2, 1));
     graph_value *packed = fragments_pack(builder, matrix, width, false);
     packed = graph_reshape(
         builder, packed,
