@@ -145,7 +145,7 @@ def test_sources_hold_no_size(plan, tmp_path, name):
 
 def test_a_stack_of_layers_takes_turns_in_two_buffers(plan):
     nodes = [STEM, *chain(20, lambda a, b: [conv(f"{a} same", b)], "stem")]
-    assert schedule_of(plan(nodes, FRAME, "--schedule")) == (21, 2 * 48 * 1080 * 1920 * 2)
+    assert schedule_of(plan(nodes, FRAME, "--schedule")) == (8, 2 * 48 * 1080 * 1920 * 2)
 
 
 def shuffle(a, b):

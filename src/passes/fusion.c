@@ -43,6 +43,21 @@ static bool is_large_crop(const scheduler *scheduler, const graph_value *view,
     return MOST_CROPS * graph_count(view) >= graph_count(anchor);
 }
 
+// Whether a view shuffles channels into pixels a second time, as after a transposed convolution.
+// A kernel that stored that would write a small part of each sector at a time.
+static bool shuffles_again(const scheduler *scheduler, const graph_value *view,
+                           const graph_value *anchor) {
+    const graph_value *split = view->inputs[0];
+    if (!scheduler->options->target->is_memory_bound || anchor->primitive != GRAPH_CONV ||
+        view->primitive != GRAPH_VIEW || split->primitive != GRAPH_RESHAPE ||
+        split->shape.rank <= anchor->shape.rank + 1)
+        return false;
+    const graph_shape *picture = &split->inputs[0]->shape;
+    return picture->rank == anchor->shape.rank && picture->extents[1] < anchor->shape.extents[1] &&
+           picture->extents[2] > anchor->shape.extents[2] &&
+           split->shape.extents[1] < picture->extents[1];
+}
+
 bool fusion_spreads_over_rows(const graph_value *view, const graph_value *reduction) {
     if (view->primitive != GRAPH_VIEW || reduction->primitive != GRAPH_REDUCE ||
         !graph_shape_equal(&view->shape, &reduction->inputs[0]->shape))
@@ -68,7 +83,7 @@ static uint64_t member_frame(const scheduler *scheduler, const graph_value *valu
                    : 0;
     if (value->primitive == GRAPH_ROTATE)
         return hash_mix(hash_mix(frame, (uint64_t)value->axis), (uint64_t)value->shift);
-    if (!placement_is_view(value)) return 0;
+    if (!placement_is_view(value) || shuffles_again(scheduler, value, anchor)) return 0;
     if (frame == FRAME_RESULT && fusion_spreads_over_rows(value, anchor))
         return FRAME_REDUCED_INPUT;
     const bool is_member = graph_is_rearrangement(value) || is_large_crop(scheduler, value, anchor);
