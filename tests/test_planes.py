@@ -66,6 +66,15 @@ def transposed():
     return between(nodes, 16, w=filters(32, 16, 4, 4), bias=exact(16))
 
 
+def shuffled_twice():
+    """As a frame interpolator's blocks end. The second shuffle is left to what reads it."""
+    nodes = [
+        node("ConvTranspose", "x w", "large", strides=[2, 2], **SAME),
+        node("DepthToSpace", "large", "y", blocksize=2, mode="CRD"),
+    ]
+    return nodes, {"x": exact(1, 32, 9, 11)}, {"w": filters(32, 24, 4, 4)}
+
+
 def upsample(scales=(2, 2), taps=(3, 3), pads=(1, 1, 1, 1)):
     nodes = [
         node("Resize", "a _ scales", "large", mode="nearest"),
@@ -103,7 +112,7 @@ DEPTHWISE = {
     "dilated": lambda: single((1, 17, 40), 17, (3,), 17, dilations=[9], pads=[9, 9]),
     "volume": lambda: single((2, 16, 4, 5, 6), 16, (3, 2, 3), 16, pads=[1] * 6),
 }
-TILES = ["8x1", "8x4", "4x2", "4x4", "4x7"]
+TILES = ["8x1", "8x4", "4x2", "4x4", "4x7", "2x7"]
 TILED = {
     "groups": lambda: single((2, 128, 6, 19), 128, (3, 3), 32, **SAME),
     "wide-groups": lambda: single((1, 96, 6, 19), 192, (1, 1), 3),
@@ -167,6 +176,28 @@ def test_memory_is_little_more_than_what_is_live(tmp_path):
     scratch, live = map(int, re.findall(r"\d+", schedule_of(widening, tmp_path)[-1]))
     assert live == (192 + 224) * 64 * 64 * 2
     assert live <= scratch <= 1.2 * live
+
+
+def test_a_second_pixel_shuffle_has_a_kernel_of_its_own(tmp_path, gpu):
+    assert schedule_of(shuffled_twice, tmp_path)[-2].startswith("map")
+    assert_close(shuffled_twice, gpu, 2.0**-11, precision="fp16")
+
+
+def test_a_large_warp_and_its_way_into_planes(gpu):
+    """Large enough for one thread to take all the channels of a pixel."""
+
+    def case():
+        nodes = [
+            node("GridSample", "x grid", "warped", padding_mode="border"),
+            node("Concat", "warped flow", "both", axis=1),
+            node("Conv", "both w", "y", strides=[8, 8]),
+        ]
+        grid = exact(1, 128, 130, 2, scale=0.7)
+        grid[0, 0, :2] = [[3e9, -3e9], [-1e20, 1e20]]
+        feeds = {"x": exact(1, 3, 20, 30), "grid": grid, "flow": exact(1, 11, 128, 130)}
+        return nodes, feeds, {"w": filters(16, 14, 1, 1)}
+
+    assert_close(case, gpu, 2.0**-10, precision="fp16")
 
 
 @pytest.mark.parametrize("name", DEPTHWISE)

@@ -86,7 +86,8 @@ static void depthwise_build(const cuda_tactic *tactic, const kernel *kernel, cud
     cuda_add_weights(launch, "weights", number_compute_type(kernel->anchor->type),
                      (cuda_packing){pack_weights, source->plane});
     cuda_generate(launch, &kernel->body,
-                  (cuda_program_form){"Body", KERNEL_CHANNEL, settings->lanes});
+                  (cuda_program_form){"Body", KERNEL_CHANNEL, settings->lanes,
+                                      .steadies_only_weights = true});
 }
 
 #define DEPTHWISE_TACTIC(lanes, columns)                                                           \
@@ -98,6 +99,11 @@ static void depthwise_build(const cuda_tactic *tactic, const kernel *kernel, cud
     }
 
 const cuda_tactic cuda_conv_depthwise_tactics[] = {
-    DEPTHWISE_TACTIC(8, 1), DEPTHWISE_TACTIC(8, 4), DEPTHWISE_TACTIC(4, 2),
-    DEPTHWISE_TACTIC(4, 4), DEPTHWISE_TACTIC(4, 7), {0},
+    DEPTHWISE_TACTIC(8, 1),
+    DEPTHWISE_TACTIC(8, 4),
+    DEPTHWISE_TACTIC(4, 2),
+    DEPTHWISE_TACTIC(4, 4),
+    DEPTHWISE_TACTIC(4, 7),
+    DEPTHWISE_TACTIC(2, 7),
+    {0},
 };

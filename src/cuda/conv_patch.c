@@ -8,7 +8,7 @@ enum { LEAST_STAGES = 2, AMPLE_STAGES = 4, MOST_STAGES = 16, BARRIER_BYTES = 16 
 enum { MOST_CHUNK = 8, MOST_PRODUCTS = 36, MOST_TAPS = 49, WORKING_REGISTERS = 36 };
 
 // Rough cycles: of a load from L2, and of a kernel's start and end.
-enum { LOAD_LATENCY = 700, START_CYCLES = 2000, BYTES_PER_CYCLE = 48 };
+enum { LOAD_LATENCY = 700, START_CYCLES = 2000, BYTES_PER_CYCLE = 44 };
 
 typedef struct patch_settings {
     int slice;        // output channels of a block

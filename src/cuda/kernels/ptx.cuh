@@ -159,6 +159,11 @@ __device__ __forceinline__ void store_for_all(uint4 *place, uint4 words) {
                  : "memory");
 }
 
+// Brings the 128 bytes around an address into L1.
+__device__ __forceinline__ void prefetch_line(const void *address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 // --- Copies to shared memory that finish later; on Turing, at once ---
 
 // Copies 4, 8 or 16 bytes, or writes zeros and reads nothing unless `present`.

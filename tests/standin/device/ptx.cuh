@@ -36,6 +36,8 @@ inline unsigned bfloat_pair(float first, float second) {
     return round(first) | round(second) << 16;
 }
 
+inline void prefetch_line(const void *) {}
+
 inline int int_from_float(float value) {
     return value != value ? 0 : value >= 0x1p31F ? 0x7fffffff : int(fmaxf(value, -0x1p31F));
 }
