@@ -183,7 +183,9 @@ static bool should_leave_kernel(const scheduler *scheduler, const graph_value *v
     // Each tap of a resize would repeat the divisions of a pixel shuffle.
     if (placement_divides(value) && member->readers.demand == DEMAND_REPEATED && member->grain)
         return false;
-    if (placement_is_view(value)) return !member->readers.narrow || !regroups_rows(value);
+    const bool is_attended = scheduler->values[member->anchor]->primitive == GRAPH_ATTENTION;
+    if (placement_is_view(value))
+        return !(member->readers.narrow || is_attended) || !regroups_rows(value);
     if (dequantizes(value) && member->readers.demand <= DEMAND_REPEATED) return true;
     for (int index = 0; index < value->input_count; index++) {
         const placement *input = placement_of(scheduler, value->inputs[index]);
