@@ -74,7 +74,7 @@ def test_greedy_tokens_and_logits_are_those_of_numpy(model):
         generator.generate_next_token()
 
 
-def test_a_step_is_one_replay_and_one_copy(model, stand_in, events):
+def test_a_step_is_one_replay(model, stand_in, events):
     if not stand_in:
         pytest.skip("only the stand-in counts what it does")
     generator = start(model, PROMPT)
@@ -82,7 +82,7 @@ def test_a_step_is_one_replay_and_one_copy(model, stand_in, events):
         generator.generate_next_token()
         if step == 2:
             events()
-    assert events() == {"replay": 5, "copy": 5}
+    assert events() == {"replay": 5, "copy": 10}  # the feed: over the last, and to the host
 
 
 def test_chunks_of_a_prompt_give_what_the_whole_gives(model):
@@ -294,6 +294,23 @@ def test_long_rope_changes_tables_at_its_threshold(tmp_path, device, spelling):
     check()
     generator.append_tokens(PROMPTS[1])
     check()
+
+
+@pytest.mark.heavy
+def test_a_threshold_of_4096_tokens(tmp_path, device):
+    rope = ROPE | {"original_max_position_embeddings": 4096}
+    config = {"rope_scaling": rope, "max_position_embeddings": 8192}
+    path = convert(save_checkpoint(tmp_path / "checkpoint", WEIGHTS, **config), num_hidden_layers=1)
+    prompt = np.random.default_rng(0).integers(3, 101, 4093)
+    generator, reference = (
+        start(open_model(path.parent, device, ends=[]), prompt),
+        open_reference(path),
+    )
+    for count in (3, 1, 2):
+        for _ in range(count):
+            generator.generate_next_token()
+        expected = logits_of(reference, generator.get_sequence(0)[None].astype(np.int64))
+        assert relative_error(generator.get_logits()[0, 0], expected[0, -1]) < 1e-4
 
 
 # --- Faults ---

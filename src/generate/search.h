@@ -1,6 +1,8 @@
 // How a generator chooses tokens: the `search` of genai_config.json, and a caller's settings.
 #pragma once
 
+#include <float.h>
+
 #include "llm/json.h"
 
 enum { GENERATE_LARGEST_BATCH = 4096 };
@@ -21,5 +23,5 @@ brazen_status *generate_search_apply(generate_search *search, const char *const 
                                      int64_t context);
 
 static inline bool generate_search_samples(const generate_search *search) {
-    return search->do_sample != 0 && search->top_k != 1 && (float)search->temperature > 0;
+    return search->do_sample != 0 && search->top_k != 1 && search->temperature >= FLT_MIN;
 }
