@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/format.h"
+#include "cuda/gelu.h"
 #include "cuda/lanes.h"
 #include "cuda/requantization.h"
 
@@ -155,6 +156,14 @@ static bool print_quick_division(generator *generator, const program_instruction
     return true;
 }
 
+static bool print_quick_gelu(generator *generator, const program_instruction *apply) {
+    if (!may_be_quick(generator, apply)) return false;
+    const int x = gelu_find(generator->program, generator->index);
+    if (x == PROGRAM_NONE) return false;
+    text_print(&generator->code, "quick_gelu(%s)", operand_at(generator, x).characters);
+    return true;
+}
+
 // What a requantization saturates. Only that rounds it, unless it is wanted `whole`.
 static void print_steps(generator *generator, requantization found, const char *lane, bool whole) {
     const name steps = variable(generator, found.steps, lane);
@@ -201,7 +210,9 @@ static void print_function(generator *generator, const program_instruction *appl
     text *code = &generator->code;
     const name a = operand(generator, 0), b = operand(generator, 1), c = operand(generator, 2);
     const brazen_type from = generator->program->instructions[apply->operands[0]].type;
-    if (print_code_cast(generator, apply) || print_quick_division(generator, apply)) return;
+    if (print_code_cast(generator, apply) || print_quick_gelu(generator, apply) ||
+        print_quick_division(generator, apply))
+        return;
     switch (apply->function) {
     case GRAPH_CAST:
         text_print(code, "widen(narrow<%s>(%s))", cuda_type_name(apply->type), a.characters);

@@ -1,7 +1,6 @@
 #include "cuda/requantization.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { LARGEST_ZERO = 1 << 16 };
 
@@ -13,18 +12,10 @@ static const int *applied(const program *program, int index, graph_function func
     return matches ? instruction->operands : NULL;
 }
 
-// NaN unless it is a literal.
-static float literal(const program *program, int index) {
-    float number = NAN;
-    if (program->instructions[index].opcode == PROGRAM_LITERAL)
-        memcpy(&number, &program->instructions[index].element, sizeof number);
-    return number;
-}
-
 static bool is_zero_point(const program *program, int index) {
     const int *cast = applied(program, index, GRAPH_CAST);
     if (cast) return number_is_8_bit_integer(program->instructions[cast[0]].type);
-    const float number = literal(program, index);
+    const float number = program_float_literal(program, index);
     return number == rintf(number) && fabsf(number) < LARGEST_ZERO;
 }
 
@@ -36,8 +27,8 @@ bool requantization_find(const program *program, int index, requantization *foun
         return false;
     const int *top = applied(program, cast->operands[0], GRAPH_MINIMUM);
     const int *bottom = top ? applied(program, top[0], GRAPH_MAXIMUM) : NULL;
-    if (!bottom || literal(program, top[1]) != number_highest(cast->type) ||
-        literal(program, bottom[1]) != number_lowest(cast->type))
+    if (!bottom || program_float_literal(program, top[1]) != number_highest(cast->type) ||
+        program_float_literal(program, bottom[1]) != number_lowest(cast->type))
         return false;
     *found = (requantization){bottom[0], PROGRAM_NONE};
     if (to_float) return true;

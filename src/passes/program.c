@@ -1,5 +1,15 @@
 #include "passes/program.h"
 
+#include <math.h>
+#include <string.h>
+
+float program_float_literal(const program *program, int index) {
+    float number = NAN;
+    if (program->instructions[index].opcode == PROGRAM_LITERAL)
+        memcpy(&number, &program->instructions[index].element, sizeof number);
+    return number;
+}
+
 static bool add_stride(const program *program, program_term term, int64_t *strides) {
     const program_instruction *atom = &program->instructions[term.index];
     if (atom->opcode != PROGRAM_COORDINATE) return false;

@@ -93,6 +93,9 @@ typedef struct program {
     int count;
 } program;
 
+// The value of an instruction that is held in float32; NaN unless it is a literal.
+float program_float_literal(const program *program, int index);
+
 // What a program that supplies an operand gives.
 static inline const program_instruction *program_result(const program *program) {
     return &program->instructions[program->instructions[program->count - 1].operands[0]];

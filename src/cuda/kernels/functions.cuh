@@ -41,3 +41,12 @@ template <class T> INLINE T quick_ERF(T a, T) {
         (((-0.0029442283F * x + 0.029590282F) * x - 0.14866589F) * x - 0.91850927F) * x - 1.627889F;
     return copysign(1 - approximate_exp2(slope * x), a);
 }
+
+// The same fit gives the normal distribution's tail.
+INLINE float quick_gelu(float a) {
+    const float x = fabs(a);
+    const float slope =
+        (((-0.00052047095F * x + 0.0073975705F) * x - 0.052561329F) * x - 0.45925464F) * x -
+        1.1510914F;
+    return x * (0.5F - approximate_exp2(slope * x - 1)) + 0.5F * a;
+}
