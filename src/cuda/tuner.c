@@ -3,12 +3,12 @@
 #include <math.h>
 #include <string.h>
 
-#include "cuda/plan.h"
+#include "cuda/trials.h"
 #include "cuda/twins.h"
 #include "cuda/vendor.h"
 #include "graph/codes.h"
 
-enum { TUNER_CANDIDATES = 3, TUNER_ROUNDS = 5, TUNER_FILLER = 0x2c };
+enum { TUNER_CANDIDATES = 3 };
 static const double least_operations = 4e7;  // below this, a launch costs more than a poor tactic
 static const double candidate_margin = 1.35; // over the best estimate
 static const double winning_margin = 0.98;   // under the time of a better-ranked tactic
@@ -21,7 +21,6 @@ typedef struct contest {
 
 typedef struct tuning {
     cuda_device *device;
-    const schedule *schedule;
     arena *scratch;
     hash *keys; // by kernel
     hash_table entered;
@@ -160,19 +159,6 @@ static brazen_status *enter(tuning *tuning, const kernel *kernel) {
     return NULL;
 }
 
-// Inputs and outputs follow the scratch buffers. Returns the bytes that it all takes.
-static size_t place_buffers(const schedule *schedule, char *memory, void **addresses) {
-    size_t end = schedule->scratch_bytes;
-    for (size_t index = 0; index < schedule->buffer_count; index++) {
-        const buffer *buffer = schedule->buffers[index];
-        if (memory)
-            addresses[index] = memory + (buffer->role == BUFFER_SCRATCH ? buffer->offset : end);
-        if (buffer->role == BUFFER_INPUT || buffer->role == BUFFER_OUTPUT)
-            end += (size_t)round_up((int64_t)buffer_bytes(buffer), SCHEDULE_ALIGNMENT);
-    }
-    return end;
-}
-
 static void crown_winners(const tuning *tuning, const double *seconds) {
     for (const contest *contest = tuning->contests;
          contest < tuning->contests + tuning->contest_count; contest++) {
@@ -189,51 +175,6 @@ static void crown_winners(const tuning *tuning, const double *seconds) {
     }
 }
 
-static brazen_status *time_trials(const tuning *tuning, backend_plan *plan, backend_stream *stream,
-                                  char *memory) {
-    void **addresses = ARENA_NEW(tuning->scratch, void *, tuning->schedule->buffer_count);
-    backend_kernel_report *reports =
-        ARENA_NEW(tuning->scratch, backend_kernel_report, tuning->trial_count);
-    double *least = ARENA_NEW(tuning->scratch, double, tuning->trial_count);
-    STATUS_TRY_MEMORY(addresses && reports && least);
-    const size_t size = place_buffers(tuning->schedule, memory, addresses);
-    for (int round = 0; round < TUNER_ROUNDS; round++) {
-        // The filler is a small number in every float type, and keeps the GPU busy while we launch.
-        DRIVER_TRY(&tuning->device->driver, cuMemsetD8Async, memory, TUNER_FILLER, size,
-                   ((cuda_stream *)stream)->handle);
-        STATUS_TRY(cuda_plan_run(plan, stream, addresses, reports));
-        for (size_t trial = 0; trial < tuning->trial_count; trial++)
-            least[trial] =
-                round ? fmin(least[trial], reports[trial].seconds) : reports[trial].seconds;
-    }
-    crown_winners(tuning, least);
-    return NULL;
-}
-
-static brazen_status *hold_contests(const tuning *tuning, backend_weights weights) {
-    backend *backend = &tuning->device->backend;
-    backend_plan *plan = NULL;
-    backend_stream *stream = NULL;
-    void *memory = NULL;
-    brazen_status *status =
-        cuda_plan_of_choices(tuning->device, tuning->trials, tuning->trial_count, weights, &plan);
-    if (!status) status = cuda_stream_create(backend, NULL, &stream);
-    if (!status)
-        status = cuda_allocate(backend, place_buffers(tuning->schedule, NULL, NULL), &memory);
-    if (!status) status = time_trials(tuning, plan, stream, memory);
-    if (memory) backend->functions->release(backend, memory);
-    if (stream) cuda_stream_destroy(stream);
-    cuda_plan_destroy(plan);
-    // What the estimates choose may need less memory, or be compiled already.
-    const bool lacks_compiler =
-        status && !plan && !cuda_modules_can_compile(&tuning->device->modules);
-    if (brazen_status_code(status) != BRAZEN_OUT_OF_MEMORY && !lacks_compiler) return status;
-    status_log(tuning->device->options.logger, BRAZEN_DETAIL,
-               "tactics are estimated, not timed: %s", brazen_status_message(status));
-    brazen_status_destroy(status);
-    return NULL;
-}
-
 static bool is_worth_timing(const cuda_device *device, const kernel *kernel) {
     return kernel_operations(kernel) >= least_operations && !device->limits.favoured_tactic;
 }
@@ -242,7 +183,6 @@ brazen_status *cuda_tune(cuda_device *device, const schedule *schedule, backend_
                          arena *scratch, cuda_choice *choices) {
     const size_t count = schedule->kernel_count;
     tuning tuning = {device,
-                     schedule,
                      scratch,
                      .keys = ARENA_NEW(scratch, hash, count),
                      .entered = {.arena = scratch},
@@ -256,7 +196,11 @@ brazen_status *cuda_tune(cuda_device *device, const schedule *schedule, backend_
         if (!hash_table_find(&tuning.entered, &key, sizeof key) && !recall(&tuning, key))
             STATUS_TRY(enter(&tuning, kernel));
     }
-    if (tuning.contest_count) STATUS_TRY(hold_contests(&tuning, weights));
+    const double *seconds = NULL;
+    if (tuning.trial_count)
+        STATUS_TRY(cuda_time_trials(device, schedule, weights, tuning.trials, tuning.trial_count,
+                                    scratch, &seconds));
+    if (seconds) crown_winners(&tuning, seconds);
 
     for (cuda_choice *choice = choices; choice < choices + count; choice++) {
         const kernel *kernel = choice->kernel;
