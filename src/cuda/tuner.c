@@ -175,8 +175,10 @@ static void crown_winners(const tuning *tuning, const double *seconds) {
     }
 }
 
+// The filler would choose none of a product's matrices, which skips the work.
 static bool is_worth_timing(const cuda_device *device, const kernel *kernel) {
-    return kernel_operations(kernel) >= least_operations && !device->limits.favoured_tactic;
+    return kernel_operations(kernel) >= least_operations && !device->limits.favoured_tactic &&
+           !(kernel->kind == KERNEL_PACKED && kernel->operands[KERNEL_CHOICE].count > 0);
 }
 
 brazen_status *cuda_tune(cuda_device *device, const schedule *schedule, backend_weights weights,

@@ -126,7 +126,8 @@ graph_value *graph_matmul(graph_builder *builder, graph_value *a, graph_value *b
 graph_value *graph_matmul_chosen(graph_builder *builder, graph_value *a, graph_value *weights,
                                  graph_value *choices) {
     graph_value *b = graph_take(builder, weights, 0, choices);
-    if (b->primitive == GRAPH_GATHER && weights->origin == GRAPH_FROM_WEIGHTS) {
+    if (b->primitive == GRAPH_GATHER && b->origin == GRAPH_FROM_RUN &&
+        weights->origin == GRAPH_FROM_WEIGHTS) {
         b->chooses_matrices = true;
         graph_find_codes(builder, weights);
     }

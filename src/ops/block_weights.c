@@ -1,4 +1,6 @@
 // ONNX Runtime's operators on weights that are quantized in blocks.
+#include "ops/block_weights.h"
+
 #include "graph/fragments.h"
 #include "ops/bnb4.h"
 #include "ops/families.h"
@@ -46,9 +48,8 @@ static graph_value *block_unpack_bits(graph_builder *builder, graph_value *bytes
                       BRAZEN_UINT8);
 }
 
-// The codes of `shape`, from bytes in which each row of the last axis starts on a new one.
-static graph_value *block_unpack(graph_builder *builder, graph_value *bytes, const char *role,
-                                 int bits, graph_shape shape) {
+graph_value *op_unpack_codes(graph_builder *builder, graph_value *bytes, const char *role, int bits,
+                             graph_shape shape) {
     if (bytes->type != BRAZEN_UINT8)
         return graph_fail(builder, BRAZEN_INVALID_MODEL, "%s are %s; pack them as uint8", role,
                           number_name(bytes->type));
@@ -116,8 +117,8 @@ static graph_value *block_matmul_lower(graph_builder *builder, op_node *node) {
                           "its weights are in CUTLASS's order; build it without prepacking");
     block_begin_weights(builder, node->inputs[1]);
     const graph_shape grid = GRAPH_SHAPE(outputs, divide_up(inputs, size));
-    graph_value *codes = block_unpack(builder, node->inputs[1], "the weights", bits,
-                                      GRAPH_SHAPE(outputs, grid.extents[1] * size));
+    graph_value *codes = op_unpack_codes(builder, node->inputs[1], "the weights", bits,
+                                         GRAPH_SHAPE(outputs, grid.extents[1] * size));
     graph_codes weights = {
         .codes = graph_slice(builder, codes, 1, 0, inputs, 1),
         .scales = block_shaped(builder, node->inputs[2], "the scales", grid),
@@ -130,7 +131,7 @@ static graph_value *block_matmul_lower(graph_builder *builder, op_node *node) {
     if (zero_points && number_is_float(zero_points->type))
         weights.zeros = block_shaped(builder, zero_points, "the zero points", grid);
     else if (zero_points)
-        weights.zeros = block_unpack(builder, zero_points, "the zero points", bits, grid);
+        weights.zeros = op_unpack_codes(builder, zero_points, "the zero points", bits, grid);
     if (groups && op_check_rank(node, groups, "g_idx", 1, 1)) // it may be padded to whole blocks
         groups = graph_slice(builder, groups, 0, 0, inputs, 1);
     if (!op_check_shape(builder, bias, "the bias", GRAPH_SHAPE(outputs))) return NULL;
@@ -153,7 +154,7 @@ static graph_value *block_bnb4_lower(graph_builder *builder, op_node *node) {
     block_begin_weights(builder, node->inputs[1]);
     const int64_t count = inputs * outputs, pairs = divide_up(count, 2);
     graph_value *codes =
-        block_unpack(builder, node->inputs[1], "the weights", 4, GRAPH_SHAPE(2 * pairs));
+        op_unpack_codes(builder, node->inputs[1], "the weights", 4, GRAPH_SHAPE(2 * pairs));
     graph_value *scales =
         block_shaped(builder, node->inputs[2], "absmax", GRAPH_SHAPE(divide_up(count, size)));
     if (graph_failed(builder)) return NULL;
@@ -187,7 +188,7 @@ static graph_value *block_take_packed(graph_builder *builder, graph_value *bytes
                                       int bits, graph_shape shape, block_lookup lookup) {
     const int last = shape.rank - 1;
     if (lookup.axis == last)
-        return graph_take(builder, block_unpack(builder, bytes, role, bits, shape), last,
+        return graph_take(builder, op_unpack_codes(builder, bytes, role, bits, shape), last,
                           lookup.indices);
     const int64_t count = shape.extents[last];
     shape.extents[last] = divide_up(count * bits, 8);
@@ -196,7 +197,7 @@ static graph_value *block_take_packed(graph_builder *builder, graph_value *bytes
     if (graph_failed(builder)) return bytes;
     shape = bytes->shape;
     shape.extents[shape.rank - 1] = count;
-    return block_unpack(builder, bytes, role, bits, shape);
+    return op_unpack_codes(builder, bytes, role, bits, shape);
 }
 
 // The table of a language model is often the weights of its last matmul.
@@ -205,7 +206,7 @@ static graph_value *block_take_codes(graph_builder *builder, graph_value *bytes,
     if (!builder->keeps_fragments || bytes->origin != GRAPH_FROM_WEIGHTS || shape.rank != 2 ||
         lookup.axis != 0 || graph_count(bytes) == 0 || lookup.indices->shape.rank == GRAPH_MAX_RANK)
         return block_take_packed(builder, bytes, "the data", bits, shape, lookup);
-    return fragments_take(builder, block_unpack(builder, bytes, "the data", bits, shape),
+    return fragments_take(builder, op_unpack_codes(builder, bytes, "the data", bits, shape),
                           fragments_width(bits), lookup.indices);
 }
 

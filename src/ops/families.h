@@ -27,6 +27,7 @@
     X(integer_product) \
     X(quantized_layers) \
     X(block_weights) \
+    X(experts) \
     X(einsum) \
     X(pool) \
     X(normalization) \

@@ -106,7 +106,9 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
     case GRAPH_ATTENTION:
     case GRAPH_MATMUL:
         if (index == 0 && prologue_is_taken(scheduler, value)) return through(reader, value, index);
-        if (index >= KERNEL_ATTENTION_OPERANDS) return through(reader, value, index);
+        if (index >= KERNEL_ATTENTION_OPERANDS ||
+            graph_stored_matrices(value->inputs[index]) != value->inputs[index])
+            return through(reader, value, index);
         reader.narrow = number_is_16_bit_float(layout_operand_type(scheduler, value));
         reader.wide = !reader.narrow;
         if (value->primitive == GRAPH_MATMUL) reader.line = value->inputs[index]->shape.extents[2];
