@@ -13,9 +13,10 @@ import environment
 from kv_caches import Step
 from support import exact, make_model, node, relative_error, run
 
-TACTICS = [f"attention_mma_{tile}" for tile in ("64x64", "128x32", "128x64")]
+TACTICS = [f"attention_mma_{tile}" for tile in ("64x64", "128x64")]
 TACTICS += [
-    f"attention_wgmma_{tile}" for tile in ("64x64", "64x112", "64x128", "128x64", "128x128")
+    f"attention_wgmma_{tile}"
+    for tile in ("64x64", "64x112", "64x128", "64x208", "128x64", "128x128")
 ]
 HALF_UNITS = {"fp16": 2**-11, "bf16": 2**-8}
 
@@ -77,7 +78,7 @@ CASES = {
 ON_STAND_IN = [
     ("attention_mma_64x64", "ragged"),
     ("attention_mma_64x64", "windows"),
-    ("attention_mma_128x32", "causal"),
+    ("attention_mma_64x64", "causal"),
     ("attention_mma_128x64", "cache"),
 ]
 

@@ -5,6 +5,7 @@
 
 enum { LARGEST_HEAD = 256, STEP = 16, PANEL = 32, LINE_PADDING = 16, BARRIER_BYTES = 128 };
 enum { TEAM = 128, TEAM_QUERIES = 64, REGISTERS = 65536, MOST_REGISTERS = 256, MOST_RING = 4 };
+enum { SPARE_REGISTERS = 32 };
 enum { QUERY, KEY, VALUE };
 
 // Rough cycles: of a block's start and end, and of a round besides its arithmetic.
@@ -22,6 +23,7 @@ typedef struct attention_plan {
     int blocks; // that can share a multiprocessor
     double scale;
     bool has_plain_scores;
+    int score_loads;
 } attention_plan;
 
 bool cuda_fuses_attention(const cuda_limits *limits, const attention_outline *outline) {
@@ -31,6 +33,10 @@ bool cuda_fuses_attention(const cuda_limits *limits, const attention_outline *ou
 
 // --- Planning ---
 
+static bool has_one_round(const attention_plan *plan) {
+    return plan->lines[KEY].count <= plan->keys;
+}
+
 static int64_t shared_bytes(const attention_settings *settings, const attention_plan *plan) {
     const int padding = settings->wgmma ? 0 : LINE_PADDING;
     const int64_t key = 2 * plan->key_size + padding, value = 2 * plan->value_size + padding;
@@ -38,11 +44,15 @@ static int64_t shared_bytes(const attention_settings *settings, const attention_
            (settings->wgmma ? BARRIER_BYTES : 0);
 }
 
-// A thread's: its sums, scores and weights, and some for all else.
+// A thread's: its sums, scores, weights and masks, and some for all else.
 static int64_t count_registers(const attention_settings *settings, const attention_plan *plan) {
     const int64_t fragments = 2 * settings->queries / plan->threads;
     const int64_t scores = settings->wgmma ? plan->keys * 3 / 4 : plan->keys / 2;
-    return fragments * (plan->value_size / 2 + scores + 8) + (plan->has_plain_scores ? 32 : 48);
+    const int64_t sums = has_one_round(plan)
+                             ? MAX(plan->value_size / 2 + plan->keys / 4, plan->keys / 2)
+                             : plan->value_size / 2 + scores;
+    const int64_t loads = MIN(plan->score_loads, 2) * MIN(plan->keys / 4, 16);
+    return fragments * (sums + 8) + loads + SPARE_REGISTERS;
 }
 
 static bool fits(const attention_settings *settings, const attention_plan *plan,
@@ -55,7 +65,7 @@ static bool fits(const attention_settings *settings, const attention_plan *plan,
 // As many blocks as fit, and then as deep a ring.
 static bool share_multiprocessor(const attention_settings *settings, const cuda_limits *limits,
                                  attention_plan *plan) {
-    plan->ring = settings->wgmma ? 2 : 1;
+    plan->ring = settings->wgmma && !has_one_round(plan) ? 2 : 1;
     plan->blocks = 1;
     while (!settings->wgmma && settings->queries == TEAM_QUERIES && !fits(settings, plan, limits))
         plan->keys /= 2;
@@ -63,7 +73,7 @@ static bool share_multiprocessor(const attention_settings *settings, const cuda_
     do plan->blocks++;
     while (fits(settings, plan, limits));
     plan->blocks--;
-    const int most = settings->wgmma ? MOST_RING : plan->lines[KEY].count > plan->keys ? 2 : 1;
+    const int most = has_one_round(plan) ? 1 : settings->wgmma ? MOST_RING : 2;
     do plan->ring++;
     while (plan->ring <= most && fits(settings, plan, limits));
     plan->ring--;
@@ -92,6 +102,8 @@ static bool plan_attention(const attention_settings *settings, const kernel *ker
         attention_unscaled_result(&kernel->scores, &factor)->opcode == PROGRAM_PRODUCT;
     plan->scale =
         plan->lines[QUERY].factor * plan->lines[KEY].factor * (plan->has_plain_scores ? factor : 1);
+    for (int index = 0; index < kernel->scores.count; index++)
+        plan->score_loads += kernel->scores.instructions[index].opcode == PROGRAM_LOAD;
     return share_multiprocessor(settings, limits, plan);
 }
 
@@ -154,7 +166,7 @@ static void attention_build(const cuda_tactic *tactic, const kernel *kernel, cud
     const int64_t tiles = divide_up(plan.lines[QUERY].count, settings->queries);
     launch->entry = settings->wgmma ? "attention_hopper" : "attention";
     launch->threads = (uint32_t)plan.threads;
-    launch->blocks = (uint32_t)(batch * tiles);
+    launch->blocks = batch * tiles;
     launch->shared_bytes = (uint32_t)shared_bytes(settings, &plan);
     launch->starts_early = true;
     tensor_core_define(launch, kernel);
@@ -165,6 +177,8 @@ static void attention_build(const cuda_tactic *tactic, const kernel *kernel, cud
     cuda_define(launch, "RING", plan.ring);
     cuda_define(launch, "KEY_SIZE", plan.key_size);
     cuda_define(launch, "VALUE_SIZE", plan.value_size);
+    cuda_define(launch, "WHOLE_GROUPS", size / STEP);
+    cuda_define(launch, "ONE_ROUND", has_one_round(&plan));
     add_operands(launch, settings, &plan);
     add_scores(launch, settings, kernel, &plan);
     cuda_add_space(launch, "grid",
@@ -185,11 +199,11 @@ static void attention_build(const cuda_tactic *tactic, const kernel *kernel, cud
 // The first runs any attention: it takes fewer keys at a time where the heads are large.
 const cuda_tactic cuda_attention_tactics[] = {
     ATTENTION_TACTIC("mma_64x64", false, 64, 64),
-    ATTENTION_TACTIC("mma_128x32", false, 128, 32),
     ATTENTION_TACTIC("mma_128x64", false, 128, 64),
     ATTENTION_TACTIC("wgmma_64x64", true, 64, 64),
     ATTENTION_TACTIC("wgmma_64x112", true, 64, 112),
     ATTENTION_TACTIC("wgmma_64x128", true, 64, 128),
+    ATTENTION_TACTIC("wgmma_64x208", true, 64, 208),
     ATTENTION_TACTIC("wgmma_128x64", true, 128, 64),
     ATTENTION_TACTIC("wgmma_128x128", true, 128, 128),
     {0},

@@ -5,7 +5,7 @@
 // A row is cut only into this many pieces or more, of this many steps a thread or more.
 enum { ROWS_LEAST_PIECES = 4, ROWS_LEAST_STEPS = 4, ROWS_BLOCKS_PER_MULTIPROCESSOR = 4 };
 
-enum { ROWS_LEAST_TEAM = 8, ROWS_LARGEST_TEAM = 512 };
+enum { ROWS_LEAST_TEAM = 4, ROWS_LARGEST_TEAM = 512 };
 
 // A thread holds so many steps of a row, or twice as many if each is of few elements.
 enum { ROWS_HELD_STEPS = 4, ROWS_FEW_ELEMENTS = 4, ROWS_MOST_HELD_LOADS = 5 };

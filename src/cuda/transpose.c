@@ -64,7 +64,7 @@ static void transpose_build(const cuda_tactic *tactic, const kernel *kernel, cud
 
     launch->entry = "transpose";
     launch->threads = THREADS;
-    launch->blocks = (uint32_t)graph_shape_count(&tiles);
+    launch->blocks = graph_shape_count(&tiles);
     launch->starts_early = true;
     cuda_define(launch, "AXIS", axis);
     cuda_define(launch, "SECTOR", sector);

@@ -13,6 +13,7 @@ constexpr int ROWS = 2 * QUERIES / THREADS;
 template <int COUNT, int VALUES, bool OF_KEYS> struct Lines {
     static constexpr int LINES = COUNT, SIZE = VALUES, STRIDE = 2 * SIZE + 16;
     static constexpr int BYTES = LINES * STRIDE;
+    static constexpr bool ADDS_OFFSETS = true;
 
     static INLINE unsigned offset(unsigned line, unsigned along) {
         if (OF_KEYS && ADJACENT == 4) line = (line & ~14) + (line & 12) / 2 + (line & 2) * 4;
@@ -61,7 +62,7 @@ template <class Program, int ALONG, class Tile> struct Ring {
     INLINE char *tile(int round) const { return tiles + unsigned(round) % RING * Tile::BYTES; }
 
     INLINE void request(int round) const {
-        if (first + round * KEYS < operand.count)
+        if (ONE_ROUND || first + round * KEYS < operand.count)
             operand.template fill<Tile>(tile(round), first + round * KEYS);
         commit_copies();
     }
@@ -75,9 +76,9 @@ INLINE void wait_for_tile() {
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     attention(const __grid_constant__ Arguments arguments) {
-    char *const queries = dynamic_shared_memory();
     const Tile tile(arguments);
-    const int batch = tile.batch, top = tile.top + threadIdx.x / 32 * 16 * ROWS;
+    char *const queries = dynamic_shared_memory();
+    const int batch = tile.batch, top = tile.top + uniform_warp() * 16 * ROWS;
     let_later_kernels_start();
     wait_for_earlier_kernels();
 
@@ -103,20 +104,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     Softmax softmax[ROWS];
     UNROLLED (row, ROWS) softmax[row].begin(arguments, batch, top + 16 * row);
     float mixed[ROWS][VALUE_SIZE / 2] = {};
-    for (int round = 0, key = first; key < range.end; round++, key += KEYS) {
-        const bool works = top < arguments.queries && !reach.sees_none(key);
+    for (int round = 0, key = first; ONE_ROUND ? round == 0 : key < range.end;
+         round++, key += KEYS) {
+        const bool works = top < arguments.queries && !(RANGED && reach.sees_none(key));
         float scores[ROWS][KEYS / 2] = {};
         wait_for_tile();
         if (round > 0) values.request(round + RING - 1);
         if (works) multiply_keys(scores, shared_address(queries), shared_address(keys.tile(round)));
-        wait_for_tile();
-        keys.request(round + RING);
+        if (!ONE_ROUND) {
+            wait_for_tile();
+            keys.request(round + RING);
+        }
         if (!works) continue;
         Weights weights[ROWS];
         UNROLLED (row, ROWS) {
             softmax[row].score(arguments, batch, scores[row], key, reach.sees_all(key));
             softmax[row].weigh(arguments, scores[row]);
-            softmax[row].rescale_sums(mixed[row]);
+            if (!ONE_ROUND) softmax[row].rescale_sums(mixed[row]);
             Softmax::pack(weights[row], scores[row]);
         }
         mix_values(mixed, weights, shared_address(values.tile(round)));

@@ -5,6 +5,7 @@
 // higher one rescales what was summed before it.
 //
 // PLAIN_SCORES: they are the products times a positive number, which the exponent takes in.
+// ONE_ROUND: there are at most KEYS keys.
 // RANGED: each query sees only the keys from `FirstKey` up to `EndKey`.
 #pragma once
 
@@ -12,6 +13,9 @@
 #include "sums.cuh"
 
 constexpr float LOG2_E = 1.44269504F, LOWEST = -0x1.fffffep127F;
+
+// The shuffle tells the compiler that all of the warp's threads have the same.
+INLINE int uniform_warp() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
 
 struct Range {
     int first, end;
@@ -53,7 +57,10 @@ template <int COUNT> struct Reach {
 
     INLINE Reach(const Arguments &arguments, int batch, int top)
         : any{RANGED ? arguments.keys : 0, RANGED ? 0 : arguments.keys}, all{0, arguments.keys} {
-        if (!RANGED) return;
+        if constexpr (RANGED) gather(arguments, batch, top);
+    }
+
+    INLINE void gather(const Arguments &arguments, int batch, int top) {
         UNROLLED (pass, divide_up(COUNT, 32)) {
             const Range own =
                 keys_of_query(arguments, batch, top + (32 * pass + threadIdx.x % 32) % COUNT);
@@ -172,28 +179,33 @@ struct Softmax {
     // If `Body` takes four neighbours, pairs of threads swap halves, and so store whole sectors.
     INLINE void store(const Arguments &arguments, int batch,
                       const float (&mixed)[VALUE_SIZE / 2]) const {
-        constexpr int LANES = Body::LANES;
-        const int member = threadIdx.x % 4, odd = member % 2;
         UNROLLED (row, 2) {
             const float sum = across_row(total[row], Combine_ADD());
             const bool is_zero = ZEROES_NANS && (KEEPS_TRUE_NANS ? sum == 0 : !(sum > 0));
             const float share = arguments.value_scale * approximate_reciprocal(sum);
+            float own[VALUE_SIZE / 16][4];
             UNROLLED (group, VALUE_SIZE / 16) {
-                float own[4];
                 UNROLLED (index, 4)
-                    own[index] = is_zero ? 0 : mixed[place(row, 4 * group + index)] * share;
-                if (LANES == 4) swap_halves(own, odd);
-                UNROLLED (call, 4 / LANES) {
-                    const int index = call * LANES;
-                    const int column =
-                        16 * group + (LANES == 4 ? 8 * odd + member / 2 * 4
-                                                 : index / 2 * 8 + 2 * member + index % 2);
-                    Values<Body> values;
-                    EACH_LANE values[lane] = own[index + lane];
-                    if (first_row + 8 * row < arguments.queries && column < arguments.value_size)
-                        run<Body>(arguments, {batch, first_row + 8 * row, column}, values);
-                }
+                    own[group][index] = is_zero ? 0 : mixed[place(row, 4 * group + index)] * share;
+                if (Body::LANES == 4) swap_halves(own[group], threadIdx.x % 2);
             }
+            if (first_row + 8 * row < arguments.queries)
+                store_row(arguments, batch, first_row + 8 * row, own);
+        }
+    }
+
+    static INLINE void store_row(const Arguments &arguments, int batch, int query,
+                                 const float (&own)[VALUE_SIZE / 16][4]) {
+        constexpr int LANES = Body::LANES;
+        const int member = threadIdx.x % 4;
+        UNROLLED (call, VALUE_SIZE / 4 / LANES) {
+            const int group = call * LANES / 4, index = call * LANES % 4;
+            const int column = 16 * group + (LANES == 4 ? member % 2 * 8 + member / 2 * 4
+                                                        : index / 2 * 8 + 2 * member + index % 2);
+            Values<Body> values;
+            EACH_LANE values[lane] = own[group][index + lane];
+            if (group < WHOLE_GROUPS || column < arguments.value_size)
+                run<Body>(arguments, {batch, query, column}, values);
         }
     }
 

@@ -13,6 +13,7 @@ template <int COUNT, int VALUES> struct Panels {
     static constexpr int LINES = COUNT, SIZE = VALUES, WIDTH = SIZE % 64 ? 32 : 64;
     static constexpr int STRIDE = 2 * WIDTH, PANEL_BYTES = LINES * STRIDE;
     static constexpr int BYTES = SIZE / WIDTH * PANEL_BYTES;
+    static constexpr bool ADDS_OFFSETS = false;
 
     static INLINE unsigned offset(unsigned line, unsigned along) {
         const unsigned swizzle = line * STRIDE / 128 % (STRIDE / 16) * 16;
@@ -107,7 +108,7 @@ struct Team {
         softmax.weigh(arguments, scores);
         pin_sums(scores);
         // Its loop also keeps ptxas from moving the wait for the products above the exponentials.
-        keys.wait_for(round + 1);
+        if (!ONE_ROUND) keys.wait_for(round + 1);
     }
 
     // A round frees its own keys, and the values of the round before.
@@ -141,10 +142,10 @@ struct Team {
         multiply_keys(0);
         wait_for_products<0>();
         weigh(0);
-        finish(0);
+        if (!ONE_ROUND) finish(0);
         Softmax::pack(weights, scores);
 #pragma unroll 1
-        for (int round = 1; round < keys.rounds; round++) {
+        for (int round = 1; !ONE_ROUND && round < keys.rounds; round++) {
             multiply_keys(round);
             mix_values(round - 1);
             wait_for_products<1>();
@@ -168,7 +169,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     char *const shared = dynamic_shared_memory();
     const unsigned start = shared_address(shared), barriers = start + BARRIERS_AT;
     unsigned *const counts = reinterpret_cast<unsigned *>(shared + COUNTS_AT);
-    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0); // so that it is a uniform register
+    const int warp = uniform_warp();
     const Tile tile(arguments);
     const int batch = tile.batch, top = tile.top + 16 * warp;
     let_later_kernels_start();
@@ -183,7 +184,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 
     const Range range = Reach<QUERIES>(arguments, batch, tile.top).any;
     const int first = range.first / 16 * 16;
-    const int rounds = __shfl_sync(~0U, divide_up(max(range.end - first, 0), KEYS), 0);
+    const int rounds =
+        ONE_ROUND && !RANGED ? 1 : __shfl_sync(~0U, divide_up(max(range.end - first, 0), KEYS), 0);
     Team team = {arguments,
                  batch,
                  start + warp / 4 * 64 * QueryPanels::STRIDE,

@@ -24,7 +24,7 @@ template <class Program, int ALONG> struct Operand {
     // Fills `Tile::LINES` lines, from `first` on; those from `count` on are zeros.
     template <class Tile> INLINE void fill(char *tile, int first) const {
         // ACROSS threads share a line. A call's place is the thread's own plus a constant, with no
-        // bit in common, which keeps the offsets of a tile constants too.
+        // bit in common, so most tiles' offsets are such sums too.
         constexpr int UNITS = Tile::SIZE / LANES, MOST = LANES == 1 ? 32 : 64 / LANES;
         constexpr int ACROSS = UNITS > MOST / 2 ? MOST : UNITS > MOST / 4 ? MOST / 2 : MOST / 4;
         constexpr int DOWN = THREADS / ACROSS, STEPS = divide_up(UNITS, ACROSS);
@@ -32,13 +32,16 @@ template <class Program, int ALONG> struct Operand {
         const unsigned own_line = threadIdx.x % THREADS / ACROSS;
         const unsigned own_along = threadIdx.x % ACROSS * LANES;
         const auto each = [&](int call, auto visit) {
-            const unsigned line = own_line + call / STEPS * DOWN;
-            const unsigned along = own_along + call % STEPS * ACROSS * LANES;
+            const unsigned down = call / STEPS * DOWN, across = call % STEPS * ACROSS * LANES;
+            const unsigned line = own_line + down, along = own_along + across;
             if ((Tile::LINES % DOWN && line >= Tile::LINES) ||
                 (UNITS % ACROSS && along >= Tile::SIZE))
                 return;
-            visit(tile + Tile::offset(line, along), first + line, along,
-                  int(line) < count - first && int(along) < size);
+            const unsigned offset =
+                Tile::ADDS_OFFSETS ? Tile::offset(own_line, own_along) + Tile::offset(down, across)
+                                   : Tile::offset(line, along);
+            visit(tile + offset, first + line, along,
+                  int(down) < count - first - int(own_line) && int(along) < size);
         };
         if constexpr (IS_COPIED)
             copy<CALLS>(each);
