@@ -1,10 +1,13 @@
 """Fixtures that hold the CPU backend to one level of the instruction set after the other."""
 
 import functools
+import json
 
+import onnx
 import pytest
 
 import brazen
+from command_line import succeed
 from support import make_model, node, noise, run
 
 WIDTHS = ["avx512", "avx2", "portable"]
@@ -14,6 +17,15 @@ WITH_BFLOAT16 = ["avx512-bf16", "neon-bf16"]
 
 def compute(nodes, weights=None, precision="fp32", **feeds):
     return run(make_model(nodes, feeds, weights=weights), feeds, "cpu", precision=precision)[0]
+
+
+def tactics(model, feeds, folder):
+    """Those of the kernels that run a model on one thread."""
+    onnx.save(model, folder / "model.onnx")
+    shapes = ",".join(f"{name}:{'x'.join(map(str, x.shape))}" for name, x in feeds.items())
+    words = ["--shapes", shapes, "--threads", 1, "--seconds", 0.001, "--json", "--profile"]
+    report = json.loads(succeed("bench", folder / "model.onnx", *words))
+    return [kernel["tactic"] for kernel in report["kernels"]]
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto
 
 import brazen
-from cpu_levels import WIDTHS, compute, fixture_over
+from cpu_levels import WIDTHS, compute, fixture_over, tactics
 from support import assert_same, check, ints, make_model, node, noise, relative_error, run
 
 level = fixture_over(WIDTHS)
@@ -93,6 +93,59 @@ def test_conv_of_sources_that_end_inside_planes(level, kernel):
         "w": noise(20, 49, kernel, kernel),
     }
     check(nodes, {"x": noise(2, 12, 19, 22) / 64}, "cpu", weights=weights, atol=5e-5)
+
+
+# (input, then for each link: outputs, kernel, attributes, activation)
+SAME = {"pads": [1] * 4}
+CHAINS = {
+    "stem": (
+        (2, 3, 150, 141),
+        (16, 3, SAME | {"strides": [2, 2]}, "Relu"),
+        (20, 1, {}, "Tanh"),
+        (20, 3, SAME | {"group": 20}, "Relu"),
+    ),
+    "strips": (
+        (1, 16, 19, 700),
+        (40, 1, {}, "Relu"),
+        (40, 5, {"group": 40, "pads": [2, 1, 0, 3]}, "Neg"),
+    ),
+    "strided": (
+        (1, 16, 203, 60),
+        (17, 2, {}, "Sigmoid"),
+        (33, 3, SAME | {"strides": [2, 2]}, "Relu"),
+        (9, 3, {"dilations": [2, 3], "pads": [2, 3] * 2}, "Relu"),
+    ),
+}
+
+
+def chain_case(name):
+    shape, *links = CHAINS[name]
+    nodes, weights, channels = [], {}, shape[1]
+    for index, (outputs, taps, attributes, activation) in enumerate(links):
+        w = noise(outputs, channels // attributes.get("group", 1), taps, taps)
+        weights |= {f"w{index}": w / math.sqrt(w[0].size), f"b{index}": noise(outputs)}
+        nodes.append(node("Conv", f"x{index} w{index} b{index}", f"c{index}", **attributes))
+        nodes.append(node(activation, f"c{index}", f"x{index + 1}"))
+        channels = outputs
+    return nodes, {"x0": noise(*shape)}, weights
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_large_pictures_go_through_chains(name, tmp_path):
+    nodes, feeds, weights = chain_case(name)
+    assert "chain" in tactics(make_model(nodes, feeds, weights=weights), feeds, tmp_path)
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_chain_gives_what_its_links_give_alone(level, name):
+    nodes, feeds, weights = chain_case(name)
+    chained = check(nodes, feeds, "cpu", weights=weights, atol=5e-5, threads=1)
+    assert_same(
+        run(make_model(nodes, feeds, weights=weights), feeds, "cpu", threads=3), chained, 0, 0
+    )
+    every_result = " ".join(activation.output[0] for activation in nodes[1::2])
+    apart = run(make_model(nodes, feeds, every_result, weights), feeds, "cpu")
+    assert_same(apart[-1:], chained, 0, 0)
 
 
 def test_conv_of_doubles(level):

@@ -161,9 +161,15 @@ static void read_linear(cpu_frame *frame, const cpu_step *step, const char *memo
     walk walk;
     plan_walk(frame->tile, index->strides, result->form, &walk);
     forecast_sequel(frame, step, index->base, &walk);
+    const bool is_as_lanes = !converts && ((uintptr_t)start & (uintptr_t)(size - 1)) == 0;
+    if (is_as_lanes && step->may_stride && walk.rank == 2 && walk.legs[0].stride == 1 &&
+        walk.legs[0].extent == CPU_BLOCK) {
+        result->data = start;
+        result->step = walk.legs[1].stride;
+        return;
+    }
     if (is_dense(&walk)) {
-        if (!converts && ((uintptr_t)start & (uintptr_t)(size - 1)) == 0 &&
-            index->base + round_up(walk.count, CPU_BLOCK) <= end)
+        if (is_as_lanes && index->base + round_up(walk.count, CPU_BLOCK) <= end)
             result->data = start;
         else
             cpu_convert(&step->first, lanes, start, walk.count);
@@ -307,6 +313,26 @@ static void store(cpu_frame *frame, const cpu_step *step, const void *lanes) {
 void cpu_do_store(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
     (void)result;
     store(frame, step, cpu_all_lanes(frame, frame->tile, step->operands[2], CPU_SPARE_LANES));
+}
+
+// The tile is of a convolution's result, and steps through the channels by planes or within one.
+void cpu_do_hand(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
+    (void)result;
+    const cpu_window *window = frame->worker->window;
+    const cpu_tile *tile = frame->tile;
+    const int64_t *origin = tile->origin, channel = origin[KERNEL_CHANNEL];
+    cpu_linear index = {channel % CPU_BLOCK + cpu_window_offset(window, channel / CPU_BLOCK,
+                                                                origin[KERNEL_HEIGHT],
+                                                                origin[KERNEL_WIDTH])};
+    for (int at = 0; at < tile->rank; at++) {
+        const int64_t along = tile->steps[at];
+        index.strides[at] = tile->axes[at] == KERNEL_WIDTH    ? along * CPU_BLOCK
+                            : tile->axes[at] == KERNEL_HEIGHT ? along * window->columns * CPU_BLOCK
+                            : along < CPU_BLOCK               ? along
+                                                : along * window->rows * window->columns;
+    }
+    write_linear(frame, step, (char *)window->data, &index,
+                 cpu_all_lanes(frame, tile, step->operands[2], CPU_SPARE_LANES));
 }
 
 // A store whose value `loop` computes from the operands after the guard: straight into memory, if

@@ -130,10 +130,15 @@ static void plan_destroy(backend_plan *plan) {
 static brazen_status *prepare_kernels(const cpu_backend *backend, backend_weights weights,
                                       backend_plan *plan) {
     static cpu_prepare *const preparers[] = {
-        [KERNEL_MAP] = cpu_prepare_map,       [KERNEL_ROWS] = cpu_prepare_rows,
-        [KERNEL_SCAN] = cpu_prepare_scan,     [KERNEL_SORT] = cpu_prepare_sort,
-        [KERNEL_MATMUL] = cpu_prepare_matmul, [KERNEL_PACKED] = cpu_prepare_matmul,
-        [KERNEL_CONV] = cpu_prepare_conv,     [KERNEL_ATTENTION] = cpu_prepare_attention,
+        [KERNEL_MAP] = cpu_prepare_map,
+        [KERNEL_ROWS] = cpu_prepare_rows,
+        [KERNEL_SCAN] = cpu_prepare_scan,
+        [KERNEL_SORT] = cpu_prepare_sort,
+        [KERNEL_MATMUL] = cpu_prepare_matmul,
+        [KERNEL_PACKED] = cpu_prepare_matmul,
+        [KERNEL_CHAIN] = cpu_prepare_chain,
+        [KERNEL_CONV] = cpu_prepare_conv,
+        [KERNEL_ATTENTION] = cpu_prepare_attention,
     };
     const schedule *schedule = plan->schedule;
     plan->kernels = ARENA_NEW(&plan->arena, cpu_kernel, schedule->kernel_count);
@@ -247,6 +252,13 @@ static const backend_functions functions = {
     .memory_free = memory_available,
 };
 
+static bool chains(const schedule_target *target, const kernel *producer, const kernel *next,
+                   bool is_handed) {
+    const cpu_backend *backend =
+        (const cpu_backend *)((const char *)target - offsetof(struct backend, target));
+    return is_handed && cpu_conv_chains(producer, next, thread_pool_size(backend->threads));
+}
+
 brazen_status *cpu_backend_create(const backend_options *options, backend **result) {
     cpu_level level;
     STATUS_TRY(cpu_level_choose(&level));
@@ -254,7 +266,7 @@ brazen_status *cpu_backend_create(const backend_options *options, backend **resu
     STATUS_TRY_MEMORY(backend);
     const schedule_target target = {cpu_conv_reads_planes, .widest_plane = CPU_BLOCK,
                                     .fuses_attention = cpu_fuses_attention,
-                                    .packs_weights = cpu_matmul_packs_weights};
+                                    .packs_weights = cpu_matmul_packs_weights, .chains = chains};
     *backend = (cpu_backend){
         {&functions, target, BRAZEN_HOST}, options->allocator, options->threads, level};
     (void)snprintf(backend->base.name, sizeof backend->base.name, "CPU (%s)", level.name);

@@ -83,7 +83,7 @@ static void run_streak(const void *self, cpu_worker *worker, int64_t streak) {
     }
 }
 
-static void describe(const kernel *kernel, cpu_conv *conv) {
+void cpu_conv_describe(const kernel *kernel, cpu_conv *conv) {
     const graph_conv_geometry *geometry = &kernel->anchor->conv;
     const int64_t *input = kernel->operands[0].space.extents;
     const int64_t *weights = kernel->operands[1].space.extents;
@@ -102,6 +102,16 @@ static void describe(const kernel *kernel, cpu_conv *conv) {
     conv->groups = conv->is_depthwise ? divide_up(geometry->groups, CPU_BLOCK) : geometry->groups;
     conv->inputs = conv->is_depthwise ? CPU_BLOCK : weights[1];
     conv->outputs = conv->is_depthwise ? CPU_BLOCK : weights[0] / geometry->groups;
+    cpu_patch_choose(conv);
+    const cpu_conv_method *const *method = methods;
+    while ((*method)->accepts && !(*method)->accepts(conv)) method++;
+    conv->method = *method;
+}
+
+brazen_status *cpu_conv_prepare(cpu_planner *planner, cpu_conv *conv, cpu_round *packing) {
+    STATUS_TRY(conv->method->prepare(planner, conv, packing));
+    STATUS_TRY(cpu_patch_prepare(planner, conv));
+    return cpu_epilogue_prepare(planner, conv);
 }
 
 static void divide_work(const cpu_planner *planner, cpu_conv *conv) {
@@ -124,14 +134,8 @@ static void divide_work(const cpu_planner *planner, cpu_conv *conv) {
 brazen_status *cpu_prepare_conv(cpu_planner *planner, const kernel *kernel, cpu_kernel *result) {
     cpu_conv *conv = ARENA_NEW(planner->arena, cpu_conv, 1);
     STATUS_TRY_MEMORY(conv);
-    describe(kernel, conv);
-    cpu_patch_choose(conv);
-    const cpu_conv_method *const *method = methods;
-    while ((*method)->accepts && !(*method)->accepts(conv)) method++;
-    conv->method = *method;
-    STATUS_TRY(conv->method->prepare(planner, conv, &result->packing));
-    STATUS_TRY(cpu_patch_prepare(planner, conv));
-    STATUS_TRY(cpu_epilogue_prepare(planner, conv));
+    cpu_conv_describe(kernel, conv);
+    STATUS_TRY(cpu_conv_prepare(planner, conv, &result->packing));
     divide_work(planner, conv);
     planner->needs.scratch_bytes = MAX(planner->needs.scratch_bytes, conv->scratch_bytes);
     result->tactic = conv->method->name;

@@ -42,6 +42,7 @@ typedef struct cpu_conv_task {
     cpu_worker *worker;
     int64_t batch, group, first_panel, end_panel;
     int64_t starts[GRAPH_SPATIAL_AXES], extents[GRAPH_SPATIAL_AXES];
+    const cpu_window *window; // that holds its input, in a chain; else null
     const void *patch;
     const cpu_patch_layout *layout;
 } cpu_conv_task;
@@ -71,10 +72,15 @@ struct cpu_conv {
     cpu_finish finish;
     cpu_winograd *winograd;
 
-    bool has_planes;         // the patch, which else is channel by channel
-    bool copies_planes;      // from the kernel's sources; else `operand` computes the patch
-    cpu_converter converter; // from the sources
+    const cpu_window *window; // the extents of the one that it reads, in a chain; else null
+    bool has_planes;          // the patch, which else is channel by channel
+    bool copies_planes;       // from the kernel's sources; else `operand` computes the patch
+    cpu_converter converter;  // from the sources
     cpu_routine operand;
+    struct {
+        const buffer *source; // if `operand` only loads from it, and tiles may read it there
+        int64_t offset, strides[GRAPH_MAX_RANK];
+    } plain;
     int64_t patch_layers; // planes or channels
     cpu_patch_layout patch, in_place;
 
@@ -87,12 +93,27 @@ extern const cpu_conv_method cpu_conv_direct, cpu_conv_depthwise, cpu_conv_winog
 bool cpu_conv_reads_planes(const schedule_target *target, const graph_value *conv,
                            brazen_type type);
 
+// Fills in a zeroed `conv` with the geometry of a kernel, and chooses its method.
+void cpu_conv_describe(const kernel *kernel, cpu_conv *conv);
+// The rest of what its tasks need.
+brazen_status *cpu_conv_prepare(cpu_planner *planner, cpu_conv *conv, cpu_round *packing);
+
+// How much of the input so many outputs see, with so many of the axis's taps.
+static inline int64_t cpu_conv_reach(const cpu_conv_axis *axis, int64_t outputs, int64_t taps) {
+    return (outputs - 1) * axis->stride + (taps - 1) * axis->dilation + 1;
+}
+
 // The start of a plane of the task's picture.
 void *cpu_conv_plane(const cpu_conv_task *task, const buffer *planes, int64_t plane);
 
 // Adds a box of a plane's pixels to the worker's forecast.
 void cpu_conv_forecast_box(const cpu_conv_task *task, const buffer *planes, int64_t plane,
                            const int64_t *starts, const int64_t *extents);
+
+// --- chain.c ---
+
+// Whether `next`, which alone reads what `producer` stores, had better join its chain.
+bool cpu_conv_chains(const kernel *producer, const kernel *next, int thread_count);
 
 // --- epilogue.c ---
 

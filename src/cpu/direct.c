@@ -79,11 +79,18 @@ static void multiply_pixels(const cpu_conv_task *task, cpu_product product,
 
 static void multiply_into_target(const cpu_conv_task *task, cpu_product product, int64_t panel) {
     const cpu_conv *conv = task->conv;
-    const int64_t extents[] = {conv->axes[0].output, conv->axes[1].output, conv->axes[2].output};
     const int64_t *starts = task->starts, plane = task->group * conv->outputs / CPU_BLOCK + panel;
+    product.finish = cpu_finish_from(conv->finish, plane);
+    if (conv->target->role == BUFFER_HANDED) {
+        const cpu_window *window = task->worker->window;
+        product.c = window->data +
+                    cpu_window_offset(window, plane, starts[CONV_HEIGHT], starts[CONV_WIDTH]);
+        multiply_pixels(task, product, (int64_t[]){1, window->rows, window->columns});
+        return;
+    }
+    const int64_t extents[] = {conv->axes[0].output, conv->axes[1].output, conv->axes[2].output};
     const int64_t pixel = (starts[0] * extents[1] + starts[1]) * extents[2] + starts[2];
     product.c = (float *)cpu_conv_plane(task, conv->target, plane) + pixel * CPU_BLOCK;
-    product.finish = cpu_finish_from(conv->finish, plane);
     multiply_pixels(task, product, extents);
 }
 

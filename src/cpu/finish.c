@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-static const buffer *only_store(const program *body) {
+const buffer *cpu_only_store(const program *body) {
     const buffer *stored = NULL;
     for (int position = 0; position < body->count; position++) {
         if (body->instructions[position].opcode != PROGRAM_STORE) continue;
@@ -40,7 +40,7 @@ static graph_value *peel(graph_value **value, graph_function function, int axis)
 // Steps over a reshape that keeps a matmul's columns.
 static graph_value *unreshaped(const kernel *kernel, graph_value *value) {
     const graph_shape *shape = &value->shape;
-    const bool keeps_columns = kernel->kind != KERNEL_CONV && shape->rank > 0 &&
+    const bool keeps_columns = kernel->anchor->primitive == GRAPH_MATMUL && shape->rank > 0 &&
                                shape->extents[shape->rank - 1] == kernel->anchor->shape.extents[2];
     return value->primitive == GRAPH_RESHAPE && keeps_columns ? value->inputs[0] : value;
 }
@@ -61,7 +61,7 @@ static brazen_status *acquire_bias(cpu_planner *planner, graph_value *bias, cpu_
 brazen_status *cpu_finish_match(cpu_planner *planner, const kernel *kernel, cpu_finish *finish,
                                 const buffer **target) {
     graph_builder *builder = planner->weights.builder;
-    const buffer *stored = only_store(&kernel->body);
+    const buffer *stored = cpu_only_store(&kernel->body);
     *target = NULL;
     // A product of weights is part of a recipe, which must not ask for further ones.
     if (!stored || stored->type != BRAZEN_FLOAT32 || kernel->anchor->origin == GRAPH_FROM_WEIGHTS)
@@ -69,8 +69,9 @@ brazen_status *cpu_finish_match(cpu_planner *planner, const kernel *kernel, cpu_
     graph_value *value = unreshaped(kernel, stored->value);
     const float most = read_limit(builder, peel(&value, GRAPH_MINIMUM, -1), INFINITY);
     const float least = read_limit(builder, peel(&value, GRAPH_MAXIMUM, -1), -INFINITY);
-    graph_value *bias = peel(&value, GRAPH_ADD,
-                             kernel->kind == KERNEL_CONV ? KERNEL_CHANNEL : value->shape.rank - 1);
+    graph_value *bias =
+        peel(&value, GRAPH_ADD,
+             kernel->anchor->primitive == GRAPH_CONV ? KERNEL_CHANNEL : value->shape.rank - 1);
     value = unreshaped(kernel, value);
     STATUS_TRY(graph_take_status(builder));
     const bool keeps_padding = least <= 0 && most >= 0;

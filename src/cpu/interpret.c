@@ -51,7 +51,7 @@ static const cpu_value *with_data(cpu_frame *frame, const cpu_tile *tile, int st
 
 cpu_operand cpu_operand_of(cpu_frame *frame, int step) {
     const cpu_value *value = with_data(frame, frame->tile, step);
-    return (cpu_operand){value->data, value->form == CPU_FULL ? CPU_BLOCK : 0};
+    return (cpu_operand){value->data, value->form == CPU_FULL ? value->step : 0};
 }
 
 cpu_form cpu_collect_operands(cpu_frame *frame, const int *steps, int count,

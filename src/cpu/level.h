@@ -13,7 +13,7 @@ enum { CPU_BLOCK = 16 };
 // Loops are indexed by the C type of their lanes, and `uint64_t` is the last of those.
 enum { CPU_LANE_TYPES = BRAZEN_UINT64 + 1 };
 
-// `step` is CPU_BLOCK, or 0 for one block that stands for all.
+// `step` leads from block to block: it is mostly CPU_BLOCK, and 0 for one that stands for all.
 typedef struct cpu_operand {
     const void *data;
     ptrdiff_t step;

@@ -97,7 +97,7 @@ brazen_status *cpu_panels_create(cpu_planner *planner, const kernel *kernel, int
                                  cpu_arithmetic arithmetic, cpu_panels *panels,
                                  cpu_round *packing) {
     graph_value *operand = cpu_second_operand(kernel);
-    const bool is_matmul = kernel->kind != KERNEL_CONV;
+    const bool is_matmul = kernel->anchor->primitive == GRAPH_MATMUL;
     if (operand->origin == GRAPH_FROM_WEIGHTS) {
         if (!is_matmul)
             operand = conv_matrix(planner->weights.builder, operand, groups, arithmetic.per_word);

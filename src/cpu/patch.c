@@ -4,6 +4,9 @@
 
 #include "cpu/conv.h"
 
+// More would compete for the same sets of the cache.
+enum { MOST_PLAIN_CHANNELS = 4 };
+
 static int64_t channels_of(const buffer *source) { return source->value->shape.extents[1]; }
 static int64_t planes_of(const buffer *source) { return divide_up(channels_of(source), CPU_BLOCK); }
 
@@ -75,16 +78,37 @@ static brazen_status *list_offsets(arena *arena, const cpu_conv *conv, cpu_patch
     return list_rows(arena, conv, layout);
 }
 
-static int64_t reach(const cpu_conv_axis *axis, int64_t outputs, int64_t taps) {
-    return (outputs - 1) * axis->stride + (taps - 1) * axis->dilation + 1;
+static brazen_status *prepare_window(cpu_planner *planner, cpu_conv *conv) {
+    const int64_t row = conv->window->columns * CPU_BLOCK;
+    conv->in_place = (cpu_patch_layout){{0, row, CPU_BLOCK}, conv->window->rows * row};
+    return list_offsets(planner->arena, conv, &conv->in_place);
+}
+
+// A few channels that are stored one after the other can be read where they lie too.
+static brazen_status *prepare_operand(cpu_planner *planner, cpu_conv *conv) {
+    const program *operand = &conv->kernel->operands[0];
+    STATUS_TRY(cpu_routine_create(planner, operand, (cpu_routine_options){conv->arithmetic.left},
+                                  &conv->operand));
+    const int64_t *strides = conv->plain.strides;
+    const buffer *source =
+        program_as_strided_load(operand, &conv->plain.offset, conv->plain.strides);
+    if (!source || source->type != conv->arithmetic.left || source->role == BUFFER_WEIGHT ||
+        conv->has_planes || conv->inputs > MOST_PLAIN_CHANNELS)
+        return NULL;
+    conv->plain.source = source;
+    conv->in_place =
+        (cpu_patch_layout){{strides[KERNEL_DEPTH], strides[KERNEL_HEIGHT], strides[KERNEL_WIDTH]},
+                           strides[KERNEL_CHANNEL]};
+    return list_offsets(planner->arena, conv, &conv->in_place);
 }
 
 brazen_status *cpu_patch_prepare(cpu_planner *planner, cpu_conv *conv) {
+    if (conv->window) return prepare_window(planner, conv);
     int64_t stride = conv->has_planes ? CPU_BLOCK : 1, source_stride = CPU_BLOCK;
     for (int index = GRAPH_SPATIAL_AXES - 1; index >= 0; index--) {
         cpu_conv_axis *axis = &conv->axes[index];
-        axis->pieces = axis->dilation > reach(axis, axis->tile, 1) ? axis->taps : 1;
-        axis->piece_length = reach(axis, axis->tile, axis->taps / axis->pieces);
+        axis->pieces = axis->dilation > cpu_conv_reach(axis, axis->tile, 1) ? axis->taps : 1;
+        axis->piece_length = cpu_conv_reach(axis, axis->tile, axis->taps / axis->pieces);
         conv->patch.strides[index] = stride;
         conv->in_place.strides[index] = source_stride;
         source_stride *= axis->input;
@@ -97,9 +121,7 @@ brazen_status *cpu_patch_prepare(cpu_planner *planner, cpu_conv *conv) {
         cpu_reserve(&conv->scratch_bytes, stride,
                     (size_t)conv->patch_layers * number_bytes(conv->arithmetic.left));
     STATUS_TRY(list_offsets(planner->arena, conv, &conv->patch));
-    if (!conv->copies_planes)
-        return cpu_routine_create(planner, &conv->kernel->operands[0],
-                                  (cpu_routine_options){conv->arithmetic.left}, &conv->operand);
+    if (!conv->copies_planes) return prepare_operand(planner, conv);
     for (int index = 0; index < conv->kernel->source_count; index++)
         STATUS_TRY(cpu_planner_will_read(planner, conv->kernel->sources[index]));
     conv->converter =
@@ -135,6 +157,24 @@ static const char *find_pixel(const cpu_conv_task *task, int64_t layer, const in
     const buffer *source = find_source(task, layer, &plane);
     return (const char *)cpu_conv_plane(task, source, plane) +
            (size_t)offset_of(&task->conv->in_place, position) * number_bytes(source->type);
+}
+
+static const char *find_in_place(const cpu_conv_task *task, const int64_t *position) {
+    const cpu_conv *conv = task->conv;
+    const buffer *source = conv->plain.source;
+    if (source) {
+        const int64_t offset = conv->plain.offset +
+                               task->batch * conv->plain.strides[KERNEL_BATCH] +
+                               task->group * conv->inputs * conv->in_place.channel_stride +
+                               offset_of(&conv->in_place, position);
+        return (const char *)task->worker->addresses[source->index] +
+               (size_t)offset * number_bytes(source->type);
+    }
+    if (!task->window) return find_pixel(task, 0, position);
+    const int64_t plane = task->group * conv->patch_layers;
+    return (const char *)(task->window->data + cpu_window_offset(task->window, plane,
+                                                                 position[CONV_HEIGHT],
+                                                                 position[CONV_WIDTH]));
 }
 
 // Copies one slice of the depth of one layer.
@@ -210,7 +250,7 @@ static bool clip_piece(const cpu_conv_task *task, const int64_t *extents, int64_
         const cpu_conv_axis *axis = &task->conv->axes[index];
         const int64_t tap = piece % axis->pieces;
         const int64_t start = task->starts[index] * axis->stride + tap * axis->dilation - axis->pad;
-        const int64_t end = start + reach(axis, extents[index], axis->taps / axis->pieces);
+        const int64_t end = start + cpu_conv_reach(axis, extents[index], axis->taps / axis->pieces);
         region->starts[index] = MAX(start, 0);
         region->extents[index] = MIN(end, axis->input) - region->starts[index];
         if (region->extents[index] <= 0) return false;
@@ -257,13 +297,14 @@ void cpu_patch_fetch(cpu_conv_task *task, const int64_t *extents) {
     for (int index = 0; index < GRAPH_SPATIAL_AXES; index++) {
         const cpu_conv_axis *axis = &conv->axes[index];
         starts[index] = task->starts[index] * axis->stride - axis->pad;
-        is_inside &= starts[index] >= 0 &&
-                     starts[index] + reach(axis, extents[index], axis->taps) <= axis->input;
+        is_inside &=
+            starts[index] >= 0 &&
+            starts[index] + cpu_conv_reach(axis, extents[index], axis->taps) <= axis->input;
         pieces *= axis->pieces;
     }
-    if (is_inside && conv->in_place.depths) {
+    if (task->window || (is_inside && conv->in_place.depths)) {
         task->layout = &conv->in_place;
-        task->patch = find_pixel(task, 0, starts);
+        task->patch = find_in_place(task, starts);
         return;
     }
     void *patch = task->worker->scratch + conv->patch_offset;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "cpu/level.h"
+#include "cpu/window.h"
 
 typedef struct cpu_needs {
     size_t frame_bytes;   // for each worker's interpreter
@@ -34,7 +34,8 @@ typedef struct cpu_worker {
     _Alignas(MEMORY_ALIGNMENT) const cpu_level *level;
     void *const *addresses;
     char *frame, *scratch, *shared;
-    uint32_t fault; // the lowest that it has met, or 0
+    const cpu_window *window; // which stores to a handed buffer go to
+    uint32_t fault;           // the lowest that it has met, or 0
     cpu_forecast forecast;
 } cpu_worker;
 
@@ -54,4 +55,4 @@ typedef struct cpu_kernel {
 
 typedef brazen_status *cpu_prepare(cpu_planner *planner, const kernel *kernel, cpu_kernel *result);
 cpu_prepare cpu_prepare_map, cpu_prepare_rows, cpu_prepare_scan, cpu_prepare_sort,
-    cpu_prepare_matmul, cpu_prepare_conv, cpu_prepare_attention;
+    cpu_prepare_matmul, cpu_prepare_conv, cpu_prepare_chain, cpu_prepare_attention;

@@ -113,6 +113,19 @@ static void find_last_readers(const cpu_routine *routine, int *last_readers) {
     }
 }
 
+static void find_striders(cpu_routine *routine) {
+    cpu_step *steps = routine->steps;
+    for (cpu_step *step = steps; step < steps + routine->step_count; step++) {
+        step->may_stride = step->action == cpu_do_load && step->operands[1] == PROGRAM_NONE;
+        const int first_of_loop = step->action == cpu_do_apply             ? 0
+                                  : step->action == cpu_do_apply_and_store ? 2
+                                                                           : step->operand_count;
+        for (int index = 0; index < first_of_loop; index++)
+            if (step->operands[index] != PROGRAM_NONE)
+                steps[step->operands[index]].may_stride = false;
+    }
+}
+
 // Reuses the register of the same lane size that was freed last, which is likely still in cache.
 static brazen_status *assign_registers(cpu_planner *planner, cpu_routine *routine, arena *arena) {
     const int count = routine->step_count;
@@ -165,6 +178,7 @@ static brazen_status *compile(compiler *compiler, arena *arena) {
     for (int stage = 0; stage <= compiler->last_stage; stage++)
         for (domain domain = 0; domain < DOMAIN_COUNT; domain++)
             STATUS_TRY(add_pass(compiler, domain, stage));
+    find_striders(compiler->routine);
     return assign_registers(compiler->planner, compiler->routine, arena);
 }
 

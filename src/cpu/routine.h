@@ -16,8 +16,9 @@ struct cpu_step {
     const program_instruction *instruction;
     int *operands; // earlier steps, or PROGRAM_NONE; for a sum, those of its terms
     int operand_count;
-    int size;      // of a lane of its result
-    size_t offset; // of its register in the frame
+    int size;        // of a lane of its result
+    size_t offset;   // of its register in the frame
+    bool may_stride; // only loops read it, and those take blocks that lie apart
     cpu_loop *loop;
     cpu_fold *fold;
     cpu_converter first, second; // what they convert is up to the action

@@ -32,7 +32,7 @@ static bool is_read_between(const program *program, int position, int first, int
 static bool applies_own_function(const program *program, int position) {
     const program_instruction *store = &program->instructions[position];
     if (store->opcode != PROGRAM_STORE || store->function != GRAPH_CAST ||
-        store->buffer->type != BRAZEN_FLOAT32)
+        store->buffer->type != BRAZEN_FLOAT32 || store->buffer->role == BUFFER_HANDED)
         return false;
     const int source = store->operands[2];
     const program_instruction *value = &program->instructions[source];
@@ -140,6 +140,7 @@ static void choose_store(const cpu_level *level, const program *program, int pos
         choose_function(level, program, store->operands[2], step);
         step->action = cpu_do_apply_and_store;
     }
+    if (store->buffer->role == BUFFER_HANDED) step->action = cpu_do_hand;
     if (store->function == GRAPH_CAST) return;
     step->action = cpu_do_update;
     step->loop = cpu_level_loop(level, held, store->function);

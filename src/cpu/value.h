@@ -19,6 +19,7 @@ typedef struct cpu_linear {
 struct cpu_value {
     const void *data;
     cpu_form form;
+    ptrdiff_t step; // between the blocks of a full one: CPU_BLOCK, unless its step `may_stride`
     bool is_linear;
     cpu_linear linear;
 };
@@ -51,6 +52,7 @@ static inline int cpu_blocks(const cpu_frame *frame, cpu_form form) {
 static inline void cpu_set_lanes(cpu_value *value, const void *data, cpu_form form) {
     value->data = data;
     value->form = form;
+    value->step = CPU_BLOCK;
     value->is_linear = false;
 }
 
@@ -81,4 +83,4 @@ cpu_action cpu_do_literal, cpu_do_apply, cpu_do_select, cpu_do_convert, cpu_do_r
 // --- access.c ---
 
 cpu_action cpu_do_load, cpu_do_product, cpu_do_spread, cpu_do_store, cpu_do_apply_and_store,
-    cpu_do_update, cpu_do_result;
+    cpu_do_hand, cpu_do_update, cpu_do_result;

@@ -194,7 +194,9 @@ static bool cuda_reads_planes(const schedule_target *target, const graph_value *
     return cuda_conv_reads_planes(cuda_limits_of(target), conv, type);
 }
 
-static bool cuda_chains(const schedule_target *target, const kernel *producer, const kernel *next) {
+static bool cuda_chains(const schedule_target *target, const kernel *producer, const kernel *next,
+                        bool is_handed) {
+    (void)is_handed;
     return cuda_conv_chains(cuda_limits_of(target), producer, next);
 }
 

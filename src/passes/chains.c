@@ -21,13 +21,19 @@ static bool loads_from_chain(const program *body, const kernel *chain) {
     return false;
 }
 
-static bool continues(const scheduler *scheduler, const kernel *chain, const kernel *next) {
+static bool is_last_reader(const kernel *next, const int *last_uses) {
+    return last_uses[next->sources[0]->index] <= next->position;
+}
+
+static bool continues(const scheduler *scheduler, const kernel *chain, const kernel *next,
+                      const int *last_uses) {
     const schedule_target *target = scheduler->options->target;
     return (chain->kind == KERNEL_CONV || chain->kind == KERNEL_CHAIN) &&
            next->kind == KERNEL_CONV && next->source_count == 1 &&
            stores(&chain->body, next->sources[0]) &&
            layout_is_conv_result(scheduler, next->sources[0]->value) &&
-           !loads_from_chain(&next->body, chain) && target->chains(target, chain, next);
+           !loads_from_chain(&next->body, chain) &&
+           target->chains(target, chain, next, is_last_reader(next, last_uses));
 }
 
 typedef struct census {
@@ -56,7 +62,7 @@ static void extend(scheduler *scheduler, kernel *chain, const kernel *next, cons
         if (node) *node = next->nodes[index];
     }
     buffer *between = scheduler->schedule->buffers[next->sources[0]->index];
-    if (last_uses[between->index] > next->position) return;
+    if (!is_last_reader(next, last_uses)) return;
     between->role = BUFFER_HANDED;
     between->count = 0;
 }
@@ -72,7 +78,7 @@ void chain_pass(scheduler *scheduler) {
 
     size_t count = 0;
     for (const kernel *next = kernels; next < kernels + schedule->kernel_count; next++) {
-        if (count > 0 && continues(scheduler, &kernels[count - 1], next)) {
+        if (count > 0 && continues(scheduler, &kernels[count - 1], next, census.last_uses)) {
             extend(scheduler, &kernels[count - 1], next, census.last_uses);
             continue;
         }

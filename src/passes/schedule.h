@@ -118,10 +118,10 @@ typedef struct schedule_target {
     // Whether this matmul is a KERNEL_PACKED, given the type of its operands. Null means never.
     bool (*packs_weights)(const struct schedule_target *target, const graph_value *matmul,
                           brazen_type type);
-    // Whether it would run `next` as a chain with the kernel that makes its source. Null means
-    // never.
-    bool (*chains)(const struct schedule_target *target, const kernel *producer,
-                   const kernel *next);
+    // Whether it would run `next` as a chain with the kernel that makes its source, which
+    // `is_handed` if nothing else reads it. Null means never.
+    bool (*chains)(const struct schedule_target *target, const kernel *producer, const kernel *next,
+                   bool is_handed);
 } schedule_target;
 
 typedef struct schedule_options {

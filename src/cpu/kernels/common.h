@@ -5,6 +5,7 @@
 
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/conversions.h"
+#include "cpu/kernels/depthwise.h"
 #include "cpu/kernels/moves.h"
 #include "cpu/kernels/multiply.h"
 #include "cpu/kernels/spans.h"
@@ -34,9 +35,11 @@
 #define VECTOR_LOOP(function)                                                                      \
     KERNEL void apply_##function(void *result, const cpu_operand *operands, int blocks) {          \
         const float *x = operands[0].data;                                                         \
-        const ptrdiff_t mask = operands[0].step ? -1 : CPU_BLOCK - 1;                              \
-        for (ptrdiff_t lane = 0; lane < (ptrdiff_t)blocks * CPU_BLOCK; lane += VECTOR_LANES)       \
-            vector_store((float *)result + lane, function(vector_load(x + (lane & mask))));        \
+        const ptrdiff_t step = operands[0].step;                                                   \
+        for (ptrdiff_t block = 0; block < blocks; block++)                                         \
+            for (int lane = 0; lane < CPU_BLOCK; lane += VECTOR_LANES)                             \
+                vector_store((float *)result + block * CPU_BLOCK + lane,                           \
+                             function(vector_load(x + block * step + lane)));                      \
     }
 VECTOR_LOOP(vector_exp)
 VECTOR_LOOP(vector_sigmoid)

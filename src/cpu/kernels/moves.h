@@ -5,6 +5,17 @@
 
 // --- Moves. `size` is a constant wherever these are inlined. ---
 
+KERNEL_INLINE void copy_block(char *target, const char *source, ptrdiff_t size) {
+    const ptrdiff_t block = CPU_BLOCK * size, part = MIN(block, (ptrdiff_t)sizeof(vector));
+    UNROLLED
+        for (ptrdiff_t done = 0; done < block; done += part) {
+            if (part == sizeof(vector))
+                vector_store(target + done, vector_load(source + done));
+            else
+                memcpy(target + done, source + done, (size_t)part);
+        }
+}
+
 KERNEL_INLINE void copy_run(char *target, const char *source, ptrdiff_t count, ptrdiff_t size) {
     const ptrdiff_t block = CPU_BLOCK * size, bytes = count * size;
     if (count < CPU_BLOCK) {
@@ -12,9 +23,8 @@ KERNEL_INLINE void copy_run(char *target, const char *source, ptrdiff_t count, p
         return;
     }
     for (ptrdiff_t done = 0; done < bytes - block; done += block)
-        for (ptrdiff_t part = 0; part < block; part += MIN(block, (ptrdiff_t)sizeof(vector)))
-            memcpy(target + done + part, source + done + part, MIN((size_t)block, sizeof(vector)));
-    memcpy(target + bytes - block, source + bytes - block, (size_t)block);
+        copy_block(target + done, source + done, size);
+    copy_block(target + bytes - block, source + bytes - block, size);
 }
 
 KERNEL_INLINE void fill_run(char *target, const char *source, ptrdiff_t count) {
@@ -100,6 +110,12 @@ KERNEL_INLINE void copy_elements(char *target, cpu_strides to, const char *sourc
         return;
     }
     const bool runs = to.column == 1 && from.column == 1;
+    if (runs && columns == CPU_BLOCK) { // the pixels of a plane
+        PARTLY_UNROLLED
+        for (ptrdiff_t row = 0; row < rows; row++)
+            copy_block(target + row * to.row * size, source + row * from.row * size, size);
+        return;
+    }
     const bool fills =
         to.column == 1 && from.column == 0 && size == sizeof(float) && columns >= VECTOR_LANES;
     for (ptrdiff_t row = 0; row < rows; row++) {

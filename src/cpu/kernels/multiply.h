@@ -1,4 +1,4 @@
-// The products that need no extension: of floats and of wide integers, and depthwise ones.
+// The products that need no extension: of floats and of wide integers.
 #pragma once
 
 #include "cpu/kernels/tile.h"
@@ -45,29 +45,3 @@ OTHER_TYPES(PLAIN_MICROKERNEL)
 static const cpu_microkernel microkernels[] = {
     MICROKERNELS(FLOAT_ROW) MICROKERNELS(INTEGER_ROW) OTHER_TYPES(PLAIN_MICROKERNEL_ROW){0},
 };
-
-KERNEL_INLINE void depthwise_tile(const cpu_product *product, int64_t first, int rows) {
-    const float *a[MOST_ROWS];
-    tile_sums sums;
-    begin_tile(product, first, rows, BLOCK_VECTORS, a, sums);
-    for (int64_t tap = 0; tap < product->depth; tap++) {
-        UNROLLED
-            for (ptrdiff_t index = 0; index < BLOCK_VECTORS; index++) {
-                const ptrdiff_t lane = index * VECTOR_LANES, offset = product->depths[tap] + lane;
-                const vector weights =
-                    vector_load((const float *)product->b + tap * CPU_BLOCK + lane);
-                UNROLLED
-                    for (int row = 0; row < rows; row++)
-                        sums[row][index] = (vector_bits)vector_fma(
-                            vector_load(a[row] + offset), weights, (vector)sums[row][index]);
-            }
-    }
-    end_tile(product, first, rows, BLOCK_VECTORS, BRAZEN_FLOAT32, sums);
-}
-
-KERNEL void depthwise(const cpu_product *product) {
-    enum { ROWS = MOST_ROWS / BLOCK_VECTORS };
-    int64_t row = 0;
-    for (; row + ROWS <= product->row_count; row += ROWS) depthwise_tile(product, row, ROWS);
-    for (; row < product->row_count; row++) depthwise_tile(product, row, 1);
-}

@@ -45,33 +45,48 @@ KERNEL_INLINE vector_bits add_sums(bool are_floats, vector_bits sums, const void
                       : sums + (vector_bits)vector_load(more);
 }
 
+// Each sum goes all its way at once, which takes no registers beyond those of the sums.
+KERNEL_INLINE void store_tile(const cpu_product *product, int64_t first, int rows, int vectors,
+                              bool are_floats, bool accumulates, bool finishes, tile_sums sums) {
+    static const float no_bias[MOST_VECTORS * VECTOR_LANES];
+    const ptrdiff_t row_stride = product->c_row_stride, panel_stride = product->c_panel_stride;
+    const cpu_finish finish = product->finish;
+    const char *bias = finish.bias ? finish.bias : no_bias;
+    float *c = (float *)product->c + first * row_stride;
+    UNROLLED
+        for (int row = 0; row < rows; row++, c += row_stride) {
+            __asm__("" : "+r"(c)); // or the compiler works out all addresses first
+            UNROLLED
+                for (int index = 0; index < vectors; index++) {
+                    float *place = c + vector_offset(index, panel_stride);
+                    vector_bits sum = sums[row][index];
+                    if (accumulates) sum = add_sums(are_floats, sum, place);
+                    if (finishes) sum = add_sums(are_floats, sum, bias + index * sizeof(vector));
+                    if (finishes && are_floats)
+                        sum = (vector_bits)vector_clamp((vector)sum, finish.least, finish.most);
+                    vector_store(place, (vector)sum);
+                }
+        }
+}
+
+KERNEL_INLINE void advance_forecast(const cpu_product *product, int rows, int vectors) {
+    if (product->forecast->next < product->forecast->count)
+        cpu_forecast_advance(product->forecast, product->depth * rows * vectors / BLOCK_VECTORS);
+}
+
 // `type` is that of the operands.
 KERNEL_INLINE void end_tile(const cpu_product *product, int64_t first, int rows, int vectors,
                             brazen_type type, tile_sums sums) {
-    const ptrdiff_t row_stride = product->c_row_stride, panel_stride = product->c_panel_stride;
-    const cpu_finish finish = product->finish;
     const bool are_floats = has_float_sums(type);
-    float *c = (float *)product->c + first * row_stride;
-    if (product->accumulates) {
-        FOR_EACH_SUM
-        sums[row][index] = add_sums(are_floats, sums[row][index],
-                                    c + row * row_stride + vector_offset(index, panel_stride));
-    }
-    if (finish.is_wanted && finish.bias) {
-        FOR_EACH_SUM
-        sums[row][index] = add_sums(are_floats, sums[row][index],
-                                    (const char *)finish.bias + index * sizeof(vector));
-    }
-    if (finish.is_wanted && are_floats) {
-        FOR_EACH_SUM
-        sums[row][index] =
-            (vector_bits)vector_clamp((vector)sums[row][index], finish.least, finish.most);
-    }
-    FOR_EACH_SUM
-    vector_store(c + row * row_stride + vector_offset(index, panel_stride),
-                 (vector)sums[row][index]);
-    if (product->forecast->next < product->forecast->count)
-        cpu_forecast_advance(product->forecast, product->depth * rows * vectors / BLOCK_VECTORS);
+    if (product->finish.is_wanted && product->accumulates)
+        store_tile(product, first, rows, vectors, are_floats, true, true, sums);
+    else if (product->finish.is_wanted)
+        store_tile(product, first, rows, vectors, are_floats, false, true, sums);
+    else if (product->accumulates)
+        store_tile(product, first, rows, vectors, are_floats, true, false, sums);
+    else
+        store_tile(product, first, rows, vectors, are_floats, false, false, sums);
+    advance_forecast(product, rows, vectors);
 }
 
 KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int rows, int vectors,
@@ -98,7 +113,8 @@ KERNEL_INLINE void multiply_tile(const cpu_product *product, int64_t first, int 
                 UNROLLED
                     for (int index = 0; index < vectors; index++) {
                         if (has_float_sums(type))
-                            floats[row][index] = (vector)step((vector_bits)floats[row][index], word, factors[index]);
+                            floats[row][index] =
+                                (vector)step((vector_bits)floats[row][index], word, factors[index]);
                         else
                             sums[row][index] = step(sums[row][index], word, factors[index]);
                     }
