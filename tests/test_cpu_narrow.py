@@ -4,8 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from cpu_levels import WITH_BFLOAT16, WITH_BYTES, compute, fixture_over
+from block_weights import packed
+from cpu_levels import WITH_BFLOAT16, WITH_BYTES, compute, fixture_over, tactics
 from support import assert_same, exact, make_model, node, noise, relative_error, run
+from test_packed_matmul import FORMS, bnb4
 
 level = fixture_over(WITH_BYTES)
 bfloat16_level = fixture_over(WITH_BFLOAT16)
@@ -103,13 +105,6 @@ def test_bfloat16_is_float32_without_instructions_for_it(monkeypatch):
 # --- Weights in blocks ---
 
 
-def packed(values, bits):
-    """Along the last axis, with the first in the lowest bits."""
-    values = np.pad(values, [(0, 0), (0, -values.shape[1] % (8 // bits))])
-    fields = values.reshape(len(values), -1, 8 // bits) << np.arange(0, 8, bits)
-    return fields.sum(-1).astype(np.uint8)
-
-
 def block_case(depth, columns, bits, block, zeros, accuracy, dtype=np.float32):
     """A MatMulNBits node, its weights, and the matrix that they stand for."""
     blocks = -(-depth // block)
@@ -154,6 +149,20 @@ def test_matmul_of_blocks(level, rows, depth, columns, bits, block, zeros, accur
     a = noise(rows, depth)
     seen = rounded_by_spans(a, min(block, 32)) if accuracy == 4 else a
     assert relative_error(compute(nodes, weights, a=a), seen @ matrix) < 1e-5
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_of_blocks(level, form):
+    nodes, weights, matrix = bnb4(288, 34, np.float32) if form == "bnb4" else FORMS[form]()
+    x = noise(11, len(matrix))
+    assert relative_error(compute(nodes, weights, x=x), x @ matrix) < 1e-5
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_no_form_of_blocks_is_expanded(form, tmp_path):
+    nodes, weights, matrix = FORMS[form]()
+    feeds = {"x": noise(1, len(matrix))}
+    assert tactics(make_model(nodes, feeds, weights=weights), feeds, tmp_path) == ["blocks"]
 
 
 def test_matmul_of_blocks_with_scales_in_float16(level):

@@ -50,7 +50,9 @@ def is_sampled(name, stride):
     return zlib.crc32(name.encode()) % stride == 0
 
 
-SAMPLE = [name for name in CASES if is_sampled(name, EMULATOR_STRIDE) or INTEGER_PRODUCT.match(name)]
+SAMPLE = [
+    name for name in CASES if is_sampled(name, EMULATOR_STRIDE) or INTEGER_PRODUCT.match(name)
+]
 x86_level = fixture_over([name for name in WITH_BYTES if name.startswith("avx")])
 
 

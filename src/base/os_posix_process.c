@@ -16,6 +16,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/os_posix.h"
+
 enum { THREAD_STACK_SIZE = 8 << 20, MOST_CORES = 8192 };
 
 static unsigned process_generation = 1;
@@ -132,28 +134,28 @@ static int64_t read_group_number(const char *root, const char *group, const char
 }
 
 // A group is bound by its own quota and by those of its ancestors.
-static int apply_group_quotas(int cores, char *group, bool unified) {
-    const char *root = unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
+static int apply_group_quotas(int cores, const char *groups, char *group, bool unified) {
     for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
         *end = '\0';
         const int64_t quota =
-            read_group_number(root, group, unified ? "cpu.max" : "cpu.cfs_quota_us", 0);
+            read_group_number(groups, group, unified ? "cpu.max" : "cpu.cfs_quota_us", 0);
         const int64_t period =
-            read_group_number(root, group, unified ? "cpu.max" : "cpu.cfs_period_us", unified);
+            read_group_number(groups, group, unified ? "cpu.max" : "cpu.cfs_period_us", unified);
         if (quota > 0 && period > 0) cores = (int)MIN(cores, divide_up(quota, period));
     }
     return cores;
 }
 
 // Lines read "number:controllers:group", and the unified hierarchy's has no controllers.
-static int apply_container_limit(int cores) {
-    FILE *file = fopen("/proc/self/cgroup", "re");
+int os_apply_quotas(int cores, os_control_groups paths) {
+    FILE *file = fopen(paths.membership, "re");
     if (!file) return cores;
     for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
         char *group = strchr(line, '/');
         const bool unified = strstr(line, "::/") != NULL;
         if (group && (unified || strstr(line, "cpu,") || strstr(line, "cpu:")))
-            cores = apply_group_quotas(cores, group, unified);
+            cores =
+                apply_group_quotas(cores, unified ? paths.unified : paths.older, group, unified);
     }
     fclose(file);
     return cores;
@@ -164,7 +166,8 @@ int os_core_count(void) {
     const long cores = sched_getaffinity(0, sizeof allowed, allowed) == 0
                            ? CPU_COUNT_S(sizeof allowed, allowed)
                            : sysconf(_SC_NPROCESSORS_ONLN);
-    return apply_container_limit((int)MAX(cores, 1));
+    const os_control_groups paths = {"/proc/self/cgroup", "/sys/fs/cgroup", "/sys/fs/cgroup/cpu"};
+    return os_apply_quotas((int)MAX(cores, 1), paths);
 }
 
 // --- Memory ---

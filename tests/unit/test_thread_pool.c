@@ -3,9 +3,11 @@
 
 #include <sched.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/os.h"
+#include "base/os_posix.h"
 #include "base/thread_pool.h"
 
 enum { SIZE = 4, MOST_STEPS = 40 };
@@ -75,6 +77,19 @@ TEST(pool_wakes_its_threads) {
     thread_pool_destroy(pool);
 }
 
+// Threads that went on spinning would use the processor in every wait, until the alarm.
+TEST(pool_rests_when_idle) {
+    enum { WAIT_MICROSECONDS = 50000 };
+    thread_pool *pool = new_pool(SIZE);
+    gather_all_threads(pool);
+    for (clock_t used = CLOCKS_PER_SEC; used > CLOCKS_PER_SEC / 1000;) {
+        const clock_t before = clock();
+        usleep(WAIT_MICROSECONDS);
+        used = clock() - before;
+    }
+    thread_pool_destroy(pool);
+}
+
 TEST(pool_survives_a_fork) {
     thread_pool *used = new_pool(SIZE), *unused = new_pool(SIZE);
     gather_all_threads(used);
@@ -95,4 +110,28 @@ TEST(pool_respects_affinity) {
     thread_pool *pool = new_pool(0);
     CHECK(thread_pool_size(pool) == 1);
     thread_pool_destroy(pool);
+}
+
+static void write_text(const char *path, const char *text) {
+    CHECK_SUCCESS(os_write_file(path, text, strlen(text)));
+}
+
+TEST(pool_respects_a_containers_quota) {
+    const os_control_groups paths = {"membership", "unified", "older"};
+    CHECK(os_apply_quotas(64, paths) == 64);
+
+    CHECK_SUCCESS(os_create_folder("unified/pod/container"));
+    write_text("membership", "0::/pod/container\n");
+    write_text("unified/pod/container/cpu.max", "max 100000\n");
+    CHECK(os_apply_quotas(64, paths) == 64);
+    write_text("unified/pod/cpu.max", "250000 100000\n");
+    CHECK(os_apply_quotas(64, paths) == 3 && os_apply_quotas(2, paths) == 2);
+
+    CHECK_SUCCESS(os_create_folder("older"));
+    write_text("membership", "5:memory:/docker/1\n4:cpu,cpuacct:/docker/1\n");
+    write_text("older/cpu.cfs_period_us", "100000\n");
+    write_text("older/cpu.cfs_quota_us", "-1\n");
+    CHECK(os_apply_quotas(64, paths) == 64);
+    write_text("older/cpu.cfs_quota_us", "50000\n");
+    CHECK(os_apply_quotas(64, paths) == 1);
 }
