@@ -1,9 +1,8 @@
-"""Times the CPU backend in fp32 against ONNX Runtime, and against OpenVINO if that is installed.
+"""Times the CPU backend against ONNX Runtime, and against the other peers that are installed.
 
-    python bench/cpu.py [NAME...] [--models DIR] [--seconds S]
+    python bench/cpu.py [NAME...] [--models DIR] [--seconds S] [--llama-bench COMMAND]...
 
-The trained models come from BRAZEN_SHARED or ../shared. ResNet-50 and BERT-base are exported into
-DIR if they are not there, which needs torch, timm and transformers.
+The peers are OpenVINO, onnxruntime-genai and llama.cpp. bench/cpu_models.py makes the models.
 """
 
 import argparse
@@ -11,46 +10,30 @@ import importlib
 import importlib.util
 import multiprocessing
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
+import cpu_decoding
 import host
+from cpu_models import LARGE, SHAPES, Feeds, find, make_feeds
 
-Feeds = dict[str, Any]
 Run = Callable[[Feeds], list[Any]]
 Opener = Callable[[Path, int, Feeds], Run]
 
-SHARED = Path(os.environ.get("BRAZEN_SHARED") or host.ROOT.parent / "shared")
-TRAINED: dict[str, dict[str, tuple[int, ...]]] = {
-    "compact_x4": {"input": (1, 3, 128, 128)},
-    "span_x4": {"input": (1, 3, 256, 256)},
-    "arnet_x2": {"input": (1, 1, 360, 640)},
-    "yunet": {"input": (1, 3, 480, 640)},
-    "vittrack": {"template": (1, 3, 128, 128), "search": (1, 3, 256, 256)},
-    "silero_vad": {"input": (1, 576), "state": (2, 1, 128)},
-}
-EXPORTED: dict[str, dict[str, tuple[int, ...]]] = {
-    "resnet50-b1": {"input": (1, 3, 224, 224)},
-    "bert-b1": {"input": (1, 128)},
-}
+NAMES = [*SHAPES, "decoding", "avx2"]
 TURNS = 4
 PAUSE = 0.06  # seconds in which the threads of the last turn stop spinning
-
-
-def make_feeds(name: str) -> Feeds:
-    random, shapes = np.random.default_rng(0), (TRAINED | EXPORTED)[name]
-    if name == "bert-b1":
-        return {"input": random.integers(1000, 30000, shapes["input"])}
-    feeds: Feeds = {port: random.random(shape, np.float32) for port, shape in shapes.items()}
-    return feeds | ({"sr": np.array(16000)} if name == "silero_vad" else {})
 
 
 def open_brazen(model: Path, threads: int, _: Feeds) -> Run:
@@ -104,14 +87,25 @@ def start_afresh(engine: str, model: Path, threads: int) -> tuple[float, float]:
 
 
 def open_all(model: Path, threads: int, feeds: Feeds) -> dict[str, Run]:
-    """The engines that run the model, each of which must give what ONNX Runtime gives."""
-    expected = np.concatenate(open_onnxruntime(model, threads, feeds)(feeds), None)
-    runs = {}
-    for engine, opener in ENGINES.items():
+    """The engines that run the model, each of which must give what ONNX Runtime gives.
+
+    In int8, a last bit can move a code and all that follows it. There, an engine must instead stay
+    about as near to the fp32 model as ONNX Runtime does.
+    """
+    runs = {"onnxruntime": open_onnxruntime(model, threads, feeds)}
+    exact = model.with_stem(model.stem.removesuffix("-int8"))
+    judge = runs["onnxruntime"] if exact == model else open_onnxruntime(exact, threads, feeds)
+    expected = np.concatenate(judge(feeds), None)
+
+    def error_of(run: Run) -> float:
+        difference = np.concatenate(run(feeds), None) - expected
+        return float(np.linalg.norm(difference) / np.linalg.norm(expected))
+
+    most = max(1e-3, 1.25 * error_of(runs["onnxruntime"]))
+    for engine in ENGINES.keys() - runs.keys():
         try:
-            run = opener(model, threads, feeds)
-            error = np.linalg.norm(np.concatenate(run(feeds), None) - expected)
-            if not error <= 1e-3 * np.linalg.norm(expected):
+            run = ENGINES[engine](model, threads, feeds)
+            if not error_of(run) <= most:
                 raise RuntimeError("its results differ from ONNX Runtime's")
             runs[engine] = run
         except RuntimeError as failure:
@@ -136,15 +130,6 @@ def race(runs: dict[str, Run], feeds: Feeds, seconds: float) -> dict[str, float]
     return {engine: statistics.median(times) for engine, times in samples.items()}
 
 
-def find_model(name: str, folder: Path) -> Path | None:
-    path = (SHARED / "models" if name in TRAINED else folder) / f"{name}.onnx"
-    if name in EXPORTED and not path.exists() and importlib.util.find_spec("torch"):
-        subprocess.run([sys.executable, host.ROOT / "bench/workloads.py", folder, name], check=True)
-    if not path.exists():
-        print(f"{name} is left out: there is no {path}", file=sys.stderr)
-    return path if path.exists() else None
-
-
 def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
@@ -160,15 +145,16 @@ def print_speeds(models: list[Path], threads: int, seconds: float) -> dict[Path,
         feeds = make_feeds(model.stem)
         times = race(open_all(model, threads, feeds), feeds, seconds)
         engines[model] = list(times)
-        for peer in times.keys() & peers:
-            ratios[peer].append(times[peer] / times["brazen"])
+        gains = {peer: times[peer] / times["brazen"] for peer in times.keys() & peers}
+        for peer in () if model.stem.endswith("int8") else gains:
+            ratios[peer].append(gains[peer])
         print_row(
             model.stem,
             *(f"{times[engine]:.3g}" if engine in times else "-" for engine in ENGINES),
-            *(f"{ratios[peer][-1]:.2f}" if peer in times else "-" for peer in peers),
+            *(f"{gains[peer]:.2f}" if peer in gains else "-" for peer in peers),
         )
     means = [f"{statistics.geometric_mean(each):.2f}" if each else "-" for each in ratios.values()]
-    print_row("Geometric mean", *[""] * len(ENGINES), *means)
+    print_row("Geometric mean in fp32", *[""] * len(ENGINES), *means)
     return engines
 
 
@@ -181,21 +167,60 @@ def print_starts(engines: dict[Path, list[str]], threads: int) -> None:
         print_row(model.stem, *cells)
 
 
+def print_decoding(folder: Path, counts: list[int], llama_commands: list[str]) -> None:
+    print()
+    print_row("Decoding SmolLM2-135M in 4 bits", "Threads", "Tokens a second", "brazen is, times")
+    for threads in counts:
+        rates = cpu_decoding.race(folder, threads, llama_commands)
+        for engine, rate in rates.items():
+            print_row(engine, threads, f"{rate:.0f}", f"{rates['brazen'] / rate:.2f}")
+
+
+def print_share_of_peak(folder: Path) -> None:
+    """The best of several turns on one thread, for the matmul and for bare multiply-adds alike."""
+    command = [str(host.BUILD / "bench_microkernels"), "peak"]
+    model = find("matmul.onnx", folder)
+    if (
+        not model
+        or not Path(command[0]).exists()
+        or subprocess.call(command, stdout=subprocess.DEVNULL)
+    ):
+        print("avx2 is left out: it needs AVX2, and a build with BRAZEN_TESTS", file=sys.stderr)
+        return
+    feeds = {"a": np.random.default_rng(0).random((LARGE, LARGE), np.float32)}
+    with mock.patch.dict(os.environ, BRAZEN_CPU_LEVEL="avx2"):
+        run = open_brazen(model, 1, feeds)
+    peak = rate = 0.0
+    for _ in range(2 * TURNS):
+        peak = max(peak, float(subprocess.check_output(command)))
+        rate = max(rate, 2e-9 * LARGE**3 / timeit.timeit(lambda: run(feeds), number=1))
+    print(f"\nA matmul of {LARGE} with AVX2: {rate:.0f} GFLOP/s, {rate / peak:.0%} of {peak:.0f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(TRAINED | EXPORTED))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--models", type=Path, default=host.BUILD / "models", metavar="DIR")
     parser.add_argument("--seconds", type=float, default=0.6, help="for each engine and row")
+    parser.add_argument(
+        "--llama-bench", action="append", metavar="COMMAND", help="one for each build of llama.cpp"
+    )
     arguments = parser.parse_args()
-    names = arguments.names or list(TRAINED | EXPORTED)
-    if unknown := set(names) - set(TRAINED | EXPORTED):
+    names = arguments.names or NAMES
+    if unknown := set(names) - set(NAMES):
         parser.error(f"there is no model '{min(unknown)}'; choose one that --help lists")
-    models = [path for name in names if (path := find_model(name, arguments.models))]
-    cores = len(os.sched_getaffinity(0))
+    paths = [find(f"{name}.onnx", arguments.models) for name in names if name in SHAPES]
+    counts = sorted({1, len(os.sched_getaffinity(0))})
     print(", ".join(f"{name} {importlib.import_module(name).__version__}" for name in ENGINES))
-    for threads in sorted({1, cores}):
-        engines = print_speeds(models, threads, arguments.seconds)
-    print_starts(engines, cores)
+    if models := list(filter(None, paths)):
+        for threads in counts:
+            engines = print_speeds(models, threads, arguments.seconds)
+        print_starts(engines, counts[-1])
+    if "decoding" in names:
+        commands = arguments.llama_bench or list(filter(None, [shutil.which("llama-bench")]))
+        print_decoding(arguments.models, counts, commands)
+    if "avx2" in names:
+        print_share_of_peak(arguments.models)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ Feeds = dict[str, Any]
 
 SHARED = Path(os.environ.get("BRAZEN_SHARED") or host.ROOT.parent / "shared")
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGE = 2048  # each extent of the matmul that is held against the peak
 TOKENS = (1, 128)
 MINILM = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], TOKENS)
 SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
@@ -42,7 +43,9 @@ def make_feeds(name: str) -> Feeds:
     random = np.random.default_rng(0)
     if name.startswith(("bert", "minilm")):
         ranges = {"attention_mask": (1, 2), "token_type_ids": (0, 1)}
-        return {port: random.integers(*ranges.get(port, (1000, 30000)), TOKENS) for port in SHAPES[name]}
+        return {
+            port: random.integers(*ranges.get(port, (1000, 30000)), TOKENS) for port in SHAPES[name]
+        }
     feeds: Feeds = {port: random.random(shape, np.float32) for port, shape in SHAPES[name].items()}
     return feeds | ({"sr": np.array(16000)} if name == "silero_vad" else {})
 
@@ -105,12 +108,22 @@ def write_gguf(path: Path) -> None:
     writer.close()
 
 
+def write_matmul(path: Path) -> None:
+    onnx = importlib.import_module("onnx")
+    a, y = (onnx.helper.make_tensor_value_info(name, 1, [LARGE, LARGE]) for name in "ay")
+    b = onnx.numpy_helper.from_array(np.random.default_rng(0).random((LARGE, LARGE), "f4"), "b")
+    nodes = [onnx.helper.make_node("MatMul", ["a", "b"], ["y"])]
+    graph = onnx.helper.make_graph(nodes, "matmul", [a], [y], [b])
+    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 21)]), path)
+
+
 MAKERS: dict[str, Callable[[Path], None]] = {
     "minilm.onnx": link_minilm,
     "minilm-int8.onnx": link_minilm,
     "resnet50-b1.onnx": export,
     "bert-b1.onnx": export,
     "bert-b1-int8.onnx": quantize_bert,
+    "matmul.onnx": write_matmul,
     "smollm2-int4": convert_language_model,
     "smollm2-q4_0.gguf": write_gguf,
 }
