@@ -15,8 +15,7 @@ from support import exact, make_model, node, relative_error, run
 
 TACTICS = [f"attention_mma_{tile}" for tile in ("64x64", "128x64")]
 TACTICS += [
-    f"attention_wgmma_{tile}"
-    for tile in ("64x64", "64x112", "64x128", "64x208", "128x64", "128x128")
+    f"attention_wgmma_{tile}" for tile in ("64x64", "64x112", "64x128", "128x64", "128x128")
 ]
 HALF_UNITS = {"fp16": 2**-11, "bf16": 2**-8}
 

@@ -4,8 +4,9 @@
 #include "cuda/tensor_core.h"
 
 enum { LARGEST_HEAD = 256, STEP = 16, PANEL = 32, LINE_PADDING = 16, BARRIER_BYTES = 128 };
-enum { TEAM = 128, TEAM_QUERIES = 64, REGISTERS = 65536, MOST_REGISTERS = 256, MOST_RING = 4 };
-enum { SPARE_REGISTERS = 32 };
+enum { TEAM = 128, TEAM_QUERIES = 64, MOST_RING = 4 };
+enum { REGISTERS = 65536, MOST_REGISTERS = 256, SPARE_REGISTERS = 32 };
+
 enum { QUERY, KEY, VALUE };
 
 // Rough cycles: of a block's start and end, and of a round besides its arithmetic.
@@ -203,7 +204,6 @@ const cuda_tactic cuda_attention_tactics[] = {
     ATTENTION_TACTIC("wgmma_64x64", true, 64, 64),
     ATTENTION_TACTIC("wgmma_64x112", true, 64, 112),
     ATTENTION_TACTIC("wgmma_64x128", true, 64, 128),
-    ATTENTION_TACTIC("wgmma_64x208", true, 64, 208),
     ATTENTION_TACTIC("wgmma_128x64", true, 128, 64),
     ATTENTION_TACTIC("wgmma_128x128", true, 128, 128),
     {0},

@@ -253,7 +253,6 @@ INLINE void add_product(Sum (&sums)[COUNT], uint64_t a, uint64_t b) {
     PTX_WGMMA(160, "%80, %81, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(192, "%96, %97, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(224, "%112, %113, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(208, "%104, %105, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(256, "%128, %129, " PTX_BOTH_SHARED, "l"(a), "l"(b));
 }
 
@@ -273,7 +272,6 @@ INLINE void set_product(Sum (&sums)[COUNT], uint64_t a, uint64_t b) {
     PTX_WGMMA(64, "%32, %33, 0, 1, 1, 0, 0", "l"(a), "l"(b));
     PTX_WGMMA(112, "%56, %57, 0, 1, 1, 0, 0", "l"(a), "l"(b));
     PTX_WGMMA(128, "%64, %65, 0, 1, 1, 0, 0", "l"(a), "l"(b));
-    PTX_WGMMA(208, "%104, %105, 0, 1, 1, 0, 0", "l"(a), "l"(b));
 }
 
 // For 16-bit operands: sums += a (in registers) times b, which has 16 rows of 2 * COUNT.
