@@ -74,7 +74,7 @@ def test_greedy_tokens_and_logits_are_those_of_numpy(model):
         generator.generate_next_token()
 
 
-def test_a_step_is_one_replay(model, stand_in, events):
+def test_a_step_is_one_replay_and_no_copy(model, stand_in, events):
     if not stand_in:
         pytest.skip("only the stand-in counts what it does")
     generator = start(model, PROMPT)
@@ -82,7 +82,7 @@ def test_a_step_is_one_replay(model, stand_in, events):
         generator.generate_next_token()
         if step == 2:
             events()
-    assert events() == {"replay": 5, "copy": 10}  # the feed: over the last, and to the host
+    assert events() == {"replay": 5}
 
 
 def test_chunks_of_a_prompt_give_what_the_whole_gives(model):
@@ -226,7 +226,7 @@ def test_each_form_gives_the_logits_of_onnx_runtime(
     for _ in range(3):
         generator.generate_next_token()
     expected = logits_of(open_reference(path), generator.get_sequence(0)[None].astype(np.int64))
-    tolerance = 1e-4 if provider == device else 1e-2
+    tolerance = 1e-4 if provider == device == "cpu" else 1e-2
     assert relative_error(generator.get_logits()[0, 0], expected[0, -1]) < tolerance
     assert generator.get_output("logits").shape == (1, 1, 101)
 

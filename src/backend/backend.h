@@ -51,7 +51,8 @@ typedef struct backend_functions {
     brazen_status *(*allocate)(backend *backend, size_t size, void **memory);
     void (*release)(backend *backend, void *memory);
 
-    // Host memory that the device copies at full speed, and while the host goes on.
+    // Host memory that the device copies at full speed, and while the host goes on. Kernels may
+    // write to it, at the same address.
     brazen_status *(*allocate_pinned)(backend *backend, size_t size, void **memory);
     void (*release_pinned)(backend *backend, void *memory);
 

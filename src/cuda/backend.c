@@ -62,8 +62,8 @@ static void cuda_release(backend *backend, void *memory) {
 static brazen_status *cuda_allocate_pinned(backend *backend, size_t size, void **memory) {
     const cuda_device *device = (cuda_device *)backend;
     STATUS_TRY(cuda_enter(device));
-    return cuda_leave(device,
-                      DRIVER_CALL(&device->driver, cuMemHostAlloc, memory, MAX(size, 1), 0));
+    return cuda_leave(device, DRIVER_CALL(&device->driver, cuMemHostAlloc, memory, MAX(size, 1),
+                                          DRIVER_MEMHOSTALLOC_DEVICEMAP));
 }
 
 static void cuda_release_pinned(backend *backend, void *memory) {

@@ -32,6 +32,7 @@ static brazen_status *initialize(brazen_generator *generator, brazen_language_mo
 
     const int64_t feed_count = MAX(STEP_TOKENS + generator->chunk, batch * STEP_NARROW_FEED);
     STATUS_TRY_MEMORY(generator->feed = ARENA_NEW(arena, int64_t, (size_t)feed_count));
+    STATUS_TRY_MEMORY(generator->chosen = ARENA_NEW(arena, int64_t, (size_t)batch * STEP_TURNS));
     STATUS_TRY_MEMORY(generator->sequences = ARENA_NEW(arena, generate_sequence, (size_t)batch));
     if (generator->stepper.settings.choices[STEP_PENALIZES])
         STATUS_TRY_MEMORY(generator->seen = arena_allocate(arena, (size_t)batch,
@@ -174,33 +175,30 @@ static bool can_run_ahead(const brazen_generator *generator) {
     return stepper_can_run_ahead(&generator->stepper);
 }
 
-static brazen_status *choose_from_given(brazen_generator *generator, const int64_t **next_feed) {
+static brazen_status *choose_from_given(brazen_generator *generator) {
     sampler_settings *settings = &generator->stepper.settings;
     generator_feed_last_tokens(generator);
-    *next_feed = generator->feed;
-    return sampler_run_alone(
-        &generator->sampler, &generator->model->config.vocabulary, settings, &generator->logits,
-        (sampler_tensors){generator->feed, generator->seen, settings->knobs, BRAZEN_HOST});
+    const sampler_tensors at = {generator->feed, generator->seen, settings->knobs,
+                                generator->chosen, BRAZEN_HOST};
+    return sampler_run_alone(&generator->sampler, &generator->model->config.vocabulary, settings,
+                             &generator->logits, at);
 }
 
-static brazen_status *choose(brazen_generator *generator, bool *ran_ahead,
-                             const int64_t **next_feed) {
-    if (generator->has_given_logits) return choose_from_given(generator, next_feed);
+static brazen_status *choose(brazen_generator *generator, bool *ran_ahead) {
     STATUS_TRY(generator_evaluate(generator));
-    *ran_ahead = can_run_ahead(generator);
-    brazen_status *status = stepper_collect(&generator->stepper, *ran_ahead, next_feed);
-    if (!status) return NULL;
-    STATUS_TRY(generator_recover(generator, status));
-    *ran_ahead = false;
-    return generator_check(generator, stepper_collect(&generator->stepper, false, next_feed));
+    const bool runs_ahead = can_run_ahead(generator);
+    brazen_status *status = stepper_collect(&generator->stepper, runs_ahead);
+    *ran_ahead = runs_ahead && !status;
+    return generator_recover(generator, status);
 }
 
-static brazen_status *read_tokens(brazen_generator *generator, const int64_t *next_feed,
-                                  int32_t *tokens) {
+static brazen_status *read_tokens(brazen_generator *generator, int32_t *tokens) {
+    const int64_t *chosen =
+        generator->has_given_logits ? generator->chosen : generator->stepper.chosen;
     for (int64_t index = 0; index < generator->batch; index++) {
         generate_sequence *sequence = &generator->sequences[index];
-        tokens[index] =
-            sequence->has_ended ? -1 : (int32_t)next_feed[index * STEP_NARROW_FEED + STEP_TOKENS];
+        const int64_t place = index * STEP_TURNS + sequence->length % STEP_TURNS;
+        tokens[index] = sequence->has_ended ? -1 : (int32_t)chosen[place];
         if (sequence->has_ended) continue;
         if (tokens[index] < 0)
             return status_create(
@@ -245,9 +243,9 @@ brazen_status *brazen_generator_next(brazen_generator *generator, int32_t *token
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "every sequence has ended; append tokens, or rewind");
     bool ran_ahead = false;
-    const int64_t *next_feed;
-    STATUS_TRY(choose(generator, &ran_ahead, &next_feed));
-    STATUS_TRY(generator_check(generator, read_tokens(generator, next_feed, tokens)));
+    STATUS_TRY(generator->has_given_logits ? choose_from_given(generator)
+                                           : choose(generator, &ran_ahead));
+    STATUS_TRY(generator_check(generator, read_tokens(generator, tokens)));
     accept_tokens(generator, tokens, ran_ahead);
     return NULL;
 }

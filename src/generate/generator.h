@@ -28,7 +28,8 @@ struct brazen_generator {
     brazen_tensor logits; // whose data are null until they are first asked for or set
     int64_t logits_shape[3];
     bool has_given_logits;
-    sampler_alone sampler;
+    sampler_alone sampler; // for those
+    int64_t *chosen;       // by it
 
     arena results; // of the latest call that gave any
 };

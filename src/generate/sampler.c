@@ -275,9 +275,15 @@ static const char *next_feed(sampler *sampler, const char *length, const char *c
     const char *count = NODE(sampler, "Min", step_column(nodes, STEP_COUNT), LIST(sampler, 1));
     const char *random = step_column(nodes, STEP_RANDOM);
     random = NODE(sampler, "Add", random, LIST(sampler, STEP_RANDOM_STRIDE));
-    chosen = cast(sampler, chosen, BRAZEN_INT64);
     chosen = NODE(sampler, "Where", moves, chosen, step_column(nodes, STEP_TOKENS));
     return STEP_JOIN(nodes, 1, length, count, random, chosen);
+}
+
+static const char *in_turn(sampler *sampler, const char *length, const char *chosen) {
+    const char *turn = NODE(sampler, "Mod", length, LIST(sampler, STEP_TURNS));
+    const char *is_own =
+        NODE(sampler, "Equal", turn, step_count_to(&sampler->nodes, LIST(sampler, STEP_TURNS)));
+    return NODE(sampler, "Where", is_own, chosen, step_column(&sampler->nodes, STEP_TOKENS));
 }
 
 static const char *next_seen(sampler *sampler, const char *seen, const char *chosen) {
@@ -286,13 +292,20 @@ static const char *next_seen(sampler *sampler, const char *seen, const char *cho
     return step_if_chosen(&sampler->nodes, STEP_PENALIZES, start, more, seen);
 }
 
+// A kernel cannot write the feed that it reads. So the next feed is an output twice: once as it is
+// computed, and once as a copy, which may overwrite the feed.
+static const char *const output_names[] = {STEP_NEXT_SEEN, STEP_CHOSEN, "brazen.staged_feed",
+                                           STEP_NEXT_FEED};
+
 static void add_ports(model_editor *editor) {
     model_add_input(editor, (brazen_port){STEP_FEED, BRAZEN_INT64, .rank = -1});
     model_add_input(editor, (brazen_port){STEP_CHOICES, BRAZEN_BOOL, .rank = -1});
     model_add_input(editor, (brazen_port){STEP_KNOBS, BRAZEN_FLOAT32, .rank = -1});
     model_add_input(editor, (brazen_port){STEP_SEEN, BRAZEN_BOOL, .rank = -1});
-    model_add_output(editor, (brazen_port){STEP_NEXT_FEED, BRAZEN_INT64, .rank = -1});
-    model_add_output(editor, (brazen_port){STEP_NEXT_SEEN, BRAZEN_BOOL, .rank = -1});
+    for (size_t index = 0; index < ARRAY_COUNT(output_names); index++) {
+        const brazen_type type = index == 0 ? BRAZEN_BOOL : BRAZEN_INT64;
+        model_add_output(editor, (brazen_port){output_names[index], type, .rank = -1});
+    }
 }
 
 brazen_status *sampler_add(model *model, const char *logits,
@@ -310,10 +323,13 @@ brazen_status *sampler_add(model *model, const char *logits,
 
     scores = forbid_early_end(&sampler, penalize(&sampler, scores, seen), length, vocabulary);
     const char *chosen = either(&sampler, STEP_SAMPLES, sample, choose_best, scores);
+    seen = next_seen(&sampler, seen, chosen);
+    chosen = cast(&sampler, chosen, BRAZEN_INT64);
+    const char *turns = in_turn(&sampler, length, chosen);
     const char *feed = next_feed(&sampler, length, chosen);
-    const char *results[] = {feed, next_seen(&sampler, seen, chosen)};
+    const char *results[] = {seen, turns, feed, NODE(&sampler, "Identity", feed)};
     add_ports(editor);
     return model_edit_call(editor,
                            (const char *[]){STEP_FEED, STEP_CHOICES, STEP_KNOBS, STEP_SEEN, logits},
-                           results, (const char *[]){STEP_NEXT_FEED, STEP_NEXT_SEEN}, 2);
+                           results, output_names, ARRAY_COUNT(output_names));
 }

@@ -13,9 +13,10 @@ typedef struct sampler_settings {
 
 sampler_settings sampler_settings_for(const generate_search *search, int64_t vocabulary);
 
-// Where the inputs lie. The next feed and the next seen tokens overwrite theirs.
+// Where the inputs and the chosen tokens lie. The next feed and the next seen tokens overwrite
+// theirs.
 typedef struct sampler_tensors {
-    void *feed, *seen, *knobs;
+    void *feed, *seen, *knobs, *chosen;
     brazen_memory memory;
 } sampler_tensors;
 

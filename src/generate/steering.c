@@ -27,18 +27,20 @@ sampler_settings sampler_settings_for(const generate_search *search, int64_t voc
 brazen_status *sampler_bind(brazen_context *context, const sampler_settings *settings,
                             int64_t batch, int64_t vocabulary, sampler_tensors at) {
     const int64_t seen_width = settings->choices[STEP_PENALIZES] ? vocabulary : 0;
-    const brazen_tensor feed = {at.feed, at.memory, BRAZEN_INT64, 2,
-                                (int64_t[]){batch, STEP_NARROW_FEED}},
-                        seen = {at.seen, at.memory, BRAZEN_BOOL, 2, (int64_t[]){batch, seen_width}},
-                        knobs = {at.knobs, at.memory, BRAZEN_FLOAT32, 1,
-                                 (int64_t[]){STEP_KNOB_COUNT}},
-                        choices = {NULL, BRAZEN_HOST, BRAZEN_BOOL, STEP_CHOICE_COUNT,
+    const int64_t feed_shape[] = {batch, STEP_NARROW_FEED}, seen_shape[] = {batch, seen_width};
+    const int64_t knob_shape[] = {STEP_KNOB_COUNT}, chosen_shape[] = {batch, STEP_TURNS};
+    const brazen_tensor feed = {at.feed, at.memory, BRAZEN_INT64, 2, feed_shape};
+    const brazen_tensor seen = {at.seen, at.memory, BRAZEN_BOOL, 2, seen_shape};
+    const brazen_tensor knobs = {at.knobs, at.memory, BRAZEN_FLOAT32, 1, knob_shape};
+    const brazen_tensor chosen = {at.chosen, at.memory, BRAZEN_INT64, 2, chosen_shape};
+    const brazen_tensor choices = {NULL, BRAZEN_HOST, BRAZEN_BOOL, STEP_CHOICE_COUNT,
                                    settings->choices};
     STATUS_TRY(brazen_context_bind_input(context, STEP_FEED, &feed, 1));
     STATUS_TRY(brazen_context_bind_input(context, STEP_SEEN, &seen, 1));
     STATUS_TRY(brazen_context_bind_input(context, STEP_KNOBS, &knobs, 1));
     STATUS_TRY(brazen_context_bind_input(context, STEP_CHOICES, &choices, 1));
     STATUS_TRY(brazen_context_bind_output(context, STEP_NEXT_FEED, &feed));
+    STATUS_TRY(brazen_context_bind_output(context, STEP_CHOSEN, &chosen));
     return brazen_context_bind_output(context, STEP_NEXT_SEEN, &seen);
 }
 

@@ -6,11 +6,16 @@
 
 // Its inputs and outputs, besides the decoder's outputs and its cache.
 #define STEP_FEED "brazen.feed"           // int64 [batch, STEP_TOKENS + width]
-#define STEP_NEXT_FEED "brazen.next_feed" // the same with one token; -1 if no logit could win
+#define STEP_NEXT_FEED "brazen.next_feed" // the same with one token
 #define STEP_SEEN "brazen.seen"           // bool [batch, vocabulary], or empty without a penalty
 #define STEP_NEXT_SEEN "brazen.next_seen"
 #define STEP_KNOBS "brazen.knobs"     // float32 [STEP_KNOB_COUNT]
 #define STEP_CHOICES "brazen.choices" // empty; its extents say which nodes run
+
+// int64 [batch, STEP_TURNS]. The token that follows n others, or -1 if no logit could win, is in
+// column n % STEP_TURNS. The next step leaves it as it is, so the host may read it meanwhile.
+#define STEP_CHOSEN "brazen.chosen"
+enum { STEP_TURNS = 2 };
 
 // The columns of a feed.
 enum {

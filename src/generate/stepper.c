@@ -17,28 +17,22 @@ static brazen_status *upload(stepper *stepper, void *target, const void *source,
                                             stepper->device->memory, source, BRAZEN_HOST, size);
 }
 
-static brazen_status *download(stepper *stepper, void *target, const void *source, size_t size) {
-    return stepper->device->functions->copy(context_stream(stepper->context), target, BRAZEN_HOST,
-                                            source, stepper->device->memory, size);
-}
-
 static brazen_status *allocate(stepper *stepper) {
     backend *device = stepper->device;
-    const size_t feed_size = feed_bytes(stepper->cache.batch), logits = logit_count(stepper);
+    const size_t logits = logit_count(stepper);
     const struct {
         void **memory;
         size_t size;
     } buffers[] = {
-        {&stepper->feed, feed_size},
+        {&stepper->feed, feed_bytes(stepper->cache.batch)},
         {&stepper->seen, stepper->settings.choices[STEP_PENALIZES] ? logits : 1},
         {&stepper->knobs, sizeof stepper->settings.knobs},
         {&stepper->logits, logits * number_bytes(stepper->model->decoder.logits.type)},
     };
     for (size_t index = 0; index < ARRAY_COUNT(buffers); index++)
         STATUS_TRY(device->functions->allocate(device, buffers[index].size, buffers[index].memory));
-    void *reports;
-    STATUS_TRY(device->functions->allocate_pinned(device, 2 * feed_size, &reports));
-    stepper->reports = reports;
+    const size_t chosen_size = (size_t)stepper->cache.batch * STEP_TURNS * sizeof(int64_t);
+    STATUS_TRY(device->functions->allocate_pinned(device, chosen_size, &stepper->chosen));
     return upload(stepper, stepper->knobs, stepper->settings.knobs, sizeof stepper->settings.knobs);
 }
 
@@ -65,7 +59,7 @@ void stepper_destroy(stepper *stepper) {
     void *const buffers[] = {stepper->feed, stepper->seen, stepper->knobs, stepper->logits};
     for (size_t index = 0; index < ARRAY_COUNT(buffers); index++)
         if (buffers[index]) device->functions->release(device, buffers[index]);
-    if (stepper->reports) device->functions->release_pinned(device, stepper->reports);
+    if (stepper->chosen) device->functions->release_pinned(device, stepper->chosen);
     generate_model_return_context(stepper->model, stepper->context);
 }
 
@@ -92,7 +86,8 @@ static brazen_status *bind(stepper *stepper, const stepper_input *input) {
     const int64_t count = input->count, vocabulary = model->config.vocabulary.size;
     stepper->settings.choices[STEP_IS_LONG] = input->is_long;
     stepper->settings.choices[STEP_PICKS] = input->width > 1 && !input->keeps_positions;
-    const sampler_tensors own = {stepper->feed, stepper->seen, stepper->knobs, memory};
+    const sampler_tensors own = {stepper->feed, stepper->seen, stepper->knobs, stepper->chosen,
+                                 memory};
     STATUS_TRY(sampler_bind(context, &stepper->settings, count, vocabulary, own));
 
     const brazen_tensor wide_feed = {(void *)input->feed, BRAZEN_HOST, BRAZEN_INT64, 2,
@@ -106,16 +101,6 @@ static brazen_status *bind(stepper *stepper, const stepper_input *input) {
     return generate_cache_bind(&stepper->cache, input->first, count);
 }
 
-static int64_t *latest_report(const stepper *stepper) {
-    return stepper->reports + stepper->latest * stepper->cache.batch * STEP_NARROW_FEED;
-}
-
-static brazen_status *report(stepper *stepper) {
-    stepper->latest ^= 1;
-    return download(stepper, latest_report(stepper), stepper->feed,
-                    feed_bytes(stepper->cache.batch));
-}
-
 brazen_status *stepper_run(stepper *stepper, const stepper_input *input) {
     stepper->is_bound_for_decoding = false;
     if (input->width == 1)
@@ -124,7 +109,6 @@ brazen_status *stepper_run(stepper *stepper, const stepper_input *input) {
     STATUS_TRY(stepper->profile
                    ? context_profile(stepper->context, stepper->profile_arena, stepper->profile)
                    : brazen_context_enqueue(stepper->context));
-    STATUS_TRY(report(stepper));
     return brazen_context_wait(stepper->context);
 }
 
@@ -134,12 +118,10 @@ static brazen_status *run_ahead(stepper *stepper) {
     if (!stepper->is_bound_for_decoding) STATUS_TRY(bind(stepper, &input));
     stepper->is_bound_for_decoding = true;
     STATUS_TRY(brazen_context_enqueue(stepper->context));
-    STATUS_TRY(report(stepper));
     return context_trail(stepper->context);
 }
 
-brazen_status *stepper_collect(stepper *stepper, bool runs_ahead, const int64_t **next_feed) {
-    *next_feed = latest_report(stepper);
+brazen_status *stepper_collect(stepper *stepper, bool runs_ahead) {
     return runs_ahead ? run_ahead(stepper) : brazen_context_wait(stepper->context);
 }
 
@@ -148,7 +130,9 @@ brazen_status *stepper_read_logits(stepper *stepper, arena *scratch, float *logi
     const size_t count = logit_count(stepper);
     void *staging = arena_allocate(scratch, count, number_bytes(type));
     STATUS_TRY_MEMORY(staging);
-    STATUS_TRY(download(stepper, staging, stepper->logits, count * number_bytes(type)));
+    STATUS_TRY(stepper->device->functions->copy(
+        context_stream(stepper->context), staging, BRAZEN_HOST, stepper->logits,
+        stepper->device->memory, count * number_bytes(type)));
     STATUS_TRY(brazen_context_wait(stepper->context));
     number_convert(BRAZEN_FLOAT32, logits, type, staging, count);
     return NULL;

@@ -13,9 +13,7 @@ typedef struct stepper {
     sampler_settings settings;
     // On the device. A step reads the feed and the seen tokens, and writes them for the next.
     void *feed, *seen, *knobs, *logits;
-    // Pinned copies of the two latest steps' next feeds.
-    int64_t *reports;
-    int latest;
+    void *chosen; // pinned: kernels write it, and the host reads it
     bool is_bound_for_decoding;
     context_report *profile; // receives the kernels of each step that `stepper_run` runs; or null
     arena *profile_arena;
@@ -49,9 +47,9 @@ static inline bool stepper_can_run_ahead(const stepper *stepper) {
     return stepper->device->functions->trail != NULL;
 }
 
-// Gives the next feed of the latest step, which was over the whole batch. With `runs_ahead` it
-// first queues the step that takes this feed, which becomes the latest.
-brazen_status *stepper_collect(stepper *stepper, bool runs_ahead, const int64_t **next_feed);
+// Waits until `chosen` has the tokens of the latest step, which was over the whole batch. With
+// `runs_ahead` it first queues the step that takes those tokens, which becomes the latest.
+brazen_status *stepper_collect(stepper *stepper, bool runs_ahead);
 
 // Gives the latest step's logits.
 brazen_status *stepper_read_logits(stepper *stepper, arena *scratch, float *logits);
