@@ -64,6 +64,7 @@ REAL_STEPS = [
     Step((512,), capacity=1024, heads=24, kv_heads=8, size=128, rotary=96, kind="fp16"),
     Step((4000, 17), capacity=4096, heads=8, size=64, rotary=64, kind="bf16"),
     Step((700,), new=2, capacity=777, heads=4, size=256, window=512, softcap=5.0, kind="fp16"),
+    Step((100, 255) * 4, capacity=256, heads=28, kv_heads=4, size=64, kind="fp16"),
     Step((3000,), new=8, capacity=4096, heads=4, kv_heads=1, size=96),
     Step((33, 0), new=70, capacity=128, size=18, rotary=6),
 ]
@@ -81,7 +82,7 @@ def test_heads_of_real_sizes_on_the_cpu(level, step):
     check_in_place(step, "cpu")
 
 
-@pytest.mark.parametrize("step", REAL_STEPS[3:])
+@pytest.mark.parametrize("step", REAL_STEPS[-2:])
 def test_threads_change_no_value(step):
     one, three = (Decoder(step, "cpu", threads=count).run(step.feeds()) for count in "13")
     assert_same(three, one, rtol=0, atol=0)

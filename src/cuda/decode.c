@@ -4,8 +4,10 @@
 #include "cuda/codegen.h"
 #include "cuda/tensor_core.h"
 
-enum { MOST_ROWS = 8, MOST_WARPS = 8, LEAST_WARPS = 2, MOST_SPLITS = 46, LARGEST_HEAD = 384 };
-enum { MANY_KEYS = 128, STEP = 32, UNIT_BYTES = 16, SPAN_BYTES = 32, LETTER_BYTES = 16 };
+enum { MOST_ROWS = 8, MOST_WARPS = 8, LEAST_WARPS = 2, MOST_SPLITS = 46, LARGEST_CLUSTER = 8 };
+enum { LARGEST_HEAD = 384, MANY_KEYS = 128, SPANS_AHEAD = 2 };
+enum { STEP = 32, UNIT_BYTES = 16, SPAN_BYTES = 32, LETTER_BYTES = 16 };
+enum { SMALL_HEADS = 256 }; // a key and a value that take half of a thread's 128 registers
 enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN };
 
 // Of a block's shared memory, if it holds elements of `bytes`.
@@ -112,7 +114,7 @@ static void add_caches(cuda_launch *launch, const kernel *kernel, brazen_type st
 }
 
 static void add_programs(cuda_launch *launch, const kernel *kernel, brazen_type staged) {
-    const bool is_early = can_read_early(kernel) && !getenv("DECODE_LATE");
+    const bool is_early = can_read_early(kernel);
     const cuda_timing all = is_early ? CUDA_ALL_EARLY : CUDA_LATE;
     const cuda_timing steady = is_early ? CUDA_STEADY_EARLY : CUDA_LATE;
     cuda_define(launch, "READS_EARLY", is_early);
@@ -134,57 +136,86 @@ static void add_programs(cuda_launch *launch, const kernel *kernel, brazen_type 
 
 // --- The grid ---
 
+typedef struct decode_plan {
+    brazen_type staged;
+    int64_t key_size, value_size;
+    int64_t rows, tiles, teams, warps, splits;
+    int64_t shared_bytes, letter_bytes; // of each block
+    bool is_cluster;
+} decode_plan;
+
+// Half a multiprocessor is left to the kernels before and after, which overlap with this one.
+static void size_blocks(decode_plan *plan, const cuda_limits *limits) {
+    const int64_t bytes = (int64_t)number_bytes(plan->staged);
+    plan->warps = plan->key_size + plan->value_size <= SMALL_HEADS ? MOST_WARPS : MOST_WARPS / 2;
+    for (;; plan->warps /= 2) {
+        plan->shared_bytes = shared_bytes(plan->key_size, plan->value_size, bytes, plan->warps);
+        const int64_t budget = tensor_core_shared_budget(limits, plan->warps > LEAST_WARPS ? 2 : 1);
+        if (plan->shared_bytes <= budget || plan->warps == 1) break;
+    }
+    plan->letter_bytes = plan->rows * round_up(plan->value_size, STEP) / 2 * LETTER_BYTES;
+}
+
+// A cluster serves if it is as many blocks as there is room for, or can fetch all keys ahead.
+static void split_keys(decode_plan *plan, const cuda_limits *limits, int64_t keys) {
+    const int64_t block_keys = plan->warps * SPAN_BYTES / (int64_t)number_bytes(plan->staged);
+    const int64_t places = limits->multiprocessors * (plan->warps < MOST_WARPS ? 2 : 1);
+    const int64_t room = MIN(places, CUDA_MAILBOX_BYTES / plan->letter_bytes) / plan->teams;
+    plan->splits = MAX(MIN(MIN(room, MOST_SPLITS), divide_up(keys, block_keys) + 1), 1);
+
+    const int64_t spare = tensor_core_shared_budget(limits, 2) - plan->shared_bytes;
+    int64_t cluster = LARGEST_CLUSTER;
+    while (cluster > 1 && (cluster > room || (cluster - 1) * plan->letter_bytes > spare))
+        cluster /= 2;
+    plan->is_cluster = limits->has_wgmma && cluster > 1 && !getenv("DECODE_LOOSE") &&
+                       (cluster >= plan->splits || cluster * block_keys * SPANS_AHEAD >= keys ||
+                        getenv("DECODE_ALWAYS"));
+    if (!plan->is_cluster) return;
+    plan->splits = cluster;
+    plan->shared_bytes += (cluster - 1) * plan->letter_bytes;
+}
+
+static decode_plan plan_decoding(const kernel *kernel, const cuda_limits *limits) {
+    const int64_t *scores = kernel->scores.space.extents;
+    decode_plan plan = {staged_type(kernel, limits), kernel->operands[0].space.extents[AXIS_COLUMN],
+                        kernel->body.space.extents[AXIS_COLUMN],
+                        .rows = MIN(scores[AXIS_ROW], MOST_ROWS),
+                        .tiles = divide_up(scores[AXIS_ROW], MOST_ROWS)};
+    plan.teams = scores[AXIS_BATCH] * plan.tiles;
+    size_blocks(&plan, limits);
+    split_keys(&plan, limits, scores[AXIS_COLUMN]);
+    return plan;
+}
+
 static void decode_build(const cuda_tactic *tactic, const kernel *kernel, cuda_launch *launch) {
     (void)tactic;
     const cuda_limits *limits = launch->limits;
     const int64_t *scores = kernel->scores.space.extents;
-    const int64_t key_size = kernel->operands[0].space.extents[AXIS_COLUMN];
-    const int64_t value_size = kernel->body.space.extents[AXIS_COLUMN];
-    const brazen_type staged = staged_type(kernel, limits);
-    const int64_t bytes = (int64_t)number_bytes(staged);
-    const int64_t tiles = divide_up(scores[AXIS_ROW], MOST_ROWS),
-                  teams = scores[AXIS_BATCH] * tiles;
-    const int64_t rows = MIN(scores[AXIS_ROW], MOST_ROWS);
-
-    // Half a multiprocessor is left to the kernels before and after, which overlap with this one.
-    int64_t warps = getenv("DECODE_WARPS")         ? atoi(getenv("DECODE_WARPS"))
-                    : key_size + value_size <= 256 ? MOST_WARPS
-                                                   : MOST_WARPS / 2;
-    while (warps > 1 && shared_bytes(key_size, value_size, bytes, warps) >
-                            tensor_core_shared_budget(limits, warps > LEAST_WARPS ? 2 : 1))
-        warps /= 2;
-    const int64_t busy = getenv("DECODE_BUSY") ? atoi(getenv("DECODE_BUSY")) : warps;
-    const int64_t places =
-        limits->multiprocessors * (warps < MOST_WARPS ? 2 : 1) * (getenv("DECODE_TWICE") ? 2 : 1);
-    const int64_t letters =
-        CUDA_MAILBOX_BYTES / (LETTER_BYTES * rows * round_up(value_size, STEP) / 2);
-    const int64_t needed = divide_up(divide_up(scores[AXIS_COLUMN], SPAN_BYTES / bytes) + 1, busy);
-    const int64_t splits = MAX(MIN(MIN(places, letters) / teams, MIN(needed, MOST_SPLITS)), 1);
-
+    const decode_plan plan = plan_decoding(kernel, limits);
     launch->entry = "decode";
-    launch->threads = (uint32_t)(32 * warps);
-    launch->blocks = (uint32_t)MAX(teams * splits, limits->multiprocessors);
-    launch->shared_bytes = (uint32_t)shared_bytes(key_size, value_size, bytes, warps);
+    launch->threads = (uint32_t)(32 * plan.warps);
+    launch->blocks = (uint32_t)(plan.teams * plan.splits);
+    if (getenv("DECODE_HOLD")) launch->blocks = MAX(launch->blocks, plan.is_cluster ? 128 : 132);
+    launch->shared_bytes = (uint32_t)plan.shared_bytes;
     launch->starts_early = true;
     if (limits->is_turing) cuda_define(launch, "TURING", 1);
-    cuda_define_text(launch, "STAGED", cuda_type_name(staged));
-    cuda_define(launch, "ON_TENSOR_CORES", staged != BRAZEN_FLOAT32);
-    cuda_define(launch, "WARPS", warps);
-    cuda_define(launch, "BUSY_WARPS", busy);
-    cuda_define(launch, "CLOCK", !!getenv("DECODE_CLOCK"));
-    cuda_define(launch, "ROWS", rows);
-    cuda_define(launch, "KEY_SIZE", key_size);
-    cuda_define(launch, "VALUE_SIZE", value_size);
+    cuda_define_text(launch, "STAGED", cuda_type_name(plan.staged));
+    cuda_define(launch, "ON_TENSOR_CORES", plan.staged != BRAZEN_FLOAT32);
+    cuda_define(launch, "WARPS", plan.warps);
+    cuda_define(launch, "CLUSTER", plan.is_cluster ? plan.splits : 0);
+    cuda_define(launch, "ROWS", plan.rows);
+    cuda_define(launch, "KEY_SIZE", plan.key_size);
+    cuda_define(launch, "VALUE_SIZE", plan.value_size);
     cuda_define(launch, "ZEROES_NANS", kernel->anchor->attention.zeroes_nans);
     cuda_define(launch, "KEEPS_TRUE_NANS", kernel->anchor->attention.keeps_true_nans);
     cuda_define(launch, "MAILBOX_WORD", CUDA_WORKSPACE_BYTES / sizeof(uint32_t));
     cuda_add_workspace(launch, "workspace");
-    cuda_add_divisor(launch, "splits", splits);
-    cuda_add_divisor(launch, "tiles", tiles);
+    cuda_add_divisor(launch, "splits", plan.splits);
+    cuda_add_divisor(launch, "tiles", plan.tiles);
     cuda_add_int(launch, "batches", scores[AXIS_BATCH]);
     cuda_add_int(launch, "queries", scores[AXIS_ROW]);
     cuda_add_int(launch, "keys", scores[AXIS_COLUMN]);
-    add_programs(launch, kernel, staged);
+    add_programs(launch, kernel, plan.staged);
 }
 
 const cuda_tactic cuda_decode_tactics[] = {

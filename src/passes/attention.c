@@ -137,7 +137,6 @@ static bool target_accepts(const scheduler *scheduler, const graph_value *mix,
                                        .keys = product->shape.extents[2],
                                        .key_size = product->inputs[0]->shape.extents[2],
                                        .value_size = mix->shape.extents[2],
-                                       .has_range = attention->range_count > 0,
                                        .reads_cache = attention_is_cache(mix->inputs[1])};
     return product->origin == GRAPH_FROM_RUN &&
            outline.type == layout_operand_type(scheduler, product) &&

@@ -94,7 +94,6 @@ double kernel_bytes(const kernel *kernel);
 typedef struct attention_outline {
     brazen_type type; // of its operands
     int64_t batch, queries, keys, key_size, value_size;
-    bool has_range;
     bool reads_cache; // which only a fused kernel reads no further than it is filled
 } attention_outline;
 

@@ -5,9 +5,13 @@
 //        and weighted sum of values; shared memory, the queries and each warp's next span.
 // Why:   the time goes to memory, or to latency if the keys are few. So a warp fetches two spans
 //        before the kernel ahead has finished, and the fresh keys never wait for the cache. The
-//        blocks of a team meet in one trip through the mailbox, with no fence and no counter.
+//        blocks of a team meet in one trip through a mailbox, with no fence and no counter. If the
+//        team is a CLUSTER, that lies in shared memory, away from the traffic of other kernels.
 #include "decode_products.cuh"
 #include "mailbox.cuh"
+#if CLUSTER
+#include "ptx_hopper.cuh"
+#endif
 
 constexpr bool APPENDS = FRESH > 0;
 constexpr float LOWEST = -0x1.fffffep127F;
@@ -166,6 +170,26 @@ INLINE Share join_warps(int row, int pair) {
     return join(shares);
 }
 
+// The letters of a team, SHARES from each block but the last. That one has those of a cluster.
+INLINE Letter<Share> *find_letters(const Arguments &arguments, int team, int rank) {
+#if CLUSTER
+    auto *letters = reinterpret_cast<Letter<Share> *>(published(WARPS));
+    return rank == 0 ? letters : peer_pointer(letters, CLUSTER - 1);
+#else
+    return reinterpret_cast<Letter<Share> *>(arguments.workspace + MAILBOX_WORD) +
+           team * (arguments.splits.value - 1) * SHARES;
+#endif
+}
+
+INLINE void open_mailbox(const Arguments &arguments, int team, int rank) {
+#if CLUSTER
+#pragma unroll 1
+    for (int place = threadIdx.x; rank == 0 && place < (CLUSTER - 1) * SHARES; place += THREADS)
+        find_letters(arguments, team, rank)[place].clear();
+    cluster_meet<true>();
+#endif
+}
+
 // The letters are asked for all together, so they cost one trip.
 template <int MOST> INLINE void join_letters(Share &share, Letter<Share> *letters, int count) {
     Letter<Share> read[MOST];
@@ -178,12 +202,12 @@ template <int MOST> INLINE void join_letters(Share &share, Letter<Share> *letter
     UNROLLED (index, MOST) shares[1 + index] = read[index].open();
     share = join(shares);
     UNROLLED (index, MOST)
-        if (index < count) letters[index * SHARES].clear();
+        if (!CLUSTER && index < count) letters[index * SHARES].clear();
 }
 
 INLINE void join_blocks(Share &share, Letter<Share> *letters, int count) {
-    constexpr int FEW = 5, MANY = 15;
-    for (; count > FEW; count -= MANY, letters += MANY * SHARES)
+    constexpr int FEW = CLUSTER ? CLUSTER - 1 : 5, MANY = 15;
+    for (; !CLUSTER && count > FEW; count -= MANY, letters += MANY * SHARES)
         join_letters<MANY>(share, letters, count);
     if (count > 0) join_letters<FEW>(share, letters, count);
 }
@@ -199,14 +223,10 @@ INLINE void store_share(const Arguments &arguments, int batch, int query, int pa
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-    decode(const __grid_constant__ Arguments arguments) {
-#if CLOCK
-    int t[8];
-#define STAMP(n) t[n] = clock()
-#else
-#define STAMP(n)
+#if CLUSTER
+    __cluster_dims__(CLUSTER, 1, 1)
 #endif
-    STAMP(7);
+        decode(const __grid_constant__ Arguments arguments) {
     // Blocks start in order, so the one that waits for the rest of its team comes last in it.
     const int team = quotient(int(blockIdx.x), arguments.splits), splits = arguments.splits.value;
     const int rank = (team + 1) * splits - 1 - blockIdx.x;
@@ -217,9 +237,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     // A block without work stays as long as the kernel ahead. Else the next would crowd into it.
     if (batch >= arguments.batches) return wait_for_earlier_kernels();
 
+    open_mailbox(arguments, team, rank);
     Warp warp = {arguments, batch, top + min(own_lane() / 4, rows - 1)};
     warp.seen = keys_seen(arguments, batch, warp.query);
     const Spans spans = Spans::of(arguments, batch, warp.seen);
+    constexpr int BUSY_WARPS = CLUSTER ? divide_up(WARPS, 2) : WARPS; // letters are cheaper there
     const int blocks = max(min(divide_up(spans.count(), BUSY_WARPS), splits), 1);
     if (rank >= blocks) return wait_for_earlier_kernels();
 
@@ -241,14 +263,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     fetch_span(arguments, batch, spans[number + step]);
 
     wait_for_earlier_kernels();
-    STAMP(0);
     queries.put(query_lines());
 #if FRESH
     keys.put(fresh_room().keys);
     values.put(fresh_room().values);
 #endif
     __syncthreads();
-    STAMP(1);
     if (starts_fresh) warp.products.hold(fresh_room());
     while (number < spans.count()) {
         warp.attend(spans[number]);
@@ -257,28 +277,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
         warp.take();
         fetch_span(arguments, batch, spans[number + step]);
     }
-    STAMP(2);
     warp.publish();
     __syncthreads();
-    STAMP(3);
 
-    auto *letters = reinterpret_cast<Letter<Share> *>(arguments.workspace + MAILBOX_WORD) +
-                    team * (splits - 1) * SHARES;
+    Letter<Share> *letters = find_letters(arguments, team, rank);
     for (int place = threadIdx.x; place < rows * PAIRS; place += THREADS) {
         Share share = join_warps(place / PAIRS, place % PAIRS);
-        STAMP(4);
         if (rank > 0) {
             letters[(rank - 1) * SHARES + place].post(share);
         } else {
             join_blocks(share, letters + place, blocks - 1);
-            STAMP(5);
             store_share(arguments, batch, top + place / PAIRS, place % PAIRS, share);
         }
     }
-#if CLOCK
-    STAMP(6);
-    if (team == 0 && rank == 0 && threadIdx.x == 32)
-        printf("stamps %d %d %d %d %d %d %d\n", t[0] - t[7], t[1] - t[0], t[2] - t[1], t[3] - t[2],
-               t[4] - t[3], t[5] - t[4], t[6] - t[5]);
-#endif
 }
