@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import environment
+from kv_caches import Step
 from quantized_graphs import E4M3, E5M2, Graph
 from support import ints, make_model, node, noise
 
@@ -110,3 +111,11 @@ def test_products_of_codes_compile(tmp_path, zeros, architecture):
     onnx.save(graph.model(), tmp_path / "model.onnx")
     (tactic,) = compile_tactics("--sm", architecture, tmp_path / "model.onnx", "4096x256")
     assert "mma" in tactic or "linear" in tactic
+
+
+@pytest.mark.parametrize(("architecture", "kind"), [(75, "fp16"), (90, "bf16"), (120, "fp32")])
+def test_decoding_with_an_append_compiles(tmp_path, architecture, kind):
+    step = Step((0,), capacity=256, size=128, kind=kind)
+    onnx.save(step.model(), tmp_path / "step.onnx")
+    shapes = ["x".join(map(str, feed.shape)) for feed in step.feeds().values()]
+    assert "decode" in compile_tactics("--sm", architecture, tmp_path / "step.onnx", *shapes)

@@ -41,8 +41,8 @@ KERNEL_INLINE vector_quad add_pairs(vector_quad a, vector_quad b) {
 
 // The place may lie outside the buffer.
 KERNEL_INLINE void vector_prefetch(const float *start, ptrdiff_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)start + (uintptr_t)offset * sizeof(float)), 0,
-                       2); // NOLINT(performance-no-int-to-ptr)
+    const uintptr_t place = (uintptr_t)start + (uintptr_t)offset * sizeof(float);
+    __builtin_prefetch((const void *)place, 0, 2); // NOLINT(performance-no-int-to-ptr)
 }
 
 KERNEL void multiply_dots(const cpu_dots *dots) {
