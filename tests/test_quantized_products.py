@@ -108,7 +108,12 @@ def test_qdq_graph(device, name):
 
 
 MATMUL_TACTICS = ["matmul_mma_128x128", "matmul_wgmma_64x32", "matmul_wgmma_128x128"]
-MATMUL_TACTICS += ["linear_256", "linear_96_turns", "matmul_direct"]
+MATMUL_TACTICS += [
+    "linear_128x256",
+    "linear_128x128_turns_by2",
+    "linear_64x48_split",
+    "matmul_direct",
+]
 CONV_TACTICS = ["conv_gemm_mma_128x64", "conv_gemm_wgmma_128x64", "conv_mma_64_2x4x1"]
 CONV_TACTICS += ["conv_wgmma_64_2x2x2", "conv_direct"]
 MIXES = {"u8-i8": (u8(0), i8(0)), "i8-u8": (i8(0), u8(0)), "float8": (E5M2(0), E4M3(0))}

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 
 import environment
-from support import exact, make_model, node, relative_error, run
+from support import exact, make_model, node, relative_error, run, run_reference
 
-TACTICS = [f"matmul_mma_{tile}" for tile in ("32x64", "128x64", "128x128")]
+TACTICS = [f"matmul_mma_{tile}" for tile in ("32x64", "128x64", "128x96", "128x128", "128x256")]
 TACTICS += [f"matmul_wgmma_{tile}" for tile in ("64x32", "64x64", "128x64", "128x128")]
-TACTICS += [f"linear_{tile}" for tile in ("96", "192", "256", "64_turns", "96_turns", "128_turns")]
+TACTICS += [f"linear_64x{tile}" for tile in ("32", "64", "96", "48_split")]
+TACTICS += [f"linear_128x{tile}" for tile in ("96", "96_by2", "96_by4", "160_by2", "192", "256")]
+TACTICS += [f"linear_128x{tile}" for tile in ("128_turns", "128_turns_by2", "160_turns_by2")]
 
 
 def stored(name):
@@ -32,6 +34,19 @@ def linear(rows, depth, columns):
     ]
     expected = np.maximum(-x.astype(np.float64) @ w + bias, 0) + residual
     return nodes, {"x": x, "residual": residual}, {"w": w, "bias": bias}, expected
+
+
+def gelu_layer(rows, depth, columns):
+    """A 16-bit result, which a product with the identity then gives as it is."""
+    x, w, bias = exact(rows, depth), exact(depth, columns, scale=0.1), exact(columns)
+    nodes = [
+        stored("x"),
+        node("Gemm", "stored_x w bias", "sum"),
+        node("Gelu", "sum", "active"),
+        node("MatMul", "active identity", "y"),
+    ]
+    weights = {"w": w, "bias": bias, "identity": np.eye(columns, dtype=np.float32)}
+    return nodes, {"x": x}, weights
 
 
 def batched(rows, depth, columns, left_order, right_order):
@@ -71,7 +86,7 @@ LARGE_CASES = {"large": lambda: linear(4100, 520, 2904), "split": lambda: linear
 @pytest.mark.parametrize("tactic", TACTICS)
 def test_tactic(gpu, monkeypatch, tactic, case):
     is_mma = "_mma_" in tactic
-    sample = CASES if tactic == TACTICS[0] else ["linear"]
+    sample = CASES if tactic == TACTICS[0] else [] if "256" in tactic else ["linear"]
     if environment.GPU == "stand-in" and not (is_mma and case in sample):
         pytest.skip("the stand-in runs a sample, and has no wgmma")
     monkeypatch.setenv("BRAZEN_TACTIC", tactic)
@@ -80,6 +95,19 @@ def test_tactic(gpu, monkeypatch, tactic, case):
     (actual,) = run(model, feeds, gpu, precision="fp16", kernels="rtx" if is_mma else "best")
     assert actual.shape == expected.shape
     assert np.abs(actual - expected).max() < 2e-5 * np.abs(expected).max()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("tactic", TACTICS)
+def test_tactic_with_a_narrow_result(gpu, monkeypatch, tactic, precision):
+    monkeypatch.setenv("BRAZEN_TACTIC", tactic)
+    nodes, feeds, weights = gelu_layer(9000, 328, 680)
+    model = make_model(nodes, feeds, weights=weights)
+    kernels = "rtx" if "_mma_" in tactic else "best"
+    (actual,) = run(model, feeds, gpu, precision=precision, kernels=kernels)
+    last_place = 2**-10 if precision == "fp16" else 2**-7
+    np.testing.assert_allclose(actual, run_reference(model, feeds)[0], rtol=last_place, atol=2e-5)
 
 
 @pytest.mark.parametrize(
@@ -97,9 +125,21 @@ def test_other_instructions(gpu, options, least, most):
 
 
 def test_gelu_after_a_matmul(gpu):
-    x, w = exact(40, 16, scale=3), np.eye(16, dtype=np.float32)
+    """As an operator, as exporters spell it, and with a constant that makes it another function."""
+    x = exact(40, 16, scale=3)
+    weights = {"w": np.eye(16), "one": 1, "half": 0.5, "root": math.sqrt(2), "other": 1.4}
     nodes = [node("MatMul", "x w", "product"), node("Gelu", "product", "y")]
-    model = make_model(nodes, {"x": x}, weights={"w": w})
-    (actual,) = run(model, {"x": x}, gpu, precision="fp16")
-    expected = x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))
-    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=2e-6)
+    for divisor in ("root", "other"):
+        nodes += [
+            node("Div", f"product {divisor}", f"{divisor}_1"),
+            node("Erf", f"{divisor}_1", f"{divisor}_2"),
+            node("Add", f"{divisor}_2 one", f"{divisor}_3"),
+            node("Mul", f"product {divisor}_3", f"{divisor}_4"),
+            node("Mul", f"{divisor}_4 half", f"by_{divisor}"),
+        ]
+    weights = {name: np.float32(value) for name, value in weights.items()}
+    model = make_model(nodes, {"x": x}, "y by_root by_other", weights)
+    outputs = run(model, {"x": x}, gpu, precision="fp16")
+    for actual, divisor in zip(outputs, (math.sqrt(2), math.sqrt(2), 1.4), strict=True):
+        expected = x / 2 * (1 + np.vectorize(math.erf)(x / divisor))
+        np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=2e-6)

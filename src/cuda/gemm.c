@@ -7,8 +7,8 @@
 enum { LINE_BYTES = 128, UNITS_OF_LINE = 8, LEAST_STAGES = 2, MOST_STAGES = 6 };
 enum { LEAST_STEPS_OF_SPLIT = 8, MOST_SPLITS = 16 };
 
-// Rough cycles: of a load from L2, and of a block's start and end.
-enum { LOAD_LATENCY = 700, BLOCK_OVERHEAD = 2000, BYTES_PER_CYCLE = 48 };
+// Rough cycles: of a load from L2, of a step however small, and of a block's start and end.
+enum { LOAD_LATENCY = 700, LEAST_STEP = 400, BLOCK_OVERHEAD = 2000, BYTES_PER_CYCLE = 48 };
 
 typedef struct gemm_settings {
     bool wgmma;
@@ -93,15 +93,18 @@ static bool plan_gemm(const gemm_settings *settings, const kernel *kernel,
 
 static double gemm_estimate(const cuda_tactic *tactic, const kernel *kernel,
                             const cuda_limits *limits) {
+    const gemm_settings *settings = tactic->settings;
     gemm_plan plan;
-    if (!plan_gemm(tactic->settings, kernel, limits, &plan)) return -1;
+    if (!plan_gemm(settings, kernel, limits, &plan)) return -1;
     const int64_t turns = divide_up(graph_shape_count(&plan.grid), limits->multiprocessors);
     const double together = (double)MIN(turns, plan.blocks),
                  area = (double)(plan.tile_rows * plan.tile_columns);
-    const double arithmetic = area / 32 * (limits->has_wgmma ? 1.2 : 1.7);
+    // A warp loads its own fragments, and a larger share of the tile uses each more often.
+    const double fragments = 1.0 / settings->rows + 16.0 / settings->slice;
+    const double arithmetic = area / 32 * (limits->has_wgmma ? 1.2 : 1 + fragments);
     const double loading =
         (double)(plan.tile_rows + plan.tile_columns) * LINE_BYTES / BYTES_PER_CYCLE;
-    const double waiting = LOAD_LATENCY / (double)(plan.stages - 1) / together;
+    const double waiting = MAX(LOAD_LATENCY / (double)(plan.stages - 1), LEAST_STEP) / together;
     const double step = MAX(MAX(arithmetic, loading), waiting) + MIN(arithmetic, loading) / 4;
     const double ends = (BLOCK_OVERHEAD * (plan.grid.extents[3] > 1 ? 2 : 1) + area / 8) / together;
     return (double)turns * ((double)plan.steps_of_block * step + ends) +
@@ -173,7 +176,8 @@ static void gemm_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     add_operands(launch, kernel, &plan);
     const int axis = kernel->kind == KERNEL_CONV ? KERNEL_CHANNEL : 2;
     cuda_generate(launch, &kernel->body,
-                  (cuda_program_form){"Body", axis, tensor_core_lanes(&kernel->body, axis),
+                  (cuda_program_form){"Body", axis,
+                                      tensor_core_lanes(&kernel->body, axis, settings->slice),
                                       .is_quick = true});
 }
 
@@ -184,7 +188,9 @@ static void gemm_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
 const cuda_tactic cuda_gemm_tactics[] = {
     GEMM_TACTICS("mma_32x64", false, 1, 32, 2, 2, 2),
     GEMM_TACTICS("mma_128x64", false, 2, 32, 4, 2, 2),
+    GEMM_TACTICS("mma_128x96", false, 2, 48, 4, 2, 1),
     GEMM_TACTICS("mma_128x128", false, 4, 32, 2, 4, 1),
+    GEMM_TACTICS("mma_128x256", false, 4, 64, 2, 4, 1),
     GEMM_TACTICS("wgmma_64x32", true, 1, 32, 4, 1, 3),
     GEMM_TACTICS("wgmma_64x64", true, 1, 64, 4, 1, 2),
     GEMM_TACTICS("wgmma_128x64", true, 1, 64, 8, 1, 2),

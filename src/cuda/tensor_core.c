@@ -46,12 +46,12 @@ bool tensor_core_sums_narrow(const cuda_limits *limits, const kernel *kernel) {
            !graph_multiplies_codes(kernel->anchor);
 }
 
-int tensor_core_lanes(const program *body, int axis) {
+int tensor_core_lanes(const program *body, int axis, int slice) {
     size_t widest = sizeof(uint16_t);
     for (int index = 0; index < body->count; index++)
         if (body->instructions[index].opcode == PROGRAM_STORE)
             widest = MAX(widest, number_bytes(body->instructions[index].buffer->type));
-    return cuda_lanes_dividing(body->space.extents[axis], (int)(16 / widest));
+    return cuda_lanes_dividing(body->space.extents[axis] | slice / 4, (int)(16 / widest));
 }
 
 // The depth and the types in the name of a `wgmma` instruction.

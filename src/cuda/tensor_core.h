@@ -24,8 +24,9 @@ brazen_type tensor_core_right_type(const kernel *kernel);
 // Weights in that type, as the last step of packing them.
 graph_value *tensor_core_cast(graph_builder *builder, const kernel *kernel, graph_value *weights);
 
-// The lanes of a product's body along `axis`: as many as keep each store within 16 bytes.
-int tensor_core_lanes(const program *body, int axis);
+// The lanes of a product's body along `axis`: as many as keep each store within 16 bytes, and let
+// groups of four threads fill a `slice` of columns.
+int tensor_core_lanes(const program *body, int axis, int slice);
 
 // Adds the defines that kernels/sums.cuh and the PTX wrappers expect.
 void tensor_core_define(cuda_launch *launch, const kernel *kernel);

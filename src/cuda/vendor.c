@@ -142,7 +142,7 @@ static void vendor_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     const int64_t count = graph_shape_count(&body->space);
     const int64_t layout[3] = {result->offset, result->batch_stride, result->stride};
     const int lanes =
-        cuda_lanes_dividing(layout[0] | layout[1] | layout[2], tensor_core_lanes(body, 2));
+        cuda_lanes_dividing(layout[0] | layout[1] | layout[2], cuda_widest_lanes(body, 2));
     launch->entry = "product_finish";
     launch->vendor_product = product;
     launch->threads = FINISH_THREADS;

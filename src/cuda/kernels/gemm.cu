@@ -16,7 +16,7 @@ constexpr int TILE_ROWS = 16 * ROWS * WARPS_DOWN, TILE_COLUMNS = SLICE * WARPS_A
 constexpr int RIGHT_AT = TILE_ROWS * LINE_BYTES, STAGE_BYTES = RIGHT_AT + TILE_COLUMNS * LINE_BYTES;
 
 // Given the stages to spare, one step's products run on while the next are issued.
-constexpr int PENDING = WGMMA && RING > 3, AHEAD = RING - 1 - PENDING;
+constexpr int PENDING = WGMMA && RING > 3, AHEAD = RING - WGMMA - PENDING;
 
 // The registers that the sums leave decide how far ahead the epilogue loads.
 using Epilogue = TileEpilogue<16 * WARPS_DOWN, THREADS == 128 || BLOCKS == 1 ? 32
@@ -75,23 +75,72 @@ INLINE void multiply_stage(Sum (&sums)[ROWS][SUMS], unsigned stage) {
                 swizzled_matrix<LINE_BYTES>(stage, RIGHT_AT + 32 * part));
     commit_products();
 }
+
+template <class Stage, class Fill>
+INLINE void multiply_steps(Sum (&sums)[ROWS][SUMS], int first, int end, Stage stage, Fill fill) {
+#pragma unroll 1
+    for (int step = first; step < end; step++) {
+        wait_for_copies<AHEAD - 1>();
+        if constexpr (OPERAND_BYTES == 4) round_stage(stage(step));
+        fence_asynchronous_units();
+        __syncthreads();
+        multiply_stage(sums, shared_address(stage(step)));
+        fill(step + AHEAD);
+        wait_for_products<PENDING>();
+    }
+    wait_for_products<0>();
+    UNROLLED (row, ROWS) pin_sums(sums[row]);
+}
 #else
-INLINE void multiply_stage(Sum (&sums)[ROWS][SUMS], unsigned stage) {
-    const int lane = threadIdx.x % 32;
-    UNROLLED (part, LINE_BYTES / 32) {
-        const unsigned rows = stage + unit_offset(warp_row() + lane % 16, 2 * part + lane / 16);
+// A warp's operands for 32 bytes of the depth.
+struct Fragments {
+    unsigned left[ROWS][4], right[SLICE / 16][4];
+
+    INLINE void load(const char *stage, int part) {
+        const int lane = threadIdx.x % 32;
+        const unsigned rows =
+            shared_address(stage) + unit_offset(warp_row() + lane % 16, 2 * part + lane / 16);
         const unsigned columns =
-            stage + RIGHT_AT +
+            shared_address(stage) + RIGHT_AT +
             unit_offset(warp_column() + lane / 16 * 8 + lane % 8, 2 * part + lane / 8 % 2);
-        unsigned left[ROWS][4], right[4];
         UNROLLED (row, ROWS) load_matrices(left[row], rows + row * 16 * WARPS_DOWN * LINE_BYTES);
-        UNROLLED (block, SLICE / 16) {
-            load_matrices(right, columns + block * 16 * LINE_BYTES);
-            UNROLLED (row, ROWS) multiply_16x16x16(sums[row], 16 * block, left[row], right);
+        UNROLLED (block, SLICE / 16) load_matrices(right[block], columns + block * 16 * LINE_BYTES);
+    }
+
+    INLINE void multiply(Sum (&sums)[ROWS][SUMS]) const {
+        UNROLLED (block, SLICE / 16)
+            UNROLLED (row, ROWS) multiply_16x16x16(sums[row], 16 * block, left[row], right[block]);
+    }
+};
+
+// Fragments are loaded one part early. So a stage is free before its last products, which then
+// hide the barrier and the next stage's first loads.
+template <class Stage, class Fill>
+INLINE void multiply_steps(Sum (&sums)[ROWS][SUMS], int first, int end, Stage stage, Fill fill) {
+    constexpr int LAST = LINE_BYTES / 32 - 1;
+    Fragments fragments[2];
+    wait_for_copies<AHEAD - 1>();
+    __syncthreads();
+    fragments[0].load(stage(first), 0);
+#pragma unroll 1
+    for (int step = first; step < end; step++) {
+        UNROLLED (part, LAST) {
+            fragments[(part + 1) % 2].load(stage(step), part + 1);
+            fragments[part % 2].multiply(sums);
         }
+        wait_for_copies<AHEAD - 2>();
+        __syncthreads();
+        if (step + 1 < end) fragments[0].load(stage(step + 1), 0);
+        fragments[LAST % 2].multiply(sums);
+        fill(step + AHEAD);
     }
 }
 #endif
+
+INLINE void begin(Epilogue &epilogue) {
+    epilogue.begin_columns();
+    epilogue.begin_parts();
+}
 
 INLINE void multiply(const Arguments &arguments, Tile tile, int first, int end,
                      Sum (&sums)[ROWS][SUMS], Epilogue &epilogue) {
@@ -99,7 +148,7 @@ INLINE void multiply(const Arguments &arguments, Tile tile, int first, int end,
     const auto left = left_reader(arguments, tile);
     const auto right = right_reader(arguments, tile);
     const auto stage = [&](int step) { return ring + unsigned(step - first) % RING * STAGE_BYTES; };
-    const auto fill = [&](int step, bool has_right) {
+    const auto fill = [&](int step, bool has_right = false) {
         if (step < end && !has_right) right.fill(stage(step) + RIGHT_AT, step);
         if (step < end) left.fill(stage(step), step);
         commit_copies();
@@ -111,27 +160,8 @@ INLINE void multiply(const Arguments &arguments, Tile tile, int first, int end,
     wait_for_earlier_kernels();
 #pragma unroll 1
     for (int step = first; step < first + AHEAD; step++) fill(step, RIGHT_IS_FIXED);
-    if (LOADS_EARLY) epilogue.begin_columns(), epilogue.begin_parts();
-#pragma unroll 1
-    for (int step = first; step < end; step++) {
-        wait_for_copies<AHEAD - 1>();
-#if WGMMA
-        if constexpr (OPERAND_BYTES == 4) round_stage(stage(step));
-        fence_asynchronous_units();
-        __syncthreads();
-        multiply_stage(sums, shared_address(stage(step)));
-        fill(step + AHEAD, false);
-        wait_for_products<PENDING>();
-#else
-        __syncthreads();
-        fill(step + AHEAD, false);
-        multiply_stage(sums, shared_address(stage(step)));
-#endif
-    }
-#if WGMMA
-    wait_for_products<0>();
-    UNROLLED (row, ROWS) pin_sums(sums[row]);
-#endif
+    if (LOADS_EARLY) begin(epilogue);
+    multiply_steps(sums, first, end, stage, fill);
 }
 
 #if SPLIT
@@ -183,6 +213,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 #if SPLIT
     if (arguments.splits > 1 && !join_splits(arguments, place[3], sums)) return;
 #endif
-    if (!LOADS_EARLY) epilogue.begin_columns(), epilogue.begin_parts();
+    if (!LOADS_EARLY) begin(epilogue);
     epilogue.end(sums);
 }

@@ -35,7 +35,7 @@ template <class T> INLINE T from_lane(const T &own, int lane) {
 template <int ROW_STEP, int SPARE> struct TileEpilogue {
     static constexpr int LANES = Body::LANES,
                          CALLS = NEIGHBOURS / LANES; // for a thread's neighbours
-    static constexpr int COLUMNS = SLICE / 4 / LANES, PARTS = COLUMNS * 2 * ROWS;
+    static constexpr int COLUMNS = SLICE / 4 / LANES, DOWNS = 2 * ROWS, PARTS = COLUMNS * DOWNS;
     static constexpr int FITTING = SPARE / divide_up(sizeof(Body::Fetched), 4);
     static constexpr int AHEAD = FITTING < 1 ? 1 : FITTING < PARTS ? FITTING : PARTS;
     const Arguments &arguments;
@@ -52,7 +52,7 @@ template <int ROW_STEP, int SPARE> struct TileEpilogue {
     }
 
     template <class Visit> INLINE void at(int part, Visit visit) const {
-        at_result(arguments, batch, row(part), column(part / (2 * ROWS)), visit);
+        at_result(arguments, batch, row(part), column(part / DOWNS), visit);
     }
 
     INLINE void start(int part) {
@@ -80,20 +80,47 @@ template <int ROW_STEP, int SPARE> struct TileEpilogue {
         UNROLLED (part, AHEAD) start(part);
     }
 
+    INLINE Body::Steady steady_of(int call) const {
+        return from_lane(steady[call / 8], call % 8 * 4 + threadIdx.x % 4);
+    }
+
+    template <int PHASES>
+    INLINE void run_part(const Sum (&sums)[ROWS][SUMS], int part, Body::Steady own,
+                         Body::Totals &totals) {
+        const int call = part / DOWNS;
+        Values<Body> values;
+        EACH_LANE values[lane] = sum_of_group<NEIGHBOURS>(sums[part / 2 % ROWS], call / CALLS,
+                                                          part % 2, call % CALLS * LANES + lane);
+        at(part, [&](const Point<Body> &point) {
+            Body::run<PHASES, 0>(arguments, point, own, fetched[part], totals, values);
+        });
+    }
+
     INLINE void end(const Sum (&sums)[ROWS][SUMS]) {
         UNROLLED (call, COLUMNS) {
-            const Body::Steady own = from_lane(steady[call / 8], call % 8 * 4 + threadIdx.x % 4);
-            UNROLLED (down, 2 * ROWS) {
-                const int part = call * 2 * ROWS + down;
-                Values<Body> values;
-                EACH_LANE values[lane] = sum_of_group<NEIGHBOURS>(
-                    sums[down / 2], call / CALLS, down % 2, call % CALLS * LANES + lane);
-                if (row(part) < arguments.rows && column(call) < arguments.columns)
-                    at(part, [&](const Point<Body> &point) {
-                        finish<Body>(arguments, point, own, fetched[part], values);
-                    });
-                start(part + AHEAD);
+            const Body::Steady own = steady_of(call);
+            UNROLLED (down, DOWNS) {
+                Body::Totals totals = {};
+                if (row(down) < arguments.rows && column(call) < arguments.columns)
+                    run_part<FINISH | CHECK>(sums, call * DOWNS + down, own, totals);
+                start(call * DOWNS + down + AHEAD);
             }
+        }
+    }
+
+    // The same at twice the code, for a body of much arithmetic. Away from the last rows, no branch
+    // comes between a column's parts, which so hide each other's latencies.
+    INLINE void end_interleaved(const Sum (&sums)[ROWS][SUMS]) {
+        if (__any_sync(~0U, row(DOWNS - 1) >= arguments.rows)) return end(sums);
+        UNROLLED (call, COLUMNS) {
+            const Body::Steady own = steady_of(call);
+            if (column(call) < arguments.columns) {
+                Body::Totals totals = {};
+                UNROLLED (down, DOWNS) run_part<FINISH>(sums, call * DOWNS + down, own, totals);
+                if (totals.zeros)
+                    UNROLLED (down, DOWNS) run_part<CHECK>(sums, call * DOWNS + down, own, totals);
+            }
+            UNROLLED (down, DOWNS) start(call * DOWNS + down + AHEAD);
         }
     }
 };

@@ -68,12 +68,6 @@ INLINE void copy_box(unsigned target, const TensorMap *map, const int (&corner)[
                  : "memory");
 }
 
-INLINE void prefetch_box(const TensorMap *map, const int (&corner)[5]) {
-    asm volatile(
-        "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(map),
-        "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "r"(corner[4]));
-}
-
 // --- Clusters: blocks that run together, and reach each other's shared memory ---
 
 INLINE int cluster_rank() {
@@ -82,31 +76,28 @@ INLINE int cluster_rank() {
     return rank;
 }
 
-// Every warp of the cluster arrives and then waits. One that PUBLISHES shows them its writes.
-template <bool PUBLISHES> INLINE void cluster_arrive() {
-    if (PUBLISHES)
-        asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
-    else
-        asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+// All threads of the cluster meet, and see each other's new barriers, but no other writes.
+INLINE void cluster_meet() {
+    asm volatile("fence.mbarrier_init.release.cluster;"
+                 " barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+                     : "memory");
 }
 
-INLINE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
-
-template <bool PUBLISHES> INLINE void cluster_meet() {
-    cluster_arrive<PUBLISHES>();
-    cluster_wait();
-}
-
-// The same place in the shared memory of the block `rank`.
-template <class T> INLINE T *peer_pointer(T *own, int rank) {
-    asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(rank));
+// The same place in the shared memory of the block `rank`, which must not end while it is written.
+INLINE unsigned peer_address(unsigned own, int rank) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(own) : "r"(rank));
     return own;
 }
 
-INLINE void barrier_arrive_at(unsigned barrier, int rank) {
-    asm volatile("{ .reg .b32 peer; mapa.shared::cluster.u32 peer, %0, %1;"
-                 " mbarrier.arrive.shared::cluster.b64 _, [peer]; }" ::"r"(barrier),
-                 "r"(rank)
+INLINE void barrier_arrive_at_peer(unsigned barrier) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+// The barrier, in the same block as the target, counts the bytes.
+INLINE void send_to_peer(unsigned target, const unsigned (&words)[4], unsigned barrier) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
+                 " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(target),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(barrier)
                  : "memory");
 }
 
@@ -252,7 +243,6 @@ INLINE void add_product(Sum (&sums)[COUNT], uint64_t a, uint64_t b) {
     PTX_WGMMA(144, "%72, %73, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(160, "%80, %81, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(192, "%96, %97, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(224, "%112, %113, " PTX_BOTH_SHARED, "l"(a), "l"(b));
     PTX_WGMMA(256, "%128, %129, " PTX_BOTH_SHARED, "l"(a), "l"(b));
 }
 
