@@ -24,6 +24,12 @@ typedef struct cuda_limits {
     const char *favoured_tactic; // runs every kernel that it can, so that it is tested; or null
 } cuda_limits;
 
+// Of each block: the driver's, and what our kernels' static arrays take up, with their alignment.
+enum {
+    CUDA_RESERVED_SHARED_BYTES = 1024,
+    CUDA_STATIC_SHARED_BYTES = 1024,
+    CUDA_HALF_MARGIN = 1280
+};
 enum { CUDA_MAX_ARGUMENT_BYTES = 4096, CUDA_TENSOR_MAP_RANK = 5 };
 
 // A tiled tensor map, innermost axis first; zeros lie outside it.
@@ -75,6 +81,9 @@ typedef struct cuda_launch {
     // The template calls `wait_for_earlier_kernels()` before it touches any memory but weights,
     // so it may start while they finish.
     bool starts_early;
+    // It needs at most `cuda_half_bytes`, and half of the registers, and is best run with a block
+    // on each multiprocessor, beside one of the kernel before or after it.
+    bool takes_half;
     bool uses_workspace;
     // What cuBLASLt computes first, from the three pointers that the arguments start with. Then
     // there may be no blocks.
@@ -86,6 +95,12 @@ typedef struct cuda_launch {
     cuda_binding *bindings;
     size_t binding_count;
 } cuda_launch;
+
+// The dynamic shared memory with which two blocks fit on a multiprocessor, and a margin is left.
+static inline int cuda_half_bytes(const cuda_limits *limits) {
+    return (limits->shared_bytes - CUDA_RESERVED_SHARED_BYTES) / 2 - CUDA_STATIC_SHARED_BYTES -
+           CUDA_HALF_MARGIN;
+}
 
 void cuda_launch_init(cuda_launch *launch, arena *arena, const cuda_limits *limits);
 brazen_status *cuda_launch_source(cuda_launch *launch, const char **source);

@@ -135,6 +135,9 @@ static brazen_status *modules_answer(const cuda_modules *modules, cuda_module *m
     if (request->shared_bytes > module->shared_bytes) {
         DRIVER_TRY(modules->driver, cuFuncSetAttribute, module->function,
                    DRIVER_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)request->shared_bytes);
+        if (request->wants_all_shared)
+            DRIVER_TRY(modules->driver, cuFuncSetAttribute, module->function,
+                       DRIVER_PREFERRED_SHARED_MEMORY_CARVEOUT, 100);
         module->shared_bytes = request->shared_bytes;
     }
     request->function = module->function;

@@ -22,6 +22,7 @@ typedef struct cuda_modules {
 typedef struct cuda_module_request {
     const char *entry, *source;
     uint32_t shared_bytes;
+    bool wants_all_shared;     // rather than a larger L1 cache, as its neighbours do
     bool is_trial;             // it is only timed, so an engine file has no use for it
     driver_function *function; // the answer
 } cuda_module_request;

@@ -61,7 +61,8 @@ static graph_value *pack_codes(graph_builder *builder, const kernel *kernel, int
             ? graph_find_block_matrix(builder, weights).codes
             : graph_permute(builder, graph_cast(builder, weights, kernel->operand_type),
                             GRAPH_AXES(0, 2, 1));
-    return fragments_pack(builder, codes, problem.width, problem.format.levels);
+    return fragments_pack(builder, codes, problem.format.bits ? problem.format.bits : 16,
+                          problem.format.levels);
 }
 
 // From [matrices, columns, the model's blocks] to [tiles, our blocks, lane / 4, column].

@@ -52,6 +52,7 @@ typedef struct plan_maker {
     hash_table drafts; // those that twins may share, by their keys
     cuda_module_request *requests;
     size_t request_count;
+    size_t half_count;    // of the steps so far that take half of a multiprocessor
     size_t settled_count; // of the steps that have finished before any further one starts
 } plan_maker;
 
@@ -63,7 +64,10 @@ static brazen_status *plan_build_draft(plan_maker *maker, cuda_choice choice, pl
     draft->request = &maker->requests[maker->request_count++];
     draft->request->entry = draft->launch.entry;
     draft->request->is_trial = choice.is_trial;
-    draft->request->shared_bytes = draft->launch.shared_bytes;
+    draft->request->shared_bytes = draft->launch.takes_half
+                                       ? (uint32_t)limits->shared_bytes - CUDA_STATIC_SHARED_BYTES
+                                       : draft->launch.shared_bytes;
+    draft->request->wants_all_shared = draft->launch.takes_half;
     return cuda_launch_source(&draft->launch, &draft->request->source);
 }
 
@@ -130,6 +134,16 @@ static void plan_guard_early_read(plan_maker *maker, cuda_step *step, const buff
     }
 }
 
+// Left to itself, the GPU puts two blocks of one kernel on some multiprocessors and none on others,
+// and the next kernel then gets the same. So every second kernel takes just over a half: its blocks
+// cannot pair up, and leave room for one block of its neighbours everywhere.
+static uint32_t plan_shared_bytes(plan_maker *maker, const cuda_launch *launch) {
+    const cuda_limits *limits = &maker->plan->device->limits;
+    if (!launch->takes_half || limits->architecture < 90) return launch->shared_bytes;
+    const bool is_larger = maker->half_count++ % 2 && launch->blocks <= limits->multiprocessors;
+    return (uint32_t)(cuda_half_bytes(limits) + (is_larger ? 2 * CUDA_HALF_MARGIN : 0));
+}
+
 // A step keeps only what runs need of its launch, whose texts are many times that size.
 static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
                                     const plan_draft **draft) {
@@ -147,7 +161,7 @@ static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
         .tactic = (*draft)->tactic->name,
         .blocks = (uint32_t)launch->blocks,
         .threads = launch->threads,
-        .shared_bytes = launch->shared_bytes,
+        .shared_bytes = plan_shared_bytes(maker, launch),
         .starts_early = launch->starts_early && may_overlap,
         .uses_workspace = launch->uses_workspace,
         .arguments = arena_copy(&plan->arena, launch->arguments, launch->argument_bytes, 1),

@@ -3,8 +3,7 @@
 #include "base/format.h"
 #include "cuda/codegen.h"
 
-enum { MEMORY_BYTES_PER_CYCLE = 12 };  // of one multiprocessor's share, roughly, on any of our GPUs
-enum { RESERVED_SHARED_BYTES = 1024 }; // by the driver, for each block
+enum { MEMORY_BYTES_PER_CYCLE = 12 }; // of one multiprocessor's share, roughly, on any of our GPUs
 
 bool tensor_core_takes(const cuda_limits *limits, brazen_type type) {
     switch (type) {
@@ -84,8 +83,9 @@ double tensor_core_memory_cycles(const kernel *kernel, const cuda_limits *limits
 }
 
 int64_t tensor_core_shared_budget(const cuda_limits *limits, int64_t blocks) {
-    return ((limits->shared_bytes + RESERVED_SHARED_BYTES) / blocks - RESERVED_SHARED_BYTES) / 128 *
-           128;
+    return ((limits->shared_bytes + CUDA_RESERVED_SHARED_BYTES) / blocks -
+            CUDA_RESERVED_SHARED_BYTES) /
+           128 * 128;
 }
 
 graph_value *tensor_core_pad(graph_builder *builder, graph_value *x, int axis, int64_t multiple) {

@@ -38,9 +38,12 @@ static graph_shape shape_of_digits(int64_t tiles, int64_t pieces) {
     return GRAPH_SHAPE(tiles, 8, 2, pieces, 2, 2, 2, 4, 2);
 }
 
-graph_value *fragments_pack(graph_builder *builder, graph_value *x, int width, bool are_levels) {
-    x = graph_pad_to_multiple(builder, x, 1, FRAGMENTS_COLUMNS);
-    x = graph_pad_to_multiple(builder, x, 2, FRAGMENTS_DEPTH_STEP);
+graph_value *fragments_pack(graph_builder *builder, graph_value *x, int bits, bool are_levels) {
+    const int width = fragments_width(bits);
+    const int64_t depth = x->shape.extents[2];
+    x = graph_pad(builder, graph_pad_to_multiple(builder, x, 1, FRAGMENTS_COLUMNS), 2, 0,
+                  round_up(depth, FRAGMENTS_DEPTH_STEP) - depth,
+                  graph_scalar(builder, x->type, width == 16 ? 0 : 1 << (bits - 1)));
     const int64_t pieces = x->shape.extents[2] / FRAGMENTS_PIECE;
     x = graph_reshape(builder, x, shape_of_digits(graph_count(x) / PIECE_CODES / pieces, pieces));
     x = graph_permute(builder, x, order_of_digits(width, are_levels));
@@ -76,8 +79,9 @@ static graph_value *fields_of_piece(graph_builder *builder, int width) {
     return graph_reshape(builder, places, GRAPH_SHAPE(FRAGMENTS_COLUMNS, FRAGMENTS_PIECE));
 }
 
-graph_value *fragments_take(graph_builder *builder, graph_value *table, int width,
+graph_value *fragments_take(graph_builder *builder, graph_value *table, int bits,
                             graph_value *indices) {
+    const int width = fragments_width(bits);
     const int64_t rows = table->shape.extents[0], depth = table->shape.extents[1];
     const int64_t count = graph_count(indices), per_half = 16 / width;
     const int64_t pieces = round_up(depth, FRAGMENTS_DEPTH_STEP) / FRAGMENTS_PIECE;
@@ -86,7 +90,7 @@ graph_value *fragments_take(graph_builder *builder, graph_value *table, int widt
     graph_value *matrix = graph_reshape(builder, graph_permute(builder, table, GRAPH_AXES(1, 0)),
                                         GRAPH_SHAPE(1, depth, rows));
     matrix = graph_permute(builder, graph_cast(builder, matrix, BRAZEN_UINT8), GRAPH_AXES(0, 2, 1));
-    graph_value *packed = fragments_pack(builder, matrix, width, false);
+    graph_value *packed = fragments_pack(builder, matrix, bits, false);
     packed = graph_reshape(
         builder, packed,
         GRAPH_SHAPE(divide_up(rows, FRAGMENTS_COLUMNS), pieces, PIECE_CODES / per_half));

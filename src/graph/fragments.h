@@ -14,14 +14,16 @@
 
 enum { FRAGMENTS_COLUMNS = 16, FRAGMENTS_PIECE = 64, FRAGMENTS_DEPTH_STEP = 128 };
 
-// The bits that a code takes up: 2, 4 or 8.
-static inline int fragments_width(int bits) { return bits <= 2 ? 2 : bits <= 4 ? 4 : 8; }
+// The bits that a weight takes up: 2, 4, 8 or 16.
+static inline int fragments_width(int bits) {
+    return bits <= 2 ? 2 : bits <= 4 ? 4 : bits <= 8 ? 8 : 16;
+}
 
-// From [matrices, columns, depth] of codes, or of 16-bit floats, to uint16. It pads with zeros to
-// whole tiles and FRAGMENTS_DEPTH_STEP.
-graph_value *fragments_pack(graph_builder *builder, graph_value *x, int width, bool are_levels);
+// From [matrices, columns, depth] of codes, or of 16-bit floats, to uint16. It pads to whole
+// tiles and FRAGMENTS_DEPTH_STEP, with zeros or with the middle code.
+graph_value *fragments_pack(graph_builder *builder, graph_value *x, int bits, bool are_levels);
 
 // The same as `graph_take` of the rows of `table`, which are unsigned codes. It reads the packing
 // that a matmul with the table's transpose has, so that tied weights are kept once.
-graph_value *fragments_take(graph_builder *builder, graph_value *table, int width,
+graph_value *fragments_take(graph_builder *builder, graph_value *table, int bits,
                             graph_value *indices);

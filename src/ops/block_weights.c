@@ -206,8 +206,8 @@ static graph_value *block_take_codes(graph_builder *builder, graph_value *bytes,
     if (!builder->keeps_fragments || bytes->origin != GRAPH_FROM_WEIGHTS || shape.rank != 2 ||
         lookup.axis != 0 || graph_count(bytes) == 0 || lookup.indices->shape.rank == GRAPH_MAX_RANK)
         return block_take_packed(builder, bytes, "the data", bits, shape, lookup);
-    return fragments_take(builder, op_unpack_codes(builder, bytes, "the data", bits, shape),
-                          fragments_width(bits), lookup.indices);
+    return fragments_take(builder, op_unpack_codes(builder, bytes, "the data", bits, shape), bits,
+                          lookup.indices);
 }
 
 static graph_value *block_gather_lower(graph_builder *builder, op_node *node) {

@@ -162,6 +162,7 @@ driver_result cuModuleGetFunction(driver_function **function, driver_module *mod
 
 driver_result cuFuncSetAttribute(driver_function *function, int attribute, int value) {
     STANDIN_ENTER();
+    if (attribute == DRIVER_PREFERRED_SHARED_MEMORY_CARVEOUT && value <= 100) return DRIVER_SUCCESS;
     if (attribute != DRIVER_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > driver_shared_bytes())
         return standin_refuse("attribute %d of a kernel cannot be %d", attribute, value);
     function->shared_limit = (unsigned)value;

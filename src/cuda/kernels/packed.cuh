@@ -103,31 +103,42 @@ template <int DEPTH> struct TileWeights {
     static constexpr int BLOCK_BYTES = CODE_BITS == 16 ? 0 : 8 * sizeof(Factors);
     static constexpr int FACTOR_BYTES = divide_up(DEPTH, SCALE_BLOCK) * BLOCK_BYTES;
     static constexpr int BYTES = CODE_BYTES + FACTOR_BYTES;
-    const char *codes, *factors;
+    const char *codes, *factors = nullptr;
 
-    // A tile past the last stands for that.
+    // The 16 bytes that a lane copies of each 512. Of fewer, lanes repeat others, to save a branch.
+    template <int COUNT> static INLINE unsigned own_unit() {
+        return threadIdx.x * 16 % (COUNT && COUNT < 512 ? COUNT : 512);
+    }
+
     INLINE void aim(const Arguments &arguments, int matrix, int tile) {
-        const int64_t place = int64_t(matrix) * TILE_COUNT + min(tile, TILE_COUNT - 1);
-        const int unit = threadIdx.x % 32 * 16;
-        codes = reinterpret_cast<const char *>(arguments.codes) + unit +
+        const int64_t place = int64_t(matrix) * TILE_COUNT + tile;
+        codes = reinterpret_cast<const char *>(arguments.codes) + own_unit<CODE_BYTES>() +
                 place * (PADDED_DEPTH / PIECE) * PIECE_BYTES;
 #if CODE_BITS < 16
-        factors = reinterpret_cast<const char *>(arguments.factors) + unit +
+        factors = reinterpret_cast<const char *>(arguments.factors) + own_unit<FACTOR_BYTES>() +
                   place * (PADDED_DEPTH / SCALE_BLOCK) * BLOCK_BYTES;
 #endif
     }
 
     template <int COUNT> static INLINE void copy(unsigned target, const char *source) {
-        const int unit = threadIdx.x % 32 * 16;
         UNROLLED (turn, divide_up(COUNT, 512))
-            if (512 * turn + 512 <= COUNT || 512 * turn + unit < COUNT)
-                copy_async(target + 512 * turn + unit, source + 512 * turn, true);
+            copy_async(target + 512 * turn + own_unit<COUNT>(), source + 512 * turn, true);
     }
 
-    INLINE void request(char *stage, unsigned step) const {
-        copy<CODE_BYTES>(shared_address(stage), codes + step * CODE_BYTES);
-        copy<FACTOR_BYTES>(shared_address(stage) + CODE_BYTES,
-                           factors + step * DEPTH / SCALE_BLOCK * BLOCK_BYTES);
+    INLINE void request(char *stage) const {
+        copy<CODE_BYTES>(shared_address(stage), codes);
+        copy<FACTOR_BYTES>(shared_address(stage) + CODE_BYTES, factors);
+    }
+
+    // Moves on by whole blocks of scales, or by a stage that ends none unless it `is_odd`.
+    INLINE void skip(int stages, bool is_odd = true) {
+        codes += int64_t(stages) * CODE_BYTES;
+        if (FACTOR_BYTES && (DEPTH >= SCALE_BLOCK || is_odd)) factors += stages * FACTOR_BYTES;
+    }
+
+    static INLINE Factors factors_of(const char *stage, int block) {
+        return reinterpret_cast<const Factors *>(stage +
+                                                 CODE_BYTES)[8 * block + threadIdx.x % 32 / 4];
     }
 
     static INLINE Piece piece(const char *stage, int number) {
@@ -137,9 +148,9 @@ template <int DEPTH> struct TileWeights {
         const Codes *codes = reinterpret_cast<const Codes *>(stage + number * PIECE_BYTES);
         UNROLLED (vector, LANE_WORDS / Piece::PER_VECTOR)
             piece.codes[vector] = codes[32 * vector + lane];
-        const Factors *factors = reinterpret_cast<const Factors *>(stage + CODE_BYTES);
+
         UNROLLED (block, CODE_BITS == 16 ? 0 : divide_up(PIECE, SCALE_BLOCK))
-            piece.factors[block] = factors[(number * PIECE / SCALE_BLOCK + block) * 8 + lane / 4];
+            piece.factors[block] = factors_of(stage, number * PIECE / SCALE_BLOCK + block);
         return piece;
     }
 };

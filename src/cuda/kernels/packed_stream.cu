@@ -1,5 +1,6 @@
 // Body(Left times packed weights) for few rows, at the speed of memory.
-// Tile:  a block has ROWS rows by TILES tiles, and PARTS warps take turns along each tile's depth.
+// Tile:  a block has ROWS rows by TILES tiles. Its WARPS take turns along the depth, and each goes
+//        over all the tiles with its STEP of the rows in registers.
 // Holds: shared memory, a CHUNK of the rows, and for each warp a RING of its weights.
 // Why:   a layer of a language model is a few such kernels of some microseconds each, and memory
 //        must not rest between them. So a block takes half of a multiprocessor, and fills its rings
@@ -8,28 +9,27 @@
 #include "packed.cuh"
 #include "team.cuh"
 
-constexpr int WARPS = TILES * PARTS, THREADS = WARPS * WARP, STEP = 128;
-constexpr int STEPS = divide_up(PADDED_DEPTH / STEP, PARTS), CHUNK = CHUNK_STEPS * PARTS * STEP;
-constexpr int CHUNKS = divide_up(STEPS, CHUNK_STEPS), LINE = CHUNK + 8; // spreads the banks
+constexpr int THREADS = WARPS * WARP, STEP = 128, TURNS = divide_up(PADDED_DEPTH / STEP, WARPS);
+constexpr int CHUNK = CHUNK_TURNS * WARPS * STEP, CHUNKS = divide_up(TURNS, CHUNK_TURNS);
+constexpr int LINE = CHUNK + 8; // its padding spreads the banks
 
-using Weights = TileWeights<STEP>;
-#if TENSOR_CORES
-using Element = OPERAND;
-#else
-using Element = float;
-#endif
+#include "packed_sums.cuh"
+
+INLINE Element *lines() { return reinterpret_cast<Element *>(dynamic_shared_memory()); }
 
 struct Place {
     int batch, row, tile; // the block's first
 };
 
-INLINE Element *lines() { return reinterpret_cast<Element *>(dynamic_shared_memory()); }
-
 // Runs `Left` into the lines. If it reduces, there is one row, which it first goes over once for
 // each stage.
 struct Input {
-    static constexpr int LANES = Left::LANES, CALLS = divide_up(ROWS * CHUNK / LANES, THREADS);
-    static constexpr int FIT = sizeof(Loads<Left>) <= 32 ? 4 : sizeof(Loads<Left>) <= 64 ? 2 : 1;
+    static constexpr int LANES = Left::LANES, TEAM = THREADS / ROWS; // the threads of a row
+    static constexpr int CALLS = divide_up(CHUNK / LANES, TEAM);
+    static constexpr int FIT = sizeof(Loads<Left>) > 64   ? 1
+                               : sizeof(Loads<Left>) > 32 ? 2
+                               : THREADS <= 256           ? 8
+                                                          : 4;
     static constexpr int AT_ONCE = CALLS < FIT ? CALLS : FIT;
     static constexpr bool IS_HELD = CHUNKS == 1 && CALLS == AT_ONCE; // so it is loaded once
     const Arguments &arguments;
@@ -39,27 +39,28 @@ struct Input {
 
     // Visits (loads, point, whether that is inside the operand, where it goes).
     template <class Visit> INLINE void each_call(int chunk, int first, Visit visit) {
+        const int line = ROWS > 1 ? threadIdx.x / TEAM : 0, row = place.row + line;
         UNROLLED (call, AT_ONCE) {
-            const unsigned value = ((first + call) * THREADS + threadIdx.x) * LANES;
-            const int line = value / CHUNK, along = chunk * CHUNK + value % CHUNK;
-            const bool inside = place.row + line < arguments.rows && along < FULL_DEPTH;
-            if (line < ROWS)
-                visit(loads[call],
-                      Point<Left>{place.batch, inside ? place.row + line : 0, inside ? along : 0},
-                      inside, lines() + line * LINE + value % CHUNK);
+            const int within = ((first + call) * TEAM + threadIdx.x - line * TEAM) * LANES;
+            const int along = chunk * CHUNK + within;
+            if (within < CHUNK)
+                visit(loads[call], Point<Left>{place.batch, row, along},
+                      row < arguments.rows && along < FULL_DEPTH, lines() + line * LINE + within);
         }
     }
 
     INLINE void load_weights(int chunk, int first) {
-        each_call(chunk, first, [&](Loads<Left> &own, const Point<Left> &point, bool, Element *) {
-            own.steady = load_steady<Left>(arguments, point);
-        });
+        each_call(chunk, first,
+                  [&](Loads<Left> &own, const Point<Left> &point, bool inside, Element *) {
+                      own.steady = inside ? load_steady<Left>(arguments, point) : Left::Steady{};
+                  });
     }
 
     INLINE void load_rest(int chunk, int first) {
-        each_call(chunk, first, [&](Loads<Left> &own, const Point<Left> &point, bool, Element *) {
-            own.fetched = fetch<Left>(arguments, point, own.steady);
-        });
+        each_call(
+            chunk, first, [&](Loads<Left> &own, const Point<Left> &point, bool inside, Element *) {
+                own.fetched = inside ? fetch<Left>(arguments, point, own.steady) : Left::Fetched{};
+            });
     }
 
     template <int STAGE> INLINE void sweep(int chunk) {
@@ -87,108 +88,66 @@ struct Input {
     }
 };
 
-// A warp's sums, for its lanes' two columns each.
-struct Sums {
-#if TENSOR_CORES
-    float of[divide_up(ROWS, 8)][4];
-
-    INLINE void add(const Piece &piece, const Element *line) {
-        const int lane = threadIdx.x % WARP;
-        UNROLLED (half, 2) {
-            unsigned left[2][4], right[4];
-            UNROLLED (index, 2) piece.fragment(left[index], 2 * half + index);
-            UNROLLED (group, divide_up(ROWS, 8)) {
-                load_matrices(right, shared_address(line + (8 * group + lane % 8) % ROWS * LINE +
-                                                    32 * half + lane / 8 * 8));
-                UNROLLED (index, 2)
-                    multiply_16x8x16<IS_BFLOAT>(of[group], left[index], right[2 * index],
-                                                right[2 * index + 1]);
-            }
-        }
-    }
-
-    // As [row, column].
-    INLINE void store(float *shares) const {
-        const int lane = threadIdx.x % WARP;
-        UNROLLED (group, divide_up(ROWS, 8))
-            UNROLLED (index, 4) {
-                const int row = 8 * group + lane % 4 * 2 + index % 2;
-                if (row < ROWS) shares[row * TILE + lane / 4 * 2 + index / 2] = of[group][index];
-            }
-    }
-#else
-    float of[ROWS][2];
-
-    INLINE void add(const Piece &piece, const Element *line) {
-        UNROLLED (pair, 16)
-            UNROLLED (which, 2) {
-                const float weight = piece.weight(pair, which);
-                UNROLLED (row, ROWS)
-                    of[row][pair % 2] +=
-                        weight * line[row * LINE + pair / 2 * 8 + threadIdx.x % 4 * 2 + which];
-            }
-    }
-
-    INLINE void store(float *shares) const {
-        UNROLLED (row, ROWS)
-            UNROLLED (column, 2) {
-                const float sum = Teams<THREADS, 4, false>::reduce(of[row][column], Combine_ADD());
-                if (threadIdx.x % 4 == 0)
-                    shares[row * TILE + threadIdx.x % WARP / 4 * 2 + column] = sum;
-            }
-    }
-#endif
-};
-
-// A warp's way along the depth of its tile.
+// A warp's way over the weights: a stage for each tile, in each of its turns. Where the sizes
+// allow, it has no branch, so that the compiler overlaps one stage with the next.
 struct Stream {
-    Weights weights;
+    static constexpr int STAGES = TURNS * TILES, FULL_TURNS = PADDED_DEPTH / STEP / WARPS;
+    Weights weights; // of the first tile in this turn
     char *ring;
-    int part, steps;
+    int warp, tiles;
 
-    INLINE Stream(const Arguments &arguments, Place place) {
-        const int warp = threadIdx.x / WARP, matrix = matrix_of(arguments, place.batch);
-        const int tile = place.tile + warp / PARTS;
-        weights.aim(arguments, max(matrix, 0), tile);
+    INLINE Stream(const Arguments &arguments, int matrix, int first_tile)
+        : warp(__shfl_sync(WHOLE_WARP, threadIdx.x / WARP, 0)), tiles(TILE_COUNT - first_tile) {
+        weights.aim(arguments, matrix, first_tile);
+        weights.skip(warp);
         ring = reinterpret_cast<char *>(lines() + ROWS * LINE) + warp * RING * Weights::BYTES;
-        part = warp % PARTS;
-        steps = matrix < 0 || tile >= TILE_COUNT ? 0 : divide_up(PADDED_DEPTH / STEP - part, PARTS);
     }
 
-    INLINE char *stage(unsigned step) const { return ring + step % RING * Weights::BYTES; }
+    INLINE bool takes(int turn) const {
+        return turn < FULL_TURNS || (turn < TURNS && warp < PADDED_DEPTH / STEP % WARPS);
+    }
 
-    // The next kernel's copies start when this one has asked for all of its own.
-    INLINE void request(int step) const {
-        if (step < steps) weights.request(stage(step), step * PARTS + part);
+    INLINE char *place_of(unsigned stage) const { return ring + stage % RING * Weights::BYTES; }
+
+    // For the stage that comes `ahead` after this turn's first.
+    INLINE void request(int turn, int ahead) const {
+        const int stage = turn * TILES + ahead, tile = ahead % TILES;
+        Weights later = weights;
+        later.skip(ahead / TILES * WARPS + tile * (PADDED_DEPTH / STEP));
+        if (takes(turn + ahead / TILES) && (TILE_COUNT % TILES == 0 || tile < tiles))
+            later.request(place_of(stage));
         commit_copies();
-        if (step == RELEASE_STEP) let_later_kernels_start();
     }
 
-    // Only a few copies are on order at once, since they delay the loads of the running kernel.
+    // Only a few copies are on order at once, since they delay the running kernel's loads.
     INLINE void fill() const {
-#pragma unroll 1
-        for (int step = 0; step < RING; step++) {
+        UNROLLED (stage, RING) {
             wait_for_copies<IN_FLIGHT - 1>();
-            request(step);
+            request(0, stage);
         }
     }
 
-    INLINE void multiply(Sums &sums, int step) const {
-        wait_for_copies<RING - 1>();
-        __syncwarp();
-        const Element *line = lines() + (step % CHUNK_STEPS * PARTS + part) * STEP;
-        if (step < steps)
-            UNROLLED (number, STEP / PIECE)
-                sums.add(Weights::piece(stage(step), number), line + number * PIECE);
-        __syncwarp();
-        request(step + RING);
+    INLINE void multiply_turn(Sums &sums, int turn) {
+        sums.take(lines() + (turn % CHUNK_TURNS * WARPS + warp) * STEP);
+        UNROLLED (tile, TILES) {
+            if (RING < STAGES || tile == 0) {
+                wait_for_copies<(RING < STAGES ? RING - 1 : 0)>();
+                __syncwarp();
+            }
+            if (takes(turn)) sums.add(tile, place_of(turn * TILES + tile));
+            if (RING == STAGES) continue;
+            __syncwarp();
+            request(turn, tile + RING);
+        }
+        weights.skip(WARPS);
     }
 };
 
 // Adds up the warps' shares, and runs `Body` with a thread for each result.
 struct Output {
     static constexpr int COLUMNS = TILES * TILE;
-    static constexpr bool IS_HELD = ROWS == 1; // so it is loaded before the sums are made
+    static constexpr bool IS_HELD =
+        ROWS == 1 && COLUMNS <= THREADS; // so it is loaded before the sums are made
     const Arguments &arguments;
     Place place;
     Loads<Body> loads;
@@ -199,7 +158,7 @@ struct Output {
         const int row = place.row + line, column = place.tile * TILE + across;
         if (line < ROWS && row < arguments.rows && column < arguments.columns)
             visit(Point<Body>{place.batch, row, column},
-                  (across / TILE * PARTS * ROWS + line) * TILE + across % TILE);
+                  (across / TILE * ROWS + line) * TILE + across % TILE);
     }
 
     INLINE void load_weights(int turn) {
@@ -217,14 +176,15 @@ struct Output {
     INLINE void finish(const Sums &sums) {
         float *shares = reinterpret_cast<float *>(dynamic_shared_memory());
         __syncthreads();
-        sums.store(shares + threadIdx.x / WARP * ROWS * TILE);
+        UNROLLED (tile, TILES)
+            sums.store(tile, shares + (threadIdx.x / WARP * TILES + tile) * ROWS * TILE);
         __syncthreads();
 #pragma unroll 1
         for (int turn = 0; turn < divide_up(ROWS * COLUMNS, THREADS); turn++) {
             if (!IS_HELD) load_weights(turn), load_rest(turn);
             at(turn, [&](const Point<Body> &point, int first) {
                 Values<Body> sum = {};
-                UNROLLED (part, PARTS) sum[0] += shares[first + part * ROWS * TILE];
+                UNROLLED (warp, WARPS) sum[0] += shares[first + warp * ROWS * COLUMNS];
                 loads.end(arguments, point, sum);
             });
         }
@@ -233,36 +193,32 @@ struct Output {
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     packed_stream(const __grid_constant__ Arguments arguments) {
-    // A block without work holds its half, or the next kernel would put two blocks there.
-    if (blockIdx.x >= arguments.busy_blocks) {
-        let_later_kernels_start();
-        wait_for_earlier_kernels();
-        return;
-    }
     int grid[3]; // batch, tiles, rows
     arguments.grid.locate(int(blockIdx.x), grid);
     const Place place = {grid[0], grid[2] * ROWS, grid[1] * TILES};
-    const Stream stream(arguments, place);
+    const int matrix = matrix_of(arguments, place.batch);
+    const bool multiplies = !CHOOSES || matrix >= 0;
+    Stream stream(arguments, max(matrix, 0), place.tile % round_up(TILE_COUNT, TILES));
     Input input = {arguments, place};
     Output output = {arguments, place};
     if (Input::IS_HELD) input.load_weights(0, 0);
     if (Output::IS_HELD) output.load_weights(0);
-    stream.fill();
+    if (multiplies) stream.fill();
+    let_later_kernels_start();
 
     wait_for_earlier_kernels();
-    if (RELEASE_STEP < 0) let_later_kernels_start();
     if (Input::IS_HELD) input.load_rest(0, 0);
     if (Output::IS_HELD) output.load_rest(0);
     repeat<Left::STAGES>([&](auto stage) { input.reduce<decltype(stage)::VALUE>(); });
     Sums sums = {};
 #pragma unroll 1
-    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+    for (int chunk = 0; chunk < CHUNKS && multiplies; chunk++) {
         if (chunk > 0) __syncthreads();
         input.sweep<Left::STAGES>(chunk);
         __syncthreads();
 #pragma unroll 1
-        for (int step = chunk * CHUNK_STEPS; step < min((chunk + 1) * CHUNK_STEPS, STEPS); step++)
-            stream.multiply(sums, step);
+        for (int turn = 0; turn < CHUNK_TURNS; turn++)
+            stream.multiply_turn(sums, chunk * CHUNK_TURNS + turn);
     }
     output.finish(sums);
 }

@@ -85,10 +85,13 @@ INLINE void multiply(const Arguments &arguments, Place place, TileSums &sums) {
     const int steps = matrix < 0 ? 0 : divide_up(FULL_DEPTH, STEP);
     const auto left = left_reader(arguments, place);
     Weights weights[TILES];
-    UNROLLED (tile, TILES) weights[tile].aim(arguments, max(matrix, 0), place.tile + tile);
+    UNROLLED (tile, TILES)
+        weights[tile].aim(arguments, max(matrix, 0), min(place.tile + tile, TILE_COUNT - 1));
     const auto request_weights = [&](int step) {
-        UNROLLED (tile, TILES)
-            if (step < steps) weights[tile].request(weights_stage(step, tile), step);
+        UNROLLED (tile, TILES) {
+            if (step < steps) weights[tile].request(weights_stage(step, tile));
+            weights[tile].skip(1, step % 2);
+        }
     };
     const auto request_rows = [&](int step) {
         if (step < steps) left.fill(rows_stage(step), step);

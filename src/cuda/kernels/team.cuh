@@ -40,16 +40,16 @@ template <int BLOCK, int SIZE, bool ALTERNATE> struct Teams {
     }
 };
 
-// The same for a whole block, of any number of warps.
-template <int WARPS, class T, class Combine>
+// The same for a whole block, of COUNT warps.
+template <int COUNT, class T, class Combine>
 INLINE T reduce_block(T value, Combine combine, T identity) {
     using Warps = Teams<WARP, WARP, false>;
-    __shared__ uint64_t slots[WARPS];
+    __shared__ uint64_t slots[COUNT];
     const int lane = threadIdx.x % WARP;
     value = Warps::reduce(value, combine);
     if (lane == 0) slots[threadIdx.x / WARP] = bit_cast<Bits<T>>(value);
     __syncthreads();
-    value = lane < WARPS ? from_bits<T>(slots[lane]) : identity;
+    value = lane < COUNT ? from_bits<T>(slots[lane]) : identity;
     __syncthreads();
     return Warps::reduce(value, combine);
 }
