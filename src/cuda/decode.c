@@ -199,7 +199,7 @@ static void decode_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     launch->shared_bytes = (uint32_t)plan.shared_bytes;
     launch->starts_early = true;
     launch->takes_half =
-        launch->shared_bytes <= (uint32_t)cuda_half_bytes(limits) && warps == MOST_WARPS;
+        launch->shared_bytes <= (uint32_t)cuda_half_bytes(limits) && plan.warps == MOST_WARPS;
     if (limits->is_turing) cuda_define(launch, "TURING", 1);
     cuda_define_text(launch, "STAGED", cuda_type_name(plan.staged));
     cuda_define(launch, "ON_TENSOR_CORES", plan.staged != BRAZEN_FLOAT32);
