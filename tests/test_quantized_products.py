@@ -22,6 +22,13 @@ def assert_exact(graph, device, **options):
     np.testing.assert_array_equal(actual.astype(float), graph.expected().astype(float))
 
 
+def activations(graph, zero, *shape):
+    """Those in float8 are coarse, as tensor cores keep only about 13 bits of their sums."""
+    coarse = zero.dtype in (E4M3, E5M2)
+    x = codes(E4M3, *shape).astype(np.float32) if coarse else exact(*shape)
+    return graph.rounded(graph.feed(x), zero)
+
+
 def residual_block(side=10, width=32, batch=2):
     """As ONNX Runtime quantizes a ResNet: each ReLU has become a zero point of -128."""
     graph, low = Graph(), i8(-128)
@@ -37,7 +44,7 @@ def residual_block(side=10, width=32, batch=2):
 
 def one_conv(x_zero, weights_zero, inputs=32, outputs=48, side=9, **settings):
     graph = Graph()
-    x = graph.rounded(graph.feed(exact(2, inputs, side, side + 2)), x_zero)
+    x = activations(graph, x_zero, 2, inputs, side, side + 2)
     y = graph.conv(x, weights_zero, outputs, **{"size": 3} | settings)
     graph.rounded(y, x_zero)
     return graph
@@ -45,7 +52,7 @@ def one_conv(x_zero, weights_zero, inputs=32, outputs=48, side=9, **settings):
 
 def linear(x_zero, weights_zero, rows=37, depth=208, columns=72):
     graph = Graph()
-    x = graph.rounded(graph.feed(exact(rows, depth)), x_zero)
+    x = activations(graph, x_zero, rows, depth)
     weights = graph.filters(weights_zero, columns, depth)
     turned = graph.apply("Transpose", [weights], np.transpose)
     graph.rounded(graph.apply("MatMul", [x, turned], np.matmul), x_zero)
@@ -80,6 +87,8 @@ GRAPHS = {
     "conv-zero-points": lambda: one_conv(u8(77), ASYMMETRIC, stride=2),
     "conv-signed-by-unsigned": lambda: one_conv(i8(0), u8(0), size=1),
     "conv-ragged": lambda: one_conv(i8(-5), i8(0), inputs=40, outputs=21),
+    "conv-half-a-step": lambda: one_conv(i8(-128), i8(0), inputs=16, outputs=16),
+    "conv-thin-twice": lambda: residual_block(width=8),
     "conv-grouped": lambda: one_conv(u8(9), ASYMMETRIC, inputs=64, group=2),
     "conv-depthwise": lambda: one_conv(i8(-128), u8(128), inputs=48, group=48),
     "conv-concat": joined,
@@ -115,7 +124,7 @@ MATMUL_TACTICS += [
     "matmul_direct",
 ]
 CONV_TACTICS = ["conv_gemm_mma_128x64", "conv_gemm_wgmma_128x64", "conv_mma_64_2x4x1"]
-CONV_TACTICS += ["conv_wgmma_64_2x2x2", "conv_direct"]
+CONV_TACTICS += ["conv_wgmma_64_2x2x2", "conv_patch_64_1x2", "conv_direct"]
 MIXES = {"u8-i8": (u8(0), i8(0)), "i8-u8": (i8(0), u8(0)), "float8": (E5M2(0), E4M3(0))}
 
 
@@ -129,9 +138,7 @@ def test_tactic(gpu, monkeypatch, tactic, mix):
         if tactic in MATMUL_TACTICS
         else one_conv(*MIXES[mix], inputs=64, outputs=96, side=21)
     )
-    (actual,) = run(graph.model(), graph.feeds, gpu, kernels="rtx" if "_mma_" in tactic else "best")
-    # Tensor cores keep fewer bits of float8's sums than float32 has, which moves a few codes.
-    assert np.mean(actual != graph.expected()) <= (0.01 if mix == "float8" else 0)
+    assert_exact(graph, gpu, kernels="rtx" if "_mma_" in tactic else "best")
 
 
 @pytest.mark.heavy
@@ -140,18 +147,32 @@ def test_larger_network(gpu, kernels):
     assert_exact(residual_block(side=28, width=64, batch=3), gpu, kernels=kernels, precision="fp16")
 
 
-@pytest.mark.skipif(not PLANNER.exists(), reason="compile_tactics is not built")
+def kernels_of(graph, folder, *options):
+    """A line for each kernel that the GPU would run."""
+    if not PLANNER.exists():
+        pytest.skip("compile_tactics is not built")
+    onnx.save(graph.model(), folder / "model.onnx")
+    shapes = ["x".join(map(str, feed.shape)) for feed in graph.feeds.values()]
+    words = [PLANNER, "--schedule", *options, folder / "model.onnx", *shapes]
+    return subprocess.check_output(words, text=True).splitlines()[:-1]
+
+
 @pytest.mark.parametrize(("name", "count"), [("residual", 5), ("conv-concat", 4)])
 def test_only_codes_lie_between_the_layers(tmp_path, name, count):
     """A kernel quantizes the input, and one runs each convolution and pool."""
-    graph = GRAPHS[name]()
-    shape = "x".join(map(str, next(iter(graph.feeds.values())).shape))
-    onnx.save(graph.model(), tmp_path / "model.onnx")
-    words = [PLANNER, "--fp16", "--schedule", tmp_path / "model.onnx", shape]
-    *kernels, _ = subprocess.check_output(words, text=True).splitlines()
+    kernels = kernels_of(GRAPHS[name](), tmp_path, "--fp16")
     assert len(kernels) == count
     assert "".join(kernels).count(":float") == 2  # the input and the output
     assert all("int8:planes" in kernel for kernel in kernels[1:])
+
+
+@pytest.mark.parametrize("architecture", ["75", "90"])
+@pytest.mark.parametrize("name", [name for name in GRAPHS if name != "conv-16-bit"])
+def test_no_product_is_left_to_a_general_kernel(tmp_path, name, architecture):
+    tactics = [
+        line.split()[0] for line in kernels_of(GRAPHS[name](), tmp_path, "--sm", architecture)
+    ]
+    assert not [tactic for tactic in tactics if "direct" in tactic or "tiled" in tactic]
 
 
 @pytest.mark.parametrize("types", [(u8, i8), (i8, i8), (u8, u8)])
@@ -181,4 +202,14 @@ def test_quantizing_rounds_ties_to_even_and_saturates(device, zero):
     extremes = [np.inf, -np.inf, 1e30, -1e30, 3e7, -3e7, 5e6, -5e6]
     graph = Graph()
     graph.quantize(graph.feed(np.float32([*np.arange(-300, 300, 0.25), *extremes])), 0.5, zero)
+    assert_exact(graph, device)
+
+
+def test_quantizing_divides_exactly(device):
+    """Around each tie, where a product with the scale's reciprocal would often miss."""
+    scale = np.float32(0.0371)
+    ties = (np.arange(-128, 128, dtype=np.float32) + 0.5) * scale
+    graph = Graph()
+    x = graph.feed(np.stack([ties, np.nextafter(ties, 9), np.nextafter(ties, -9)]))
+    graph.quantize(x, scale, i8(5))
     assert_exact(graph, device)

@@ -140,9 +140,13 @@ static bool may_be_quick(const generator *generator, const program_instruction *
            number_compute_type(apply->type) == BRAZEN_FLOAT32;
 }
 
-// Multiplies by the reciprocal of a literal divisor, if that is safe. Returns whether it did.
+// Multiplies by the reciprocal of a literal divisor, where that is safe, and corrects the result
+// unless it may be quick. Returns whether it did.
 static bool print_quick_division(generator *generator, const program_instruction *apply) {
-    if (apply->function != GRAPH_DIVIDE || !may_be_quick(generator, apply)) return false;
+    const bool is_quick = may_be_quick(generator, apply);
+    if (apply->function != GRAPH_DIVIDE ||
+        !(is_quick || (generator->has_scales && apply->type == BRAZEN_FLOAT32)))
+        return false;
     program_instruction divisor = generator->program->instructions[apply->operands[1]];
     float number;
     memcpy(&number, &divisor.element, sizeof number);
@@ -151,8 +155,11 @@ static bool print_quick_division(generator *generator, const program_instruction
         return false;
     number = 1 / number;
     memcpy(&divisor.element, &number, sizeof number);
-    text_print(&generator->code, "%s * ", operand(generator, 0).characters);
+    text_print(&generator->code, is_quick ? "(%s * " : "divide_by_scale(%s, ",
+               operand(generator, 0).characters);
+    if (!is_quick) text_print(&generator->code, "%s, ", operand(generator, 1).characters);
     print_scalar(generator, &divisor);
+    text_append(&generator->code, ")");
     return true;
 }
 

@@ -72,6 +72,12 @@ static void describe(const kernel *kernel, int slice, conv_problem *problem) {
     problem->steps *= problem->z.taps;
 }
 
+bool conv_fills_steps(const kernel *kernel, const conv_problem *problem) {
+    for (int source = 0; source < kernel->source_count; source++)
+        if (conv_source_channels(kernel->sources[source]) % problem->step) return false;
+    return kernel->source_count > 0 || problem->step == CONV_STEP;
+}
+
 bool conv_describe_any(const kernel *kernel, const cuda_limits *limits, int slice,
                        conv_problem *problem) {
     describe(kernel, slice, problem);

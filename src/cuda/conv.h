@@ -31,6 +31,9 @@ bool conv_describe_any(const kernel *kernel, const cuda_limits *limits, int slic
 // Also false unless it has a single group, and two spatial axes or one.
 bool conv_describe(const kernel *kernel, const cuda_limits *limits, conv_problem *problem);
 
+// False if planes of 8-bit channels end within a step, or a thin input is not loaded in 16 bits.
+bool conv_fills_steps(const kernel *kernel, const conv_problem *problem);
+
 // Whether each channel is a group of its own.
 bool conv_is_depthwise(const graph_value *conv);
 

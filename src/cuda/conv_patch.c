@@ -80,7 +80,7 @@ static bool plan_patches(const patch_settings *settings, const kernel *kernel,
                          const cuda_limits *limits, patch_plan *plan) {
     const conv_problem *problem = &plan->problem;
     if (!limits->has_wgmma || kernel->source_count == 0 ||
-        !conv_describe(kernel, limits, &plan->problem) ||
+        !conv_describe(kernel, limits, &plan->problem) || !conv_fills_steps(kernel, problem) ||
         problem->y.taps * problem->x.taps > MOST_TAPS ||
         !plan_axis(&problem->y, settings->down, &plan->y) ||
         !plan_axis(&problem->x, settings->across, &plan->x))

@@ -42,19 +42,12 @@ static bool fit_shared_memory(tile_plan *plan, int64_t budget) {
     return false;
 }
 
-// Planes of 8-bit channels may end within a step, and a thin input is loaded in 16 bits.
-static bool fills_steps(const kernel *kernel, const conv_problem *problem) {
-    for (int source = 0; source < kernel->source_count; source++)
-        if (conv_source_channels(kernel->sources[source]) % problem->step) return false;
-    return kernel->source_count > 0 || problem->step == CONV_STEP;
-}
-
 static bool plan_tiles(const tile_settings *settings, const kernel *kernel,
                        const cuda_limits *limits, tile_plan *plan) {
     const conv_problem *problem = &plan->problem;
     if (settings->wgmma != limits->has_wgmma || conv_is_depthwise(kernel->anchor) ||
         !conv_describe_any(kernel, limits, settings->slice, &plan->problem) ||
-        !fills_steps(kernel, problem))
+        !conv_fills_steps(kernel, problem))
         return false;
     const int64_t height = (int64_t)settings->rows * settings->warps_y;
     const int64_t width = (int64_t)WARP_PIXELS * settings->warps_x;

@@ -2,6 +2,12 @@
 // at an eighth of the rate at which it adds, but for the instructions that pack a pair of codes.
 #pragma once
 
+// The product with the reciprocal, corrected by its remainder. That of an infinity is no number.
+INLINE float divide_by_scale(float value, float scale, float reciprocal) {
+    const float guess = value * reciprocal;
+    return is_finite(guess) ? fmaf(fmaf(-guess, scale, value), reciprocal, guess) : guess;
+}
+
 // rint(steps) + zero, where that is small; and beyond the range of any code where it is not.
 INLINE float round_and_shift(float steps, float zero) {
     return (steps + WHOLE_NUMBERS) + (zero - WHOLE_NUMBERS);
