@@ -42,7 +42,7 @@ def compile_tactics(*words):
 def sampler(tmp_path_factory):
     """A model with a kernel for every tactic, and its input's shape. Extend it for a new one."""
     widths = [3, 64, 64, 48, 48, 32, 32, 16]
-    nodes, weights = [], {"axis": np.array(3), "k": ints(5), "matrix": noise(512, 304)}
+    nodes, weights = [], {"axis": np.array(3), "k": ints(5), "matrix": noise(512, 688)}
     weights["depthwise"] = noise(64, 1, 3, 3)
     weights["heads"] = noise(512, 64)
     weights |= {"codes": np.ones((512, 64), np.int8), "step": np.float32(0.5)}

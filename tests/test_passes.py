@@ -22,6 +22,7 @@ WEIGHTS = {
     "slopes": noise(48, 1, 1),
     "matrix": noise(64, 64),
     **{f"{name}_matrix": noise(64, 64, seed=ord(name)) for name in "qkv"},
+    "wide_matrix": noise(180, 90),
     "row": noise(64),
     "zero": ints(0),
     "endless": ints(1, 2**32 + 5, 64),
@@ -141,6 +142,18 @@ def test_sources_hold_no_size(plan, tmp_path, name):
 
     _, shape, nodes = FUSIONS[name]
     assert sources(shape) == sources({FRAME: "1x3x1096x1952", TOKENS: "3x216x64"}[shape]) != {}
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2)], ids=["in order", "regrouped"])
+def test_rows_of_any_width_reach_the_copy_engine(plan, order):
+    nodes = [
+        node("Tanh", "x", "a"),
+        node("Transpose", "a", "b", perm=order),
+        node("MatMul", "b wide_matrix", "y"),
+    ]
+    process = plan(nodes, "40x50x180", "--schedule", "--sm", 90)
+    assert schedule_of(process) == (2, 40 * 50 * 192 * 2)
+    assert process.stdout.splitlines()[1].startswith("linear_")
 
 
 def test_a_stack_of_layers_takes_turns_in_two_buffers(plan):

@@ -7,9 +7,21 @@ import numpy as np
 import onnx
 import pytest
 
-from support import exact, make_model, node, noise, open_session, relative_error, run_reference
+from support import (
+    check,
+    exact,
+    make_model,
+    node,
+    noise,
+    open_session,
+    relative_error,
+    run_reference,
+)
 
-pytestmark = pytest.mark.heavy
+
+def test_asking_for_it_works_with_or_without_it(gpu, monkeypatch):
+    monkeypatch.setenv("BRAZEN_TACTIC", "cublaslt")
+    check([node("MatMul", "x w", "y")], {"x": noise(5, 8)}, gpu, weights={"w": noise(8, 12)})
 
 
 def layers():
@@ -60,6 +72,7 @@ def saved(bench, tmp_path):
 @pytest.mark.parametrize(
     ("precision", "most"), [("fp16", 2e-3), ("bf16", 1e-2), ("model", 2e-3), ("fp32", 1e-6)]
 )
+@pytest.mark.heavy
 def test_results_directly_and_in_the_graph(gpu, saved, monkeypatch, precision, most):
     monkeypatch.setenv("BRAZEN_TACTIC", "cublaslt")
     session = open_session(saved, gpu, precision=precision)
@@ -69,6 +82,7 @@ def test_results_directly_and_in_the_graph(gpu, saved, monkeypatch, precision, m
         assert relative_error(session.run(None, feeds)[0], expected) < most
 
 
+@pytest.mark.heavy
 def test_an_overflow_of_the_product_is_caught(gpu, saved, monkeypatch, caplog):
     monkeypatch.setenv("BRAZEN_TACTIC", "cublaslt")
     feeds = {"x": np.full((96, 100), 60000, np.float32)}
@@ -77,6 +91,7 @@ def test_an_overflow_of_the_product_is_caught(gpu, saved, monkeypatch, caplog):
     assert "float16" in caplog.text
 
 
+@pytest.mark.heavy
 def test_it_wins_by_timing_unless_it_is_off(saved, bench, tmp_path):
     path = tmp_path / "large.onnx"
     nodes, weights = [node("MatMul", "x w", "y")], {"w": noise(1024, 1024)}
@@ -86,6 +101,7 @@ def test_it_wins_by_timing_unless_it_is_off(saved, bench, tmp_path):
     assert "cublaslt" not in "".join(bench(path, *options, "--no-vendor-libraries"))
 
 
+@pytest.mark.heavy
 def test_an_engine_that_chose_it_runs_without_it(saved, bench, tmp_path):
     engine = tmp_path / "layers.engine"
     options = ["--fp16", "-o", engine, "--opt-shapes", "x:96x100"]
