@@ -42,7 +42,9 @@ static bool plan_chain(const kernel *chain, const cuda_limits *limits, chain_pla
     int64_t bytes = BARRIER_BYTES;
     for (int link = 0; link < plan->count; link++) {
         const int64_t inputs = plan->channels[link], outputs = plan->channels[link + 1];
-        if (outputs > most_outputs[plan->count]) return false;
+        // A team's epilogue must hide behind the others' products.
+        const bool dwarfs_last = outputs > 3 * plan->channels[plan->count];
+        if (outputs > most_outputs[plan->count] || dwarfs_last) return false;
         bytes +=
             inputs * outputs * 9 * 2 + RING * round_up(inputs * 2 * (STRIP + 2), SLOT_ALIGNMENT);
     }

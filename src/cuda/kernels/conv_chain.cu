@@ -90,15 +90,12 @@ template <int LINK> struct Team {
     }
 
     INLINE void multiply(float (&sums)[3 * SUMS], unsigned slot) const {
-        constexpr int COLUMNS = INPUTS / 16 * 3;
-        take_turn();
-        UNROLLED (column, COLUMNS) {
+        UNROLLED (column, INPUTS / 16 * 3) {
             const int channel = column / 3 * 16, pixel = channel / PLANE * (STRIP + 2) + column % 3;
             add_product(sums,
                         swizzled_matrix<2 * PLANE>(shared + slot * SLOT_BYTES,
                                                    RING_AT + 2 * (pixel * PLANE + channel % PLANE)),
                         blocked_matrix(shared, FILTER_AT + column * 3 * TAP_BYTES));
-            if (column == last_of_turn(COLUMNS, 3 * OUTPUTS)) pass_turn();
         }
         commit_products();
     }
@@ -149,7 +146,9 @@ template <int LINK> struct Team {
             const unsigned slot = (loaded + row) % RING;
             if (LINK == 0) barrier_wait(row_barrier(slot), (loaded + row) / RING % 2);
             begin_products();
+            take_turn();
             multiply(sums, slot);
+            pass_turn();
             if (row > 0) request(run, row - 1 + RING);
             wait_for_products<0>();
             pin_sums(sums);

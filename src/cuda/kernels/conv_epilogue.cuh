@@ -3,15 +3,6 @@
 
 #include "sums.cuh"
 
-constexpr int HANDOVER_CYCLES = 220;
-
-// Of `count` products of so many columns, that after which a team passes its turn. The next team
-// needs a while to start its own, in which the tensor cores must not run dry.
-INLINE constexpr int last_of_turn(int count, int columns) {
-    const int left = HANDOVER_CYCLES / (columns / 2);
-    return left < count ? count - 1 - left : 0;
-}
-
 // The images of a volume are its layers along z.
 struct Layer {
     int batch, z;

@@ -26,8 +26,7 @@ INLINE void pass_turn(int team) { threads_arrive<2 * TEAM>(TURN_BARRIER + 1 - te
 
 // sums += the input row at `pixels`, times the vertical taps from `taps` on.
 template <int COUNT>
-INLINE void multiply_row(float (&sums)[COUNT], unsigned pixels, unsigned taps, int team) {
-    take_turn(team);
+INLINE void multiply_row(float (&sums)[COUNT], unsigned pixels, unsigned taps) {
     repeat<SOURCES>([&](auto source) {
         constexpr int SOURCE = decltype(source)::VALUE, PLANE = source_plane(SOURCE);
         constexpr int OFFSET = source_offset(SOURCE), FIRST = first_step(SOURCE);
@@ -39,7 +38,6 @@ INLINE void multiply_row(float (&sums)[COUNT], unsigned pixels, unsigned taps, i
                 sums,
                 swizzled_matrix<2 * PLANE>(pixels, OFFSET + 2 * (pixel * PLANE + channel % PLANE)),
                 blocked_matrix(taps, (FIRST * 3 + column) * 3 * TAP_BYTES));
-            if (FIRST * 3 + column == last_of_turn(3 * STEPS, 2 * COUNT)) pass_turn(team);
         }
     });
     commit_products();
@@ -85,7 +83,9 @@ struct Run {
         const unsigned slot = (loaded + row) % RING;
         barrier_wait(barriers + 8 * slot, (loaded + row) / RING % 2);
         begin_products(); // before the turn, so that the sums are in place by then
-        multiply_row(sums, ring + slot * SLOT_BYTES, filter + FIRST * TAP_BYTES, team);
+        take_turn(team);
+        multiply_row(sums, ring + slot * SLOT_BYTES, filter + FIRST * TAP_BYTES);
+        pass_turn(team);
         wait_for_products<0>();
         pin_sums(sums);
         threads_meet<TEAM>(TEAM_BARRIER + team);
