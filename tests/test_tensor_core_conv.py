@@ -134,6 +134,24 @@ def test_families_and_precisions(gpu, kernels, precision):
     assert_close("upscaler", gpu, precision, kernels=kernels)
 
 
+@pytest.mark.parametrize("tactic", ["conv_mma_48_4x4x2", "conv_wgmma_64_2x2x2", "conv_strip_64x1"])
+def test_rows_of_half_floats_are_stored_four_pixels_at_a_time(gpu, monkeypatch, tactic):
+    if environment.GPU == "stand-in" and "_mma_" not in tactic:
+        pytest.skip("the stand-in has no wgmma")
+    monkeypatch.setenv("BRAZEN_TACTIC", tactic)
+    nodes = [
+        node("Conv", "x w b", "sums", pads=[1] * 4),
+        node("Add", "sums more", "wide"),
+        node("Cast", "wide", "y", to=onnx.TensorProto.FLOAT16),
+    ]
+    feeds = {"x": exact(2, 16, 5, 76), "more": exact(2, 70, 5, 76)}
+    model = make_model(nodes, feeds, weights={"w": filters(70, 16, 3, 3), "b": exact(70)})
+    (actual,) = run(
+        model, feeds, gpu, precision="fp16", kernels="rtx" if "_mma_" in tactic else "best"
+    )
+    np.testing.assert_allclose(actual, run_reference(model, feeds)[0], rtol=2.0**-10, atol=1e-5)
+
+
 def test_an_upscaler_takes_one_tensor_core_kernel_for_each_conv(gpu, command, tmp_path):
     nodes, feeds, weights = upscaler(9, 19)
     onnx.save(make_model(nodes, feeds, weights=weights), tmp_path / "model.onnx")

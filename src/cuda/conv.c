@@ -1,6 +1,9 @@
 #include "cuda/conv.h"
 
 #include "cuda/codegen.h"
+#include "cuda/lanes.h"
+
+enum { TRANSPOSED_LANES = 4 };
 
 // A bundle of more groups would be nearly all zeros.
 enum { MOST_BUNDLED_GROUPS = 32 };
@@ -217,6 +220,23 @@ void conv_add_geometry(cuda_launch *launch, const kernel *kernel, const conv_pro
     cuda_add_int(launch, "reverse", kernel->position % 2);
 }
 
+// Whether the body stores 16-bit rows of pixels, which four lanes along them write as vectors, and
+// touches no planes.
+static bool stores_narrow_rows(cuda_launch *launch, const program *body) {
+    lane_pattern *patterns = cuda_launch_allocate(launch, (size_t)body->count, sizeof *patterns);
+    if (!patterns || body->space.extents[KERNEL_WIDTH] % TRANSPOSED_LANES) return false;
+    lanes_analyse(body, KERNEL_WIDTH, TRANSPOSED_LANES, patterns);
+    bool result = true;
+    for (int index = 0; index < body->count; index++) {
+        const program_instruction *access = &body->instructions[index];
+        result &= !access->buffer || !access->buffer->plane;
+        if (access->opcode == PROGRAM_STORE)
+            result &= lanes_access_is_vector(access, patterns) &&
+                      number_is_16_bit_float(access->buffer->type);
+    }
+    return result;
+}
+
 void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_problem *problem,
                        int slice) {
     cuda_define(launch, "OUTPUTS", problem->outputs);
@@ -230,7 +250,12 @@ void conv_build_common(cuda_launch *launch, const kernel *kernel, const conv_pro
     conv_add_geometry(launch, kernel, problem);
     cuda_add_weights(launch, "weights", tensor_core_right_type(kernel),
                      (cuda_packing){conv_pack_weights, slice});
+    // Padding is not worth transposing.
+    const bool transposes =
+        kernel->anchor->shape.extents[1] >= CONV_STEP && stores_narrow_rows(launch, &kernel->body);
+    cuda_define(launch, "TRANSPOSES", transposes);
     cuda_generate(launch, &kernel->body,
-                  (cuda_program_form){"Body", KERNEL_CHANNEL, conv_lanes(slice),
+                  (cuda_program_form){"Body", transposes ? KERNEL_WIDTH : KERNEL_CHANNEL,
+                                      transposes ? TRANSPOSED_LANES : conv_lanes(slice),
                                       1U << KERNEL_CHANNEL, .is_quick = true});
 }

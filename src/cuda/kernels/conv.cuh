@@ -4,6 +4,9 @@
 #pragma once
 
 #include "conv_epilogue.cuh"
+#if TRANSPOSES
+#include "conv_transposing.cuh"
+#endif
 
 constexpr int SLICES = divide_up(OUTPUTS, SLICE), STEP_CHANNELS = 2 * PER_UNIT;
 constexpr int TAP_BYTES = SLICE * 32; // the weights of one tap and one step
@@ -25,4 +28,8 @@ constexpr int first_step(int source) {
     return source == 0 ? 0 : first_step(source - 1) + source_channels(source - 1) / STEP_CHANNELS;
 }
 
+#if TRANSPOSES
+using Epilogue = TransposingEpilogue;
+#else
 using Epilogue = RowEpilogue<Body, SLICE, OUTPUTS>;
+#endif
