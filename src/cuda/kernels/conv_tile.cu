@@ -18,6 +18,7 @@ constexpr Axis Y = {AXIS_Y}, X = {AXIS_X};
 constexpr int THREADS = 32 * Y.warps * X.warps, PIXELS = Y.halo * X.halo, CHUNKS = STEPS / CHUNK;
 constexpr int FILTER_BYTES = Y.taps * X.taps * TAP_BYTES; // of one step
 constexpr int FILTER_AT = CHUNK * PIXEL_BYTES, STAGE_BYTES = FILTER_AT + CHUNK * FILTER_BYTES;
+constexpr int SPAN = (ROWS - 1) * Y.stride + (Y.taps - 1) * Y.dilation + 1; // a warp's input rows
 
 // A thin input is computed as it is loaded. A pixel then has just 8 values, those of FOLD / 2 taps.
 constexpr int ROW_BYTES = X.halo * (FOLD == 1 ? 32 : 16);
@@ -98,12 +99,33 @@ INLINE void load_pixels(const Arguments &arguments, char *target, InputLayer lay
                    channels + offset, inside);
     });
 }
+
+// Copies finish by themselves.
+struct Pixels {
+    INLINE void start(const Arguments &arguments, char *target, InputLayer layer, int top, int left,
+                      int step) {
+        load_pixels(arguments, target, layer, top, left, step);
+    }
+
+    INLINE void end(const Arguments &) {}
+};
 #else
-// No branch or store comes between a thread's loads, so they are all in flight at once.
-INLINE void load_pixels(const Arguments &arguments, char *target, InputLayer layer, int top,
-                        int left, int) {
-    constexpr int ROUNDS = divide_up(PIXELS, THREADS), CHANNELS = 16 / FOLD;
-    const auto each_value = [&](int round, auto visit) {
+// No branch or store comes between a thread's loads, so they are all in flight at once. Given the
+// registers, they stay so until the next chunk's turn.
+struct Pixels {
+    static constexpr int ROUNDS = divide_up(PIXELS, THREADS), CHANNELS = 16 / FOLD;
+    static constexpr int HELD =
+        CHUNK * ROUNDS * FOLD / 2 * INPUTS * divide_up(sizeof(Input::Fetched), 4);
+    static constexpr int REGISTERS =
+        THREADS * RESIDENT_BLOCKS < 256 ? 256 : 65536 / (THREADS * RESIDENT_BLOCKS);
+    static constexpr bool LINGERS = HELD + ROWS * SUMS + 4 * SPAN + 48 <= REGISTERS;
+    char *target = nullptr;
+    InputLayer layer;
+    int top, left;
+    Loads<Input> loads[ROUNDS][8];
+
+    template <class Visit>
+    INLINE void each_value(const Arguments &arguments, int round, Visit visit) {
         const unsigned pixel = round * THREADS + threadIdx.x;
         UNROLLED (tap, FOLD / 2) {
             const int y = top + pixel / X.halo, x = left + pixel % X.halo + tap * X.dilation;
@@ -114,38 +136,53 @@ INLINE void load_pixels(const Arguments &arguments, char *target, InputLayer lay
                       Point<Input>{layer.batch, channel, layer.z, inside ? y : 0, inside ? x : 0},
                       inside);
         }
-    };
-    Loads<Input> loads[ROUNDS][8];
-    UNROLLED (round, ROUNDS)
-        each_value(round, [&](int index, const Point<Input> &point, bool) {
-            loads[round][index].start(arguments, point);
+    }
+
+    INLINE void start(const Arguments &arguments, char *into, InputLayer from, int y, int x, int) {
+        target = into, layer = from, top = y, left = x;
+        UNROLLED (round, ROUNDS)
+            each_value(arguments, round, [&](int index, const Point<Input> &point, bool) {
+                loads[round][index].start(arguments, point);
+            });
+        if (!LINGERS) store(arguments);
+    }
+
+    INLINE void store(const Arguments &arguments) {
+        share_out<PIXELS>([&](int round, int pixel) {
+            float unit[8] = {};
+            each_value(arguments, round, [&](int index, const Point<Input> &point, bool inside) {
+                Values<Input> value;
+                loads[round][index].end(arguments, point, value);
+                if (inside) unit[index] = value[0];
+            });
+            store_vector(reinterpret_cast<OPERAND *>(target) + 8 * pixel, unit);
         });
-    share_out<PIXELS>([&](int round, int pixel) {
-        float unit[8] = {};
-        each_value(round, [&](int index, const Point<Input> &point, bool inside) {
-            Values<Input> value;
-            loads[round][index].end(arguments, point, value);
-            if (inside) unit[index] = value[0];
-        });
-        store_vector(reinterpret_cast<OPERAND *>(target) + 8 * pixel, unit);
-    });
-}
+    }
+
+    INLINE void end(const Arguments &arguments) {
+        if (LINGERS && target) store(arguments);
+        target = nullptr;
+    }
+};
 #endif
 
-// Fills a stage with this block's chunk number `number`, if it has that many.
-INLINE void load_chunk(const Arguments &arguments, char *stage, unsigned number) {
+// Whether a stage still has a chunk's weights from an earlier tile.
+INLINE bool has_weights(unsigned number) { return RING % CHUNKS == 0 && number >= RING; }
+
+// Starts to fill a stage with this block's chunk number `number`, if it has that many.
+INLINE void load_chunk(const Arguments &arguments, char *stage, unsigned number,
+                       Pixels (&pixels)[CHUNK]) {
     const int tile = blockIdx.x / SLICES + number / CHUNKS * (gridDim.x / SLICES);
     const int step = number % CHUNKS * CHUNK;
     if (tile < arguments.tile_count) {
         const Corner corner = corner_of(arguments, tile);
         UNROLLED (part, CHUNK)
-            load_pixels(arguments, stage + part * PIXEL_BYTES,
-                        input_layer(arguments, corner.image, step + part),
-                        corner.y * Y.stride - arguments.pad_y,
-                        corner.x * X.stride - arguments.pad_x, step + part);
+            pixels[part].start(arguments, stage + part * PIXEL_BYTES,
+                               input_layer(arguments, corner.image, step + part),
+                               corner.y * Y.stride - arguments.pad_y,
+                               corner.x * X.stride - arguments.pad_x, step + part);
     }
-    const bool has_weights = RING % CHUNKS == 0 && number >= RING;
-    if (tile < arguments.tile_count && !has_weights) {
+    if (tile < arguments.tile_count && !has_weights(number)) {
         const char *weights = reinterpret_cast<const char *>(arguments.weights) +
                               (int64_t(blockIdx.x % SLICES) * STEPS + step) * FILTER_BYTES;
         share_out<CHUNK * FILTER_BYTES / 16>([&](int, int item) {
@@ -154,8 +191,6 @@ INLINE void load_chunk(const Arguments &arguments, char *stage, unsigned number)
     }
     commit_copies();
 }
-
-constexpr int SPAN = (ROWS - 1) * Y.stride + (Y.taps - 1) * Y.dilation + 1; // a warp's input rows
 
 INLINE bool is_read(int input_row) {
     bool found = false;
@@ -227,21 +262,25 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     let_later_kernels_start();
     wait_for_earlier_kernels();
 
+    Pixels pixels[CHUNK];
 #pragma unroll 1
-    for (int ahead = 0; ahead < RING - 1; ahead++)
-        load_chunk(arguments, ring + ahead * STAGE_BYTES, ahead);
+    for (int ahead = 0; ahead < RING - 1; ahead++) {
+        UNROLLED (part, CHUNK) pixels[part].end(arguments);
+        load_chunk(arguments, ring + ahead * STAGE_BYTES, ahead, pixels);
+    }
     unsigned number = 0;
     for (int tile = blockIdx.x / SLICES; tile < arguments.tile_count; tile += gridDim.x / SLICES) {
         Sum sums[ROWS][SUMS] = {};
 #pragma unroll 1
         for (int chunk = 0; chunk < CHUNKS; chunk++, number++) {
+            UNROLLED (part, CHUNK) pixels[part].end(arguments);
             wait_for_copies<RING - 2>();
 #if WGMMA
-            fence_asynchronous_units();
+            if (!has_weights(number)) fence_asynchronous_units(); // it waits for all stores
 #endif
             __syncthreads();
             const unsigned ahead = number + RING - 1;
-            load_chunk(arguments, ring + ahead % RING * STAGE_BYTES, ahead);
+            load_chunk(arguments, ring + ahead % RING * STAGE_BYTES, ahead, pixels);
             multiply_chunk(sums, shared_address(ring) + number % RING * STAGE_BYTES, top, left);
         }
         const Corner corner = corner_of(arguments, tile);
