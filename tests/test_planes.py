@@ -186,18 +186,19 @@ def test_a_second_pixel_shuffle_has_a_kernel_of_its_own(tmp_path, gpu):
 def test_a_large_warp_and_its_way_into_planes(gpu):
     """Large enough for one thread to take all the channels of a pixel."""
 
-    def case():
-        nodes = [
-            node("GridSample", "x grid", "warped", padding_mode="border"),
-            node("Concat", "warped flow", "both", axis=1),
-            node("Conv", "both w", "y", strides=[8, 8]),
-        ]
-        grid = exact(1, 128, 130, 2, scale=0.7)
-        grid[0, 0, :2] = [[3e9, -3e9], [-1e20, 1e20]]
-        feeds = {"x": exact(1, 3, 20, 30), "grid": grid, "flow": exact(1, 11, 128, 130)}
-        return nodes, feeds, {"w": filters(16, 14, 1, 1)}
-
-    assert_close(case, gpu, 2.0**-10, precision="fp16")
+    nodes = [
+        node("GridSample", "x grid", "warped", padding_mode="border"),
+        node("Concat", "warped flow", "both", axis=1),
+        node("Conv", "both w", "y", strides=[8, 8]),
+    ]
+    grid = exact(1, 128, 130, 2, scale=0.7)
+    grid[0, 0, [0, 8]] = [[3e9, -3e9], [-1e20, 1e20]]
+    feeds = {"x": exact(1, 3, 20, 30), "grid": grid, "flow": exact(1, 11, 128, 130)}
+    model = make_model(nodes, feeds, weights={"w": filters(16, 14, 1, 1)})
+    (actual,) = run(model, feeds, gpu, precision="fp16")
+    # Every place beyond the border is the same, and ONNX Runtime's integers overflow far out.
+    (expected,) = run_reference(model, feeds | {"grid": grid.clip(-9, 9)})
+    assert relative_error(actual, expected) < 2.0**-10
 
 
 @pytest.mark.parametrize("name", DEPTHWISE)

@@ -36,7 +36,8 @@ static double depthwise_estimate(const cuda_tactic *tactic, const kernel *kernel
     const int64_t span = (settings->columns - 1) * x->stride + (x->taps - 1) * x->dilation + 1;
     if (threads > CUDA_NARROW_INDEX_LIMIT || (span > MOST_SPAN && settings->columns > 1)) return -1;
     const int64_t products = x->taps * settings->columns, loads = MIN(span, products);
-    const int64_t row = (products + loads + x->taps) * settings->lanes + 8 * loads;
+    const int64_t row =
+        (products + loads) * settings->lanes + 3 * loads + (2 + settings->lanes) * x->taps + 20;
     const int64_t neighbours = MAX(threads / limits->multiprocessors, BUSY_THREADS);
     return (double)(problem.z.taps * problem.y.taps * row) * (double)neighbours /
                INSTRUCTIONS_PER_CYCLE +

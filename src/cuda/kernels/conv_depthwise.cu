@@ -29,40 +29,53 @@ struct Place {
     int image, plane, z, y, x, in_plane;
 };
 
+// One row of the input. The pixels beside the picture are never loaded, and stay zeros.
 struct Row {
+    const Arguments &arguments;
+    Place place;
+    const OPERAND *corner; // of the first window, which may lie outside the input
+    bool exists;
     Vector<OPERAND, LANES> pixels[PIXELS];
 
-    // Zeros past the last row.
-    INLINE Row(const Arguments &arguments, Place place, int row) {
-        const int layer = place.z * Z.stride + row / Y.taps * Z.dilation - Z.pad;
-        const int line = place.y * Y.stride + row % Y.taps * Y.dilation - Y.pad;
-        const int left = place.x * X.stride - X.pad;
-        const int64_t picture =
-            (int64_t(place.image) * arguments.planes + place.plane) * arguments.input_depth + layer;
-        const OPERAND *first =
-            arguments.source + place.in_plane +
-            ((picture * arguments.input_height + line) * arguments.input_width + left) * PLANE;
-        const bool inside = row < ROWS && within(layer, arguments.input_depth) &&
-                            within(line, arguments.input_height);
-        UNROLLED (pixel, PIXELS) {
-            const int offset = IS_SPARSE ? offset_of(pixel / X.taps, pixel % X.taps) : pixel;
-            pixels[pixel].load(first, int64_t(offset) * PLANE,
-                               inside && within(left + offset, arguments.input_width));
-        }
+    INLINE Row(const Arguments &arguments, Place place)
+        : arguments(arguments), place(place), exists(false), pixels{} {
+        const int64_t picture = int64_t(place.image) * arguments.planes + place.plane;
+        const int64_t layer = picture * arguments.input_depth + place.z * Z.stride - Z.pad;
+        const int64_t line = layer * arguments.input_height + place.y * Y.stride - Y.pad;
+        corner =
+            arguments.source + (line * arguments.input_width + left()) * PLANE + place.in_plane;
     }
 
-    INLINE void add_to(Sum (&sums)[COLUMNS][LANES], const Sum *weights) const {
-        UNROLLED (tap, X.taps) {
-            Vector<Sum, LANES> weight;
-            weight.load(weights, tap * PLANE, true);
-            UNROLLED (column, COLUMNS) {
-                const auto &pixel =
-                    pixels[IS_SPARSE ? column * X.taps + tap : offset_of(column, tap)];
-                EACH_LANE sums[column][lane] += widen(pixel[lane]) * weight[lane];
-            }
+    INLINE int left() const { return place.x * X.stride - X.pad; }
+
+    INLINE void load(int row) {
+        const int deeper = Z.taps > 1 ? row / Y.taps * Z.dilation : 0;
+        const int lower = (Z.taps > 1 ? row % Y.taps : row) * Y.dilation;
+        exists = row < ROWS && within(place.z * Z.stride - Z.pad + deeper, arguments.input_depth) &&
+                 within(place.y * Y.stride - Y.pad + lower, arguments.input_height);
+        if (!exists) return;
+        const auto *first = reinterpret_cast<const Vector<OPERAND, LANES> *>(
+            corner +
+            (int64_t(deeper) * arguments.input_height + lower) * arguments.input_width * PLANE);
+        UNROLLED (pixel, PIXELS) {
+            const int offset = IS_SPARSE ? offset_of(pixel / X.taps, pixel % X.taps) : pixel;
+            if (within(left() + offset, arguments.input_width))
+                pixels[pixel] = first[int64_t(offset) * (PLANE / LANES)];
         }
     }
 };
+
+INLINE void add_row(Sum (&sums)[COLUMNS][LANES], const Sum (&values)[PIXELS][LANES],
+                    const Sum *weights) {
+    UNROLLED (tap, X.taps) {
+        Vector<Sum, LANES> weight;
+        weight.load(weights, tap * PLANE, true);
+        UNROLLED (column, COLUMNS) {
+            const int pixel = IS_SPARSE ? column * X.taps + tap : offset_of(column, tap);
+            EACH_LANE sums[column][lane] += values[pixel][lane] * weight[lane];
+        }
+    }
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     conv_depthwise(const __grid_constant__ Arguments arguments) {
@@ -80,12 +93,15 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (number >= arguments.count) return;
 
     Sum sums[COLUMNS][LANES] = {};
-    Row next(arguments, place, 0);
+    Row input(arguments, place);
+    input.load(0);
 #pragma unroll ROWS_AT_ONCE
     for (int row = 0; row < ROWS; row++) {
-        const Row current = next;
-        next = Row(arguments, place, row + 1);
-        current.add_to(sums, weights + row * X.taps * PLANE + place.in_plane);
+        const bool exists = input.exists;
+        Sum values[PIXELS][LANES];
+        UNROLLED (pixel, PIXELS) EACH_LANE values[pixel][lane] = widen(input.pixels[pixel][lane]);
+        input.load(row + 1);
+        if (exists) add_row(sums, values, weights + row * X.taps * PLANE + place.in_plane);
     }
     UNROLLED (column, COLUMNS) {
         if (place.x + column >= arguments.width) return;
