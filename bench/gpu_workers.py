@@ -66,7 +66,7 @@ def refer(name: str, folder: Path, model: Any, x: Any, turn: Any) -> dict[str, A
     import workloads
 
     wide = workloads.WORKLOADS[name].model().cuda()
-    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.benchmark = False
     with turn, torch.no_grad():
         with FlopCounterMode(display=False) as counter:
             expected = wide(x.float() if x.is_floating_point() else x).contiguous().cpu().numpy()
