@@ -102,7 +102,11 @@ def measure(network: Network, options: argparse.Namespace) -> dict[str, Any]:
     modes = {mode: peer.time_ms(options.seconds) for mode, peer in network.peers.items()}
     for peer in network.peers.values():
         peer.stop()
-    row = {"name": network.name, "peer_ms": min(modes.values()), "peer_modes": modes}
+    row: dict[str, Any] = {
+        "name": network.name,
+        "peer_ms": min(modes.values()),
+        "peer_modes": modes,
+    }
     row |= network.facts
     timed = {}
     for variant in ["best", *options.variants]:

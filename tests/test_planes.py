@@ -61,6 +61,20 @@ def group_norm():
     return between(nodes, scale=exact(4), bias=exact(4), **shapes)
 
 
+def layer_norm():
+    nodes = [
+        node("Transpose", "a", "pixels", perm=[0, 2, 3, 1]),
+        node("LayerNormalization", "pixels scale bias", "normal"),
+        node("Transpose", "normal", "b", perm=[0, 3, 1, 2]),
+    ]
+    return between(nodes, scale=exact(32), bias=exact(32))
+
+
+def bilinear():
+    nodes = [node("Resize", "a _ scales", "b", mode="linear")]
+    return between(nodes, scales=np.array([1, 1, 1.5, 2], np.float32))
+
+
 def transposed():
     nodes = [node("ConvTranspose", "a w bias", "b", strides=[2, 2], **SAME)]
     return between(nodes, 16, w=filters(32, 16, 4, 4), bias=exact(16))
@@ -100,6 +114,8 @@ NETWORKS = {
     "split": (split, 4),
     "squeeze-excite": (squeeze_excite, 6),
     "group-norm": (group_norm, 4),
+    "layer-norm": (layer_norm, 4),
+    "bilinear": (bilinear, 4),
     "transposed": (transposed, 4),
     "upsample": (upsample, 4),
     "uneven-upsample": (lambda: upsample((3, 2), (5, 2), (4, 0, 0, 1)), 4),
