@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from brazen.genai.models.builder import create_model
-from support import exact
+from support import exact, open_reference, open_session
 
 # The vocabulary is odd, and the MLP is no multiple of a block.
 SIZES = {
@@ -47,12 +47,25 @@ def random_weights(*, tied=False):
     }
 
 
+def random_mixtral(inner=96):
+    """Four experts, of which a token takes two. Gives the weights, and what `LLAMA` then needs."""
+    weights = {name: weight for name, weight in random_weights().items() if ".mlp." not in name}
+    for at, expert, part in np.ndindex(2, 4, 3):
+        block, shape = f"model.layers.{at}.block_sparse_moe", (inner, 64)[:: -1 if part == 1 else 1]
+        weight = exact(*shape, seed=len(weights), scale=0.1)
+        weights[f"{block}.experts.{expert}.w{part + 1}.weight"] = weight
+        weights[f"{block}.gate.weight"] = exact(4, 64, seed=at, scale=0.2)
+    return weights, {"model_type": "mixtral", "intermediate_size": inner, "num_local_experts": 4}
+
+
 def save_tensors(path, tensors, kind="BF16"):
-    dtype = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}[kind]
+    """`kind` is that of the floats."""
+    types = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32, "I32": np.int32}
     header, data = {"__metadata__": {"format": "pt"}}, b""
     for name, tensor in tensors.items():
-        start, data = len(data), data + tensor.astype(dtype).tobytes()
-        header[name] = {"dtype": kind, "shape": tensor.shape, "data_offsets": [start, len(data)]}
+        own = "I32" if tensor.dtype == np.int32 else kind
+        start, data = len(data), data + tensor.astype(types[own]).tobytes()
+        header[name] = {"dtype": own, "shape": tensor.shape, "data_offsets": [start, len(data)]}
     text = json.dumps(header).encode()
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
@@ -79,7 +92,17 @@ def expected_states(weights, tokens, layers=2):
         return x / np.sqrt(np.mean(x * x, -1, keepdims=True) + 1e-5) * weights[f"{name}.weight"]
 
     def project(x, name):
-        return x @ weights[f"{name}.weight"].T
+        return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
+
+    def mlp(x, path, parts=("gate_proj", "up_proj", "down_proj")):
+        gate, up = (project(x, path + part) for part in parts[:2])
+        return project(gate / (1 + np.exp(-gate)) * up, path + parts[2])
+
+    def experts(x, path):
+        odds = np.exp(project(x, path + "gate"))
+        odds *= odds >= np.sort(odds)[:, -2:-1]
+        results = [mlp(x, f"{path}experts.{expert}.", ("w1", "w3", "w2")) for expert in range(4)]
+        return np.einsum("te,eth->th", odds / odds.sum(-1, keepdims=True), results)
 
     def heads(x, name):
         x = project(x, name).reshape(len(x), -1, 32).swapaxes(0, 1)
@@ -98,8 +121,8 @@ def expected_states(weights, tokens, layers=2):
         y = (shares / shares.sum(-1, keepdims=True) @ value).swapaxes(0, 1).reshape(len(x), -1)
         x = x + project(y, layer + "self_attn.o_proj")
         y = norm(x, layer + "post_attention_layernorm")
-        gate, up = (project(y, f"{layer}mlp.{part}_proj") for part in ("gate", "up"))
-        x = x + project(gate / (1 + np.exp(-gate)) * up, layer + "mlp.down_proj")
+        is_dense = layer + "mlp.up_proj.weight" in weights
+        x = x + (mlp(y, layer + "mlp.") if is_dense else experts(y, layer + "block_sparse_moe."))
     return norm(x, "model.norm")[None]
 
 
@@ -127,3 +150,33 @@ def logits_of(session, tokens=TOKENS, steps=0):
         logits.append(first)
         past, start = dict(zip(past, present, strict=True)), end
     return np.concatenate(logits, 1)
+
+
+def assert_logits(path, expected, steps=0):
+    for session in (open_reference(path), open_session(path, "cpu")):
+        np.testing.assert_allclose(logits_of(session, steps=steps), expected, atol=1e-4)
+
+
+def rounded(matrix, bits=4, block=32, *, symmetric=True):
+    """Round to nearest, by the formulas of ONNX Runtime's quantizer."""
+    rows, columns = matrix.shape
+    blocks = np.pad(matrix, [(0, 0), (0, -columns % block)]).reshape(rows, -1, block)
+    low, high, top = blocks.min(-1, initial=0), blocks.max(-1, initial=0), 2**bits - 1
+    if symmetric:
+        zero = np.full_like(low, 2 ** (bits - 1))
+        scale = np.where(high > -low, high, low) / -zero
+    else:
+        scale = (high - low) / top
+        zero = np.floor(0.5 - low / scale)
+    scale, zero = scale[..., None], zero[..., None]
+    codes = np.clip(np.floor(blocks * (1 / scale) + zero + 0.5), 0, top)
+    return ((codes - zero) * scale).reshape(rows, -1)[:, :columns]
+
+
+def rounded_weights(weights, kept=("embed",), **form):
+    return {
+        name: rounded(weight, **form)
+        if weight.ndim == 2 and not any(part in name for part in kept)
+        else weight
+        for name, weight in weights.items()
+    }

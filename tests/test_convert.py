@@ -13,12 +13,15 @@ from onnx import numpy_helper
 import brazen
 from checkpoints import (
     TOKENS,
+    assert_logits,
     convert,
     empty_past,
     expected_logits,
     expected_states,
     logits_of,
     random_weights,
+    rounded,
+    rounded_weights,
     save_checkpoint,
     save_tensors,
 )
@@ -45,36 +48,6 @@ def contents(folder):
 
 def operators(path):
     return {node.name: node for node in onnx.load(path, load_external_data=False).graph.node}
-
-
-def assert_logits(path, expected, steps=0):
-    for session in (open_reference(path), open_session(path, "cpu")):
-        np.testing.assert_allclose(logits_of(session, steps=steps), expected, atol=1e-4)
-
-
-def rounded(matrix, bits=4, block=32, *, symmetric=True):
-    """Round to nearest, by the formulas of ONNX Runtime's quantizer."""
-    rows, columns = matrix.shape
-    blocks = np.pad(matrix, [(0, 0), (0, -columns % block)]).reshape(rows, -1, block)
-    low, high, top = blocks.min(-1, initial=0), blocks.max(-1, initial=0), 2**bits - 1
-    if symmetric:
-        zero = np.full_like(low, 2 ** (bits - 1))
-        scale = np.where(high > -low, high, low) / -zero
-    else:
-        scale = (high - low) / top
-        zero = np.floor(0.5 - low / scale)
-    scale, zero = scale[..., None], zero[..., None]
-    codes = np.clip(np.floor(blocks * (1 / scale) + zero + 0.5), 0, top)
-    return ((codes - zero) * scale).reshape(rows, -1)[:, :columns]
-
-
-def rounded_weights(weights, kept=("embed",), **form):
-    return {
-        name: rounded(weight, **form)
-        if weight.ndim == 2 and not any(part in name for part in kept)
-        else weight
-        for name, weight in weights.items()
-    }
 
 
 @pytest.mark.parametrize("provider", ["cpu", "NvTensorRtRtx"])
@@ -250,6 +223,8 @@ def test_an_adapter_is_merged(checkpoint, tmp_path):
             {"op_types_to_quantize": "Gather", "is_symmetric": 0, "block_size": 64},
             "even",
         ),
+        ("int4 cpu", {"use_8bits_moe": True}, "has no experts"),
+        ("fp16 cuda", {"moe_quant_type": "int8"}, "quantized MatMuls"),
         ("int3 cpu", {}, "unknown precision"),
         ("int4 dml", {}, "no form for the provider"),
     ],
@@ -269,7 +244,7 @@ def test_bad_options_are_refused(checkpoint, tmp_path, target, options, cause):
         ({}, {"intermediate_size": 96}, "is 80x64, not 96x64"),
         ({}, {"num_hidden_layers": 3}, "lacks 'model.layers.2."),
         ({}, {"rope_scaling": {"type": "dynamic"}}, "'dynamic' is not supported"),
-        ({}, {"quantization_config": {"bits": 4}}, "quantized already"),
+        ({}, {"quantization_config": {"quant_method": "fp8"}}, "quantized by 'fp8'"),
         ({"lm_head.weight": np.full((101, 64), np.nan)}, {}, "not finite"),
         ({"model.norm.weight": np.full(64, 1e5)}, {}, "not finite as float16"),
     ],

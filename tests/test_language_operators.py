@@ -37,9 +37,17 @@ def test_matmul_n_bits(bits, zero_points, grouped):
     assert_same(run(model, feeds, "cpu"), [expected], atol=1e-5 * 2**bits)
 
 
-def test_matmul_n_bits_on_the_gpu(gpu):
-    model, feeds, expected = matmul_case(4, "packed", grouped=False)
-    assert_same(run(model, feeds, gpu), [expected], atol=2e-4)
+@pytest.mark.parametrize(
+    ("bits", "zero_points", "grouped"),
+    [(4, "packed", False), (3, "float", True)]
+    + [
+        pytest.param(bits, [None, "packed", "float"][bits % 3], False, marks=pytest.mark.heavy)
+        for bits in range(1, 9)
+    ],
+)
+def test_matmul_n_bits_on_the_gpu(gpu, bits, zero_points, grouped):
+    model, feeds, expected = matmul_case(bits, zero_points, grouped=grouped)
+    assert_same(run(model, feeds, gpu), [expected], atol=1e-5 * 2**bits)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +66,10 @@ def test_matmul_n_bits_checks_its_attributes(name, value, cause):
     [("uint8", 4, (0, 1)), ("uint8", 8, (0, 1)), ("int4", 4, (1, 0)), ("uint4", 4, (1, 1))],
 )
 @pytest.mark.parametrize("zero_points", [False, True])
-def test_gather_block_quantized(kind, bits, axes, zero_points):
+def test_gather_block_quantized(device, stand_in, kind, bits, axes, zero_points):
+    if stand_in and (bits, axes, zero_points) != (4, (1, 1), True):
+        pytest.skip("the stand-in runs a sample")
+
     def stored(values):
         return packed(values, bits) if kind == "uint8" else values.astype(kind)
 
@@ -68,7 +79,7 @@ def test_gather_block_quantized(kind, bits, axes, zero_points):
     attributes = {"gather_axis": axes[0], "quantize_axis": axes[1], "block_size": 16, "bits": bits}
     inputs = "data at scales" + " zeros" * zero_points
     gather = node("GatherBlockQuantized", inputs, "y", **attributes, **MICROSOFT)
-    check([gather], {"at": ints(3, -1, 0, 17).reshape(2, 2)}, "cpu", weights=weights)
+    check([gather], {"at": ints(3, -1, 0, 17).reshape(2, 2)}, device, weights=weights)
 
 
 def check_attention(device, lengths, new, held, extras=None, *, is_packed=True, **attributes):

@@ -12,6 +12,14 @@
     "'eos_token_id': 1, 'pad_token_id': 0, 'hidden_activation': 'gelu_pytorch_tanh'"
 #define GEMMA_PARTS .norms_results = true, .scales_embeddings = true, .norm_offset = 1
 
+#define MIXTRAL_DEFAULTS                                                                           \
+    "'max_position_embeddings': 131072, 'num_key_value_heads': 8, 'rms_norm_eps': 1e-5,"           \
+    "'rope_theta': 1e6, 'num_experts_per_tok': 2"
+
+static const llm_expert_kind mixtral_experts = {"block_sparse_moe", {"w1", "w3", "w2"}};
+static const llm_expert_kind phi_experts = {"block_sparse_moe", {"w1", "w3", "w2"}, true};
+static const llm_expert_kind qwen_experts = {"mlp", {"gate_proj", "up_proj", "down_proj"}};
+
 static const llm_architecture architectures[] = {
     {"llama", "{'max_position_embeddings': 2048, 'use_sliding_window': false}"},
     {"mistral",
@@ -30,6 +38,14 @@ static const llm_architecture architectures[] = {
      "{" GEMMA_DEFAULTS ", 'max_position_embeddings': 131072, 'sliding_window_pattern': 6,"
      "'vocab_size': 262208, 'rope_theta': 1e6, 'rope_local_base_freq': 1e4}",
      GEMMA_PARTS, .norms_heads = true, .has_local_rope = true},
+    {"mixtral", "{" MIXTRAL_DEFAULTS ", 'num_local_experts': 8, 'norm_topk_prob': true}",
+     .experts = &mixtral_experts, .genai_type = "mistral"},
+    {"phimoe", "{" MIXTRAL_DEFAULTS ", 'num_local_experts': 16}", .centres_norms = true,
+     .experts = &phi_experts},
+    {"qwen3_moe",
+     "{" QWEN_DEFAULTS ", 'num_key_value_heads': 4, 'num_experts': 128, 'num_experts_per_tok': 8,"
+     "'moe_intermediate_size': 768}",
+     .norms_heads = true, .experts = &qwen_experts, .genai_type = "qwen3"},
 };
 
 static const llm_architecture *find_architecture(llm_json *config) {
@@ -37,10 +53,11 @@ static const llm_architecture *find_architecture(llm_json *config) {
     if (strcmp(name, "gemma3") == 0) name = "gemma3_text";
     for (size_t index = 0; index < ARRAY_COUNT(architectures); index++)
         if (strcmp(name, architectures[index].name) == 0) return &architectures[index];
-    llm_json_fail(config, BRAZEN_UNSUPPORTED,
-                  "the model_type '%s' is not supported; "
-                  "use llama, mistral, phi3, qwen2, qwen3, gemma2 or gemma3",
-                  name);
+    llm_json_fail(
+        config, BRAZEN_UNSUPPORTED,
+        "the model_type '%s' is not supported; "
+        "use llama, mistral, mixtral, phi3, phimoe, qwen2, qwen3, qwen3_moe, gemma2 or gemma3",
+        name);
     return NULL;
 }
 
@@ -84,9 +101,10 @@ static void read_arithmetic(llm_json *config, llm_decoder *decoder) {
     decoder->attention_cap = llm_json_number(config, root, "attn_logit_softcapping", 0);
     decoder->logit_cap = llm_json_number(config, root, "final_logit_softcapping", 0);
     decoder->is_tied = llm_json_flag(config, root, "tie_word_embeddings");
-    if (llm_json_member(config, root, "quantization_config", json_type_object))
-        llm_json_fail(config, BRAZEN_UNSUPPORTED,
-                      "the checkpoint is quantized already; convert the one that it was made from");
+    json_object *quantized = llm_json_member(config, root, "quantization_config", json_type_object);
+    if (quantized) decoder->quantization = llm_quantization_read(config, quantized);
+    if (decoder->is_tied && llm_json_flag(config, root, "lm_head_bias"))
+        llm_json_fail(config, BRAZEN_UNSUPPORTED, "its tied head has a bias; save it untied");
     if (llm_json_flag(config, root, "use_bidirectional_attention"))
         llm_json_fail(config, BRAZEN_UNSUPPORTED, "its attention looks ahead; use a causal model");
 }
@@ -116,7 +134,39 @@ static void read_windows(llm_json *config, llm_decoder *decoder) {
     if (enabled && !json_object_get_boolean(enabled)) return;
     const int64_t window = llm_json_count(config, root, "sliding_window", 0);
     for (int64_t layer = 0; layer < decoder->layers; layer++)
-        decoder->windows[layer] = has_window(config, layer) ? window : 0;
+        decoder->windows[layer] =
+            decoder->architecture->experts || has_window(config, layer) ? window : 0;
+}
+
+static void find_expert_layers(llm_json *config, llm_decoder *decoder) {
+    const int64_t period = llm_json_count(config, config->root, "decoder_sparse_step", 1);
+    for (int64_t layer = 0; layer < decoder->layers; layer++)
+        decoder->experts.in_layer[layer] = (layer + 1) % period == 0;
+    json_object *dense = llm_json_member(config, config->root, "mlp_only_layers", json_type_array);
+    for (size_t index = 0; dense && index < json_object_array_length(dense); index++) {
+        const int64_t layer = json_object_get_int64(json_object_array_get_idx(dense, index));
+        if (layer >= 0 && layer < decoder->layers) decoder->experts.in_layer[layer] = false;
+    }
+}
+
+static void read_experts(llm_json *config, llm_decoder *decoder) {
+    json_object *root = config->root;
+    llm_experts *experts = &decoder->experts;
+    experts->count = llm_json_count(config, root, "num_local_experts",
+                                    llm_json_count(config, root, "num_experts", 1));
+    experts->chosen = llm_json_count(config, root, "num_experts_per_tok", LLM_REQUIRED);
+    experts->mlp_size = llm_json_count(config, root, "moe_intermediate_size", decoder->mlp_size);
+    experts->normalizes = llm_json_flag(config, root, "norm_topk_prob");
+    find_expert_layers(config, decoder);
+    if (experts->chosen > experts->count)
+        llm_json_fail(config, BRAZEN_INVALID_MODEL,
+                      "a token takes more experts than there are; mend num_experts_per_tok");
+    if (decoder->uses_gelu)
+        llm_json_fail(config, BRAZEN_UNSUPPORTED, "its experts have GELU; use a model with SiLU");
+    if (decoder->architecture->experts->mixes_sparsely &&
+        llm_json_number(config, root, "router_jitter_noise", 0.01) != 0.01)
+        llm_json_fail(config, BRAZEN_UNSUPPORTED,
+                      "MoE's sparse mixer has a fixed margin; use a router_jitter_noise of 0.01");
 }
 
 static void share_member(json_object *from, const char *key, json_object *to, const char *name) {
@@ -155,9 +205,12 @@ void llm_decoder_read(llm_json *config, arena *arena, llm_decoder *decoder) {
     read_sizes(config, decoder);
     read_arithmetic(config, decoder);
     decoder->windows = ARENA_NEW(arena, int64_t, (size_t)decoder->layers);
-    if (!decoder->windows) config->status = status_first(config->status, status_no_memory());
+    decoder->experts.in_layer = ARENA_NEW(arena, bool, (size_t)decoder->layers);
+    if (!decoder->windows || !decoder->experts.in_layer)
+        config->status = status_first(config->status, status_no_memory());
     if (config->status) return;
     read_windows(config, decoder);
+    if (decoder->architecture->experts) read_experts(config, decoder);
     read_rope(config, decoder, false, &decoder->rope);
     if (decoder->architecture->has_local_rope)
         read_rope(config, decoder, true, &decoder->local_rope);

@@ -4,13 +4,16 @@
 
 #include "base/format.h"
 #include "base/number.h"
-#include "llm/json.h"
+#include "llm/prequantized.h"
 #include "model/diagnose.h"
 
 static const struct {
     const char *name;
     brazen_type type;
-} float_types[] = {{"BF16", BRAZEN_BFLOAT16}, {"F16", BRAZEN_FLOAT16}, {"F32", BRAZEN_FLOAT32}};
+} known_types[] = {{"BF16", BRAZEN_BFLOAT16},
+                   {"F16", BRAZEN_FLOAT16},
+                   {"F32", BRAZEN_FLOAT32},
+                   {"I32", BRAZEN_INT32}};
 
 // How checkpoints spell the start of a name, and how a plain text model does.
 static const struct {
@@ -45,8 +48,8 @@ static void describe_tensor(llm_json *header, json_object *entry, os_mapping dat
     tensor->columns = list_item(shape, rank - 1);
     if (MIN(tensor->rows, tensor->columns) < 1) return;
     if (MAX(tensor->rows, tensor->columns) > LLM_LARGEST_COUNT) return;
-    for (size_t index = 0; index < ARRAY_COUNT(float_types); index++)
-        if (strcmp(type, float_types[index].name) == 0) tensor->type = float_types[index].type;
+    for (size_t index = 0; index < ARRAY_COUNT(known_types); index++)
+        if (strcmp(type, known_types[index].name) == 0) tensor->type = known_types[index].type;
     if (tensor->type == BRAZEN_UNDEFINED) return;
 
     const uint64_t start = (uint64_t)list_item(offsets, 0), end = (uint64_t)list_item(offsets, 1);
@@ -59,7 +62,7 @@ static void describe_tensor(llm_json *header, json_object *entry, os_mapping dat
                       tensor->name);
 }
 
-static llm_tensor *add_tensor(llm_checkpoint *checkpoint, const char *stored_name) {
+llm_tensor *llm_checkpoint_add(llm_checkpoint *checkpoint, const char *stored_name) {
     arena *arena = &checkpoint->owner->arena;
     llm_tensor *tensor = ARENA_NEW(arena, llm_tensor, 1);
     const char *name = plain_name(arena, stored_name);
@@ -76,7 +79,7 @@ static brazen_status *add_tensors(llm_checkpoint *checkpoint, llm_json *header, 
     json_object_iter entry;
     json_object_object_foreachC(header->root, entry) {
         if (strcmp(entry.key, "__metadata__") == 0) continue;
-        llm_tensor *tensor = add_tensor(checkpoint, entry.key);
+        llm_tensor *tensor = llm_checkpoint_add(checkpoint, entry.key);
         STATUS_TRY_MEMORY(tensor);
         describe_tensor(header, entry.val, data, tensor);
     }
@@ -151,8 +154,12 @@ llm_tensor *llm_checkpoint_find(const llm_checkpoint *checkpoint, const char *na
 
 void llm_tensor_read(const llm_tensor *tensor, int64_t row, int64_t first_column, int64_t count,
                      float *values) {
-    const size_t offset = number_packed_size(tensor->type, row * tensor->columns + first_column);
-    number_convert(BRAZEN_FLOAT32, values, tensor->type, tensor->data + offset, (size_t)count);
+    const int64_t first = row * tensor->columns + first_column;
+    if (tensor->codes)
+        llm_codes_dequantize(tensor->codes, row, first_column, count, values);
+    else
+        number_convert(BRAZEN_FLOAT32, values, tensor->type,
+                       tensor->data + number_packed_size(tensor->type, first), (size_t)count);
     for (int64_t term = 0; term < tensor->rank; term++) {
         const float factor = tensor->up[row * tensor->rank + term];
         const float *down = tensor->down + term * tensor->columns + first_column;

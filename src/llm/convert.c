@@ -38,7 +38,37 @@ static brazen_status *add_file(conversion *job, const char *name, os_mapping con
 
 // --- Reading ---
 
-static brazen_status *fit_settings(const llm_settings *settings, llm_decoder *decoder) {
+// A checkpoint's codes are kept, so they decide the bits, and the blocks must divide their groups.
+static brazen_status *fit_to_codes(llm_settings *settings, const llm_quantization *codes) {
+    enum { LEAST_BLOCK = 16, USUAL_BLOCK = 128 };
+    const int bits = llm_kept_bits(codes);
+    int *block = &settings->format.block_size;
+    if (settings->format.bits != bits || settings->sensitive_bits != bits ||
+        settings->expert_bits != bits)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "the checkpoint has codes of %d bits, which are kept; ask for int%d "
+                             "in every layer, or for floats",
+                             codes->bits, bits);
+    if (settings->adapter_path)
+        return status_create(
+            BRAZEN_INVALID_ARGUMENT,
+            "an adapter cannot be merged into the checkpoint's codes; ask for floats");
+    if (!settings->has_block_size)
+        for (*block = USUAL_BLOCK; *block > LEAST_BLOCK && codes->group_size % *block;) *block /= 2;
+    if (codes->group_size % *block == 0) return NULL;
+    return status_create(BRAZEN_INVALID_ARGUMENT,
+                         "blocks of %d do not divide the checkpoint's groups of %" PRId64
+                         "; leave block_size out, or ask for floats",
+                         *block, codes->group_size);
+}
+
+static brazen_status *fit_settings(llm_settings *settings, llm_decoder *decoder) {
+    if (settings->has_expert_bits && !decoder->architecture->experts)
+        return status_create(
+            BRAZEN_INVALID_ARGUMENT,
+            "the model has no experts; leave moe_quant_type and use_8bits_moe out");
+    if (decoder->quantization.bits && settings->quantizes_matmul)
+        STATUS_TRY(fit_to_codes(settings, &decoder->quantization));
     if (settings->layers > decoder->layers)
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "the checkpoint has %" PRId64 " layers; lower num_hidden_layers",
@@ -49,6 +79,15 @@ static brazen_status *fit_settings(const llm_settings *settings, llm_decoder *de
                              "a CUDA graph cannot hold the If of long rope; "
                              "leave enable_cuda_graph out");
     return NULL;
+}
+
+// Before transformers knew GPTQ, its settings had a file of their own.
+static brazen_status *read_old_quantization(conversion *job) {
+    static const char name[] = "quantize_config.json";
+    if (job->decoder.quantization.bits || !llm_has_file(job->source, name)) return NULL;
+    llm_json json = llm_json_open(job->model, job->source, name);
+    job->decoder.quantization = llm_quantization_read(&json, json.root);
+    return llm_json_close(&json);
 }
 
 static brazen_status *read_configuration(conversion *job) {
@@ -62,6 +101,7 @@ static brazen_status *read_configuration(conversion *job) {
     if (llm_has_file(job->source, generation_name))
         generation = llm_json_open(job->model, job->source, generation_name);
     llm_decoder_read(&config, arena, &job->decoder);
+    if (!config.status) config.status = read_old_quantization(job);
     if (!config.status) config.status = fit_settings(&job->settings, &job->decoder);
     text file = {.arena = arena};
     if (!config.status)
@@ -88,6 +128,8 @@ static brazen_status *read_tokenizer(conversion *job) {
 static brazen_status *read_weights(conversion *job) {
     job->checkpoint = (llm_checkpoint){job->model, {.arena = &job->model->arena}};
     STATUS_TRY(llm_checkpoint_open(&job->checkpoint, job->source));
+    if (job->decoder.quantization.bits)
+        STATUS_TRY(llm_checkpoint_find_codes(&job->checkpoint, job->decoder.quantization));
     if (job->settings.adapter_path)
         STATUS_TRY(llm_checkpoint_adapt(&job->checkpoint, job->settings.adapter_path));
     job->draft.data_name = arena_print(&job->model->arena, "%s.data", job->settings.filename);

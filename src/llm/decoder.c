@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/number.h"
+#include "llm/experts.h"
 #include "llm/probe.h"
 
 static const char embedding_path[] = "model.embed_tokens", head_path[] = "lm_head";
@@ -220,12 +221,13 @@ static const char *add_attention(llm_draft *draft, int layer, const char *x,
 
 static const char *project_up(llm_draft *draft, int layer, const char *x, bool is_gate) {
     const char *path = llm_path_in(draft, layer, is_gate ? "mlp.gate_proj" : "mlp.up_proj");
-    const llm_linear linear = llm_up_of(draft, layer, is_gate);
+    const llm_linear linear = llm_mlp_of(draft, layer, 0, is_gate ? LLM_GATE : LLM_UP);
     return llm_project(draft, path, x, &linear, draft->settings->format.bits);
 }
 
 static const char *add_mlp(llm_draft *draft, int layer, const char *x) {
     const llm_decoder *decoder = draft->decoder;
+    if (decoder->experts.in_layer[layer]) return llm_add_experts(draft, layer, x);
     const char *gate = project_up(draft, layer, x, true), *up = project_up(draft, layer, x, false);
     if (decoder->uses_gelu) {
         gate = LLM_NODE(draft, "Gelu", gate);
@@ -235,7 +237,7 @@ static const char *add_mlp(llm_draft *draft, int layer, const char *x) {
     }
     x = LLM_NODE(draft, "Mul", gate, up);
     const char *path = llm_path_in(draft, layer, "mlp.down_proj");
-    const llm_linear down = llm_down_of(draft, layer);
+    const llm_linear down = llm_mlp_of(draft, layer, 0, LLM_DOWN);
     return llm_project(draft, path, x, &down, sensitive_bits(draft, layer));
 }
 

@@ -54,6 +54,9 @@ typedef struct llm_matrix {
     void (*read)(const void *self, int64_t row, int64_t first_column, int64_t count, float *values);
     const void *self;
     const float *input_powers; // of the columns, or null
+    int64_t experts; // if above 0, the rows are those of so many matrices, and are stored as such
+    // If its codes are to be kept: turns a row into one of the tensor that has them.
+    const llm_tensor *(*locate_codes)(const void *self, int64_t *row);
 } llm_matrix;
 
 typedef enum llm_layout { LLM_AS_IT_IS, LLM_TRANSPOSED, LLM_VECTOR } llm_layout;
@@ -68,5 +71,6 @@ typedef struct llm_quantized {
     int bits;
 } llm_quantized;
 
-// Stores it for MatMulNBits, or for DequantizeLinear if the settings ask for QDQ.
-llm_quantized llm_store_quantized(llm_draft *draft, const char *name, llm_matrix matrix, int bits);
+// Stores it for MatMulNBits or QMoE, or for DequantizeLinear if the settings ask for QDQ.
+llm_quantized llm_store_quantized(llm_draft *draft, const char *name, llm_matrix matrix,
+                                  quantize_format format);

@@ -102,12 +102,14 @@ static void write_search(text *file, int64_t context, llm_json *config, llm_json
 
 void llm_write_genai_config(text *file, const llm_settings *settings, const llm_decoder *decoder,
                             llm_json *config, llm_json *generation) {
+    const llm_architecture *architecture = decoder->architecture;
     text_print(file,
                "{\n  \"model\": {\n"
                "    \"type\": \"%s\",\n"
                "    \"vocab_size\": %" PRId64 ",\n"
                "    \"context_length\": %" PRId64 ",\n",
-               decoder->architecture->name, decoder->vocabulary, decoder->context);
+               architecture->genai_type ? architecture->genai_type : architecture->name,
+               decoder->vocabulary, decoder->context);
     write_tokens(file, config, generation);
     text_append(file, ",\n");
     write_decoder(file, settings, decoder);

@@ -13,10 +13,10 @@ static const llm_tensor *find_tensor(llm_draft *draft, const char *name, int64_t
     if (!tensor)
         llm_fail(draft, status_create(BRAZEN_INVALID_MODEL,
                                       "the checkpoint lacks '%s'; download all of it again", name));
-    else if (!tensor->data)
+    else if (!tensor->codes && (!tensor->data || tensor->type == BRAZEN_INT32))
         llm_fail(draft, status_create(BRAZEN_UNSUPPORTED,
                                       "'%s' is no matrix of bf16, fp16 or fp32; "
-                                      "use a checkpoint that is not quantized",
+                                      "use a checkpoint in floats, GPTQ or AWQ",
                                       name));
     else if (tensor->rows != rows || tensor->columns != columns)
         llm_fail(draft, status_create(BRAZEN_INVALID_MODEL,
@@ -75,25 +75,29 @@ llm_linear llm_out_of(llm_draft *draft, int layer) {
                          decoder->heads * decoder->head_size, decoder->hidden_size);
 }
 
-llm_linear llm_up_of(llm_draft *draft, int layer, bool is_gate) {
-    const int64_t width = draft->decoder->hidden_size, size = draft->decoder->mlp_size;
-    if (!draft->decoder->architecture->is_fused)
-        return llm_linear_of(draft,
-                             llm_path_in(draft, layer, is_gate ? "mlp.gate_proj" : "mlp.up_proj"),
-                             width, size);
+llm_linear llm_mlp_of(llm_draft *draft, int layer, int64_t expert, llm_projection projection) {
+    static const char *const modules[] = {"mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"};
+    const llm_decoder *decoder = draft->decoder;
+    const llm_expert_kind *kind =
+        decoder->experts.in_layer[layer] ? decoder->architecture->experts : NULL;
+    const int64_t width = decoder->hidden_size,
+                  size = kind ? decoder->experts.mlp_size : decoder->mlp_size;
+    const char *module = kind ? LLM_NAME(draft, "%s.experts.%" PRId64 ".%s", kind->block, expert,
+                                         kind->projections[projection])
+                              : modules[projection];
+    if (projection == LLM_DOWN)
+        return llm_linear_of(draft, llm_path_in(draft, layer, module), size, width);
+    if (!decoder->architecture->is_fused)
+        return llm_linear_of(draft, llm_path_in(draft, layer, module), width, size);
     llm_linear linear = {0};
     add_rows(draft, &linear, llm_path_in(draft, layer, "mlp.gate_up_proj"), width, 2 * size,
-             is_gate ? 0 : size, size);
+             projection == LLM_GATE ? 0 : size, size);
     return linear;
 }
 
-llm_linear llm_down_of(llm_draft *draft, int layer) {
-    return llm_linear_of(draft, llm_path_in(draft, layer, "mlp.down_proj"),
-                         draft->decoder->mlp_size, draft->decoder->hidden_size);
-}
-
 // Turns a row of the stack into one of the tensor that it returns.
-static const llm_tensor *locate(const llm_stack *stack, int64_t *row) {
+static const llm_tensor *locate(const void *self, int64_t *row) {
+    const llm_stack *stack = self;
     const struct llm_piece *piece = stack->pieces;
     while (*row >= piece->rows) *row -= piece++->rows;
     *row += piece->first_row;
@@ -135,8 +139,7 @@ const char *llm_slice(llm_draft *draft, const char *x, int axis, int64_t start, 
 
 // --- Linear layers and embeddings ---
 
-// "model.layers.0.mlp.up_proj" has the node "/model/layers.0/mlp/up_proj/MatMul".
-static const char *node_name(llm_draft *draft, const char *path, const char *type) {
+const char *llm_node_name(llm_draft *draft, const char *path, const char *type) {
     char *name = arena_print(&draft->editor.model->arena, "/%s/%s", path, type);
     for (char *dot = name; dot && (dot = strchr(dot, '.')); dot++)
         if (dot[1] < '0' || dot[1] > '9') *dot = '/';
@@ -144,18 +147,45 @@ static const char *node_name(llm_draft *draft, const char *path, const char *typ
 }
 
 int llm_bits_for(llm_draft *draft, const char *path, const char *type, int bits) {
-    const char *name = node_name(draft, path, type);
+    const char *name = llm_node_name(draft, path, type);
     return llm_list_holds(draft->settings->excluded_nodes, ',', name, strlen(name)) ? 0 : bits;
+}
+
+// The codes of a piece, if the checkpoint has them.
+static const llm_codes *codes_of(const llm_linear *linear, int piece) {
+    const llm_tensor *tensor = linear->weights.pieces[piece].tensor;
+    return tensor ? tensor->codes : NULL;
+}
+
+// Whether one matrix can keep all the pieces' codes, or none has any.
+static bool pieces_agree(const llm_linear *linear) {
+    const size_t size = (size_t)linear->weights.columns * sizeof(int64_t);
+    for (int piece = 1; piece < linear->count; piece++) {
+        const llm_codes *a = codes_of(linear, 0), *b = codes_of(linear, piece);
+        if (!a != !b || (a && !a->order != !b->order)) return false;
+        if (a && a->order && memcmp(a->order, b->order, size) != 0) return false;
+    }
+    return true;
 }
 
 llm_stored llm_store(llm_draft *draft, const char *path, const llm_linear *linear, int bits,
                      llm_layout layout, const float *input_powers) {
     const llm_stack *stack = &linear->weights;
-    const llm_matrix matrix = {stack->rows, stack->columns, llm_read_weights, stack, input_powers};
+    llm_matrix matrix = {stack->rows, stack->columns, llm_read_weights, stack, input_powers};
+    quantize_format format = draft->settings->format;
+    format.bits = bits;
+    if (bits && layout == LLM_TRANSPOSED && codes_of(linear, 0) && !llm_failed(draft)) {
+        matrix.locate_codes = locate;
+        format.bits = llm_kept_bits(&codes_of(linear, 0)->format);
+        format.is_symmetric = true;
+        for (int piece = 0; piece < linear->count; piece++)
+            format.is_symmetric &= codes_of(linear, piece)->is_symmetric;
+    }
     const char *name = LLM_NAME(draft, "%s.weight", path);
     llm_stored stored = {.layout = layout, .inputs = matrix.columns, .outputs = matrix.rows};
+    if (matrix.locate_codes) stored.order = codes_of(linear, 0)->order;
     if (bits)
-        stored.quantized = llm_store_quantized(draft, name, matrix, bits);
+        stored.quantized = llm_store_quantized(draft, name, matrix, format);
     else
         stored.floats = llm_store_floats(draft, name, matrix, layout);
     return stored;
@@ -189,6 +219,12 @@ const char *llm_multiply(llm_draft *draft, const char *path, const char *x,
                          const llm_stored *weights) {
     const llm_quantized *quantized = &weights->quantized;
     const char *y;
+    // Unlike MatMulNBits's g_idx, this suits both forms, and ONNX Runtime's zero points.
+    if (weights->order) {
+        x = LLM_NODE(draft, "Gather", x,
+                     model_edit_integers(&draft->editor, weights->order, (size_t)weights->inputs));
+        model_set_integer(&draft->editor, "axis", -1);
+    }
     if (quantized->bits && !draft->settings->use_qdq) {
         y = quantized_node(draft, "MatMulNBits", x, quantized->codes, quantized);
         model_set_integer(&draft->editor, "K", weights->inputs);
@@ -197,7 +233,7 @@ const char *llm_multiply(llm_draft *draft, const char *path, const char *x,
     } else {
         y = LLM_NODE(draft, "MatMul", x, right_operand(draft, weights));
     }
-    model_set_name(&draft->editor, node_name(draft, path, "MatMul"));
+    model_set_name(&draft->editor, llm_node_name(draft, path, "MatMul"));
     return y;
 }
 
@@ -214,14 +250,33 @@ const char *llm_look_up(llm_draft *draft, const char *path, const char *ids,
     } else {
         y = LLM_NODE(draft, "Gather", table->floats, ids);
     }
-    model_set_name(&draft->editor, node_name(draft, path, "Gather"));
+    model_set_name(&draft->editor, llm_node_name(draft, path, "Gather"));
     const bool is_padded = quantized->bits && table->inputs % draft->settings->format.block_size;
     return is_padded ? llm_slice(draft, y, 2, 0, table->inputs) : y;
+}
+
+static const char *project_apart(llm_draft *draft, const char *path, const char *x,
+                                 const llm_linear *linear, int bits) {
+    const char *results[LLM_MOST_PIECES] = {0};
+    for (int piece = 0; piece < linear->count; piece++) {
+        const struct llm_piece weights = linear->weights.pieces[piece],
+                               bias = linear->biases.pieces[piece];
+        const llm_linear one = {{{weights}, weights.rows, linear->weights.columns},
+                                {{bias}, bias.rows, 1},
+                                1,
+                                bias.tensor != NULL};
+        results[piece] = llm_project(draft, LLM_NAME(draft, "%s.%d", path, piece), x, &one, bits);
+    }
+    x = LLM_NODE(draft, "Concat", results[0], results[1], results[2]);
+    model_set_integer(&draft->editor, "axis", -1);
+    return x;
 }
 
 const char *llm_project(llm_draft *draft, const char *path, const char *x, const llm_linear *linear,
                         int bits) {
     bits = draft->settings->quantizes_matmul ? llm_bits_for(draft, path, "MatMul", bits) : 0;
+    if (bits && !llm_failed(draft) && !pieces_agree(linear))
+        return project_apart(draft, path, x, linear, bits);
     const llm_stored weights =
         llm_store(draft, path, linear, bits, LLM_TRANSPOSED, llm_input_powers(draft, linear));
     const char *y = llm_multiply(draft, path, x, &weights);
@@ -246,6 +301,10 @@ llm_gains llm_gains_of(llm_draft *draft, const char *path, int64_t width) {
                        draft->decoder->architecture->norm_offset};
 }
 
+llm_gains llm_norm_bias_of(llm_draft *draft, const char *path, int64_t width) {
+    return (llm_gains){find_tensor(draft, LLM_NAME(draft, "%s.bias", path), 1, width)};
+}
+
 static const char *store_gains(llm_draft *draft, const char *path, int64_t width) {
     const llm_gains gains = llm_gains_of(draft, path, width);
     return llm_store_floats(draft, LLM_NAME(draft, "%s.weight", path),
@@ -264,8 +323,20 @@ static const char *spelled_out_norm(llm_draft *draft, const char *x, const char 
     return LLM_NODE(draft, "Mul", narrowed(draft, LLM_NODE(draft, "Mul", x, y)), weights);
 }
 
+static const char *layer_norm(llm_draft *draft, const char *path, const char *x,
+                              const char *weights, int64_t width) {
+    const char *name = LLM_NAME(draft, "%s.bias", path);
+    const llm_gains bias = llm_norm_bias_of(draft, path, width);
+    llm_store_floats(draft, name, (llm_matrix){1, width, llm_read_gains, &bias}, LLM_VECTOR);
+    x = LLM_NODE(draft, "LayerNormalization", x, weights, name);
+    model_set_float(&draft->editor, "epsilon", (float)draft->decoder->epsilon);
+    return x;
+}
+
 const char *llm_norm(llm_draft *draft, const char *path, const char *x, int64_t width) {
     const char *weights = store_gains(draft, path, width);
+    if (draft->decoder->architecture->centres_norms)
+        return layer_norm(draft, path, x, weights, width);
     if (draft->settings->provider == LLM_TRT_RTX) return spelled_out_norm(draft, x, weights);
     const char *y = LLM_NODE(draft, "SimplifiedLayerNormalization", x, weights);
     model_set_float(&draft->editor, "epsilon", (float)draft->decoder->epsilon);
@@ -277,7 +348,8 @@ const char *llm_norm(llm_draft *draft, const char *path, const char *x, int64_t 
 const char *llm_add_and_norm(llm_draft *draft, const char *path, const char **residual,
                              const char *x) {
     const int64_t width = draft->decoder->hidden_size;
-    if (!x || draft->settings->provider == LLM_TRT_RTX) {
+    if (!x || draft->settings->provider == LLM_TRT_RTX ||
+        draft->decoder->architecture->centres_norms) {
         if (x) *residual = LLM_NODE(draft, "Add", *residual, x);
         return llm_norm(draft, path, *residual, width);
     }

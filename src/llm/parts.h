@@ -34,8 +34,9 @@ const char *llm_path_in(llm_draft *draft, int layer, const char *module);
 // A layer's projections, whether the checkpoint has them fused or apart.
 llm_linear llm_qkv_of(llm_draft *draft, int layer);
 llm_linear llm_out_of(llm_draft *draft, int layer);
-llm_linear llm_up_of(llm_draft *draft, int layer, bool is_gate);
-llm_linear llm_down_of(llm_draft *draft, int layer);
+
+// Of its MLP, or if it has experts, of one of them.
+llm_linear llm_mlp_of(llm_draft *draft, int layer, int64_t expert, llm_projection projection);
 
 // A linear layer's weights as the file has them: quantized, or else as floats.
 typedef struct llm_stored {
@@ -43,7 +44,11 @@ typedef struct llm_stored {
     const char *floats;
     llm_layout layout; // of the floats
     int64_t inputs, outputs;
+    const int64_t *order; // in which they take their inputs, or null
 } llm_stored;
+
+// "model.layers.0.mlp.up_proj" has the node "/model/layers.0/mlp/up_proj/MatMul".
+const char *llm_node_name(llm_draft *draft, const char *path, const char *type);
 
 // The bits of the weights of a module's node: `bits`, or 0 if the settings leave it as floats.
 int llm_bits_for(llm_draft *draft, const char *path, const char *type, int bits);
@@ -71,9 +76,10 @@ typedef struct llm_gains {
 } llm_gains;
 
 llm_gains llm_gains_of(llm_draft *draft, const char *path, int64_t width);
+llm_gains llm_norm_bias_of(llm_draft *draft, const char *path, int64_t width);
 void llm_read_gains(const void *self, int64_t row, int64_t first, int64_t count, float *values);
 
-// RMS normalization of the last axis, which has `width` elements.
+// RMS or layer normalization of the last axis, which has `width` elements.
 const char *llm_norm(llm_draft *draft, const char *path, const char *x, int64_t width);
 
 // Adds x, unless it is null, to `*residual`, and returns the norm of the sum.

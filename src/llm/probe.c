@@ -72,17 +72,24 @@ static void project(probe *probe, llm_linear linear, const channel *x, channel *
 
 static void normalize(probe *probe, const char *path, const channel *x, int64_t width, channel *y) {
     const llm_gains gains = llm_gains_of(probe->draft, path, width);
+    const bool centres = probe->decoder->architecture->centres_norms;
+    const llm_gains biases = centres ? llm_norm_bias_of(probe->draft, path, width) : gains;
     if (llm_failed(probe->draft)) return;
-    channel power = {0};
+    channel mean = {0}, power = {0};
     for (int64_t index = 0; index < width; index++)
-        for (int token = 0; token < TOKENS; token++)
+        for (int token = 0; token < TOKENS; token++) {
+            mean.at[token] += centres ? x[index].at[token] / (float)width : 0;
             power.at[token] += x[index].at[token] * x[index].at[token] / (float)width;
+        }
     for (int64_t index = 0; index < width; index++) {
-        float gain;
+        float gain, bias = 0;
         llm_read_gains(&gains, 0, index, 1, &gain);
-        for (int token = 0; token < TOKENS; token++)
-            y[index].at[token] =
-                gain * x[index].at[token] / sqrtf(power.at[token] + (float)probe->decoder->epsilon);
+        if (centres) llm_read_gains(&biases, 0, index, 1, &bias);
+        for (int token = 0; token < TOKENS; token++) {
+            const float variance = power.at[token] - mean.at[token] * mean.at[token];
+            y[index].at[token] = bias + gain * (x[index].at[token] - mean.at[token]) /
+                                            sqrtf(variance + (float)probe->decoder->epsilon);
+        }
     }
 }
 
@@ -147,16 +154,18 @@ static void run_attention(probe *probe, int layer) {
 
 // --- Layers ---
 
+// The first expert stands for all.
 static void run_mlp(probe *probe, int layer) {
-    project(probe, llm_up_of(probe->draft, layer, true), probe->x, probe->gate);
-    project(probe, llm_up_of(probe->draft, layer, false), probe->x, probe->up);
+    const llm_linear down = llm_mlp_of(probe->draft, layer, 0, LLM_DOWN);
+    project(probe, llm_mlp_of(probe->draft, layer, 0, LLM_GATE), probe->x, probe->gate);
+    project(probe, llm_mlp_of(probe->draft, layer, 0, LLM_UP), probe->x, probe->up);
     const float steepness = probe->decoder->uses_gelu ? 1.702f : 1; // which makes SiLU near GELU
-    for (int64_t index = 0; index < probe->decoder->mlp_size; index++)
+    for (int64_t index = 0; index < down.weights.columns; index++)
         for (int token = 0; token < TOKENS; token++) {
             const float gate = probe->gate[index].at[token];
             probe->up[index].at[token] *= gate / (1 + expf(-steepness * gate));
         }
-    project(probe, llm_down_of(probe->draft, layer), probe->up, probe->x);
+    project(probe, down, probe->up, probe->x);
 }
 
 static void run_block(probe *probe, int layer, const char *norm_before,
@@ -196,7 +205,12 @@ static channel *new_value(llm_draft *draft, arena *scratch, int64_t width) {
 
 void llm_probe(llm_draft *draft, const llm_linear *embedding, const llm_linear *head) {
     const llm_decoder *decoder = draft->decoder;
-    const int64_t width = decoder->hidden_size, mlp_size = llm_down_of(draft, 0).weights.columns;
+    const int64_t width = decoder->hidden_size;
+    int64_t mlp_size = 0;
+    for (int layer = 0; layer < decoder->layers && !llm_failed(draft); layer++) {
+        const llm_linear down = llm_mlp_of(draft, layer, 0, LLM_DOWN);
+        mlp_size = MAX(mlp_size, down.weights.columns);
+    }
     const int64_t packed = llm_qkv_of(draft, 0).weights.rows; // which the checkpoint now bears out
     arena scratch = {.allocator = draft->editor.model->arena.allocator};
     probe probe = {draft,

@@ -61,7 +61,7 @@ static void scale_yarn(const scaling *scaling, llm_rope *rope) {
     const double growth = 0.1 * log(MAX(factor, 1));
     const double above = parameter(scaling, "mscale", 0);
     const double below = parameter(scaling, "mscale_all_dim", 0);
-    rope->magnitude =
+    rope->magnitudes[0] =
         parameter(scaling, "attention_factor",
                   above * below != 0 ? (1 + growth * above) / (1 + growth * below) : 1 + growth);
 }
@@ -84,8 +84,11 @@ static void scale_long(const scaling *scaling, llm_rope *rope) {
         parameter(scaling, "factor", scaling->context / scaling->original_context);
     divide_by_list(scaling, "short_factor", rope->pairs, rope->frequencies[0]);
     divide_by_list(scaling, "long_factor", rope->pairs, rope->frequencies[1]);
-    rope->magnitude = parameter(scaling, "attention_factor",
-                                sqrt(1 + log(MAX(factor, 1)) / log(scaling->original_context)));
+    const double magnitude =
+        parameter(scaling, "attention_factor",
+                  sqrt(1 + log(MAX(factor, 1)) / log(scaling->original_context)));
+    rope->magnitudes[0] = parameter(scaling, "short_mscale", magnitude);
+    rope->magnitudes[1] = parameter(scaling, "long_mscale", magnitude);
     if (scaling->original_context < scaling->context)
         rope->threshold = (int64_t)scaling->original_context;
 }
@@ -117,7 +120,7 @@ void llm_rope_read(llm_json *json, json_object *parameters, int64_t head_size, i
                       2 * LLM_MOST_PAIRS);
         return;
     }
-    *rope = (llm_rope){(int)width / 2, 1};
+    *rope = (llm_rope){(int)width / 2, {1, 1}};
     for (int pair = 0; pair < rope->pairs; pair++)
         rope->frequencies[0][pair] = rope->frequencies[1][pair] =
             1 / powf((float)scaling.theta, (float)pair / (float)rope->pairs);
@@ -136,6 +139,6 @@ void llm_rope_read(llm_json *json, json_object *parameters, int64_t head_size, i
 void llm_rope_row(const llm_rope *rope, bool is_long, bool sines, int64_t position, float *values) {
     for (int pair = 0; pair < rope->pairs; pair++) {
         const float angle = (float)position * rope->frequencies[is_long][pair];
-        values[pair] = (sines ? sinf(angle) : cosf(angle)) * (float)rope->magnitude;
+        values[pair] = (sines ? sinf(angle) : cosf(angle)) * (float)rope->magnitudes[is_long];
     }
 }

@@ -7,8 +7,8 @@ enum { LLM_MOST_PAIRS = 256 };
 
 typedef struct llm_rope {
     int pairs;
-    double magnitude;  // of the cosines and sines
-    int64_t threshold; // a longer sequence takes the second frequencies; 0 if there is one set
+    double magnitudes[2]; // of the cosines and sines
+    int64_t threshold;    // a longer sequence takes the second frequencies; 0 if there is one set
     float frequencies[2][LLM_MOST_PAIRS];
 } llm_rope;
 

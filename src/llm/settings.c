@@ -39,10 +39,10 @@ static const struct option {
     {"filename"},
     {"num_hidden_layers"},
     {"adapter_path"},
+    {"use_8bits_moe", BOOLEANS},
     {"use_paged_attention", "false False 0", UNSUPPORTED},
-    {"use_8bits_moe", "false False 0", UNSUPPORTED},
     {"kv_cache_quant_type", "none", UNSUPPORTED},
-    {"moe_quant_type", "", UNSUPPORTED},
+    {"moe_quant_type", "int4 int8", UNSUPPORTED},
 };
 
 static const struct precision {
@@ -176,6 +176,15 @@ static void read_quantization(const char *const *options, llm_settings *settings
     settings->quantizes_matmul = strstr(types, "MatMul");
     settings->quantizes_gather = strstr(types, "Gather");
     settings->use_qdq = settings->provider == LLM_TRT_RTX || is_on(options, "use_qdq");
+    settings->has_block_size = value_of(options, "block_size", NULL) != NULL;
+}
+
+static void read_expert_bits(const char *const *options, llm_settings *settings) {
+    const char *type =
+        value_of(options, "moe_quant_type", is_on(options, "use_8bits_moe") ? "int8" : NULL);
+    settings->has_expert_bits = type != NULL;
+    if (settings->quantizes_matmul)
+        settings->expert_bits = !type ? settings->format.bits : strcmp(type, "int8") == 0 ? 8 : 4;
 }
 
 static void read_layout(const char *const *options, llm_settings *settings) {
@@ -209,6 +218,8 @@ static brazen_status *check_combination(const char *const *options, const llm_se
          "the QDQ form, which NvTensorRtRtx takes, has no int8 weights; use int4 alone, or cuda"},
         {settings->use_qdq && settings->quantizes_gather,
          "the QDQ form, which NvTensorRtRtx takes, has no quantized Gather; quantize only MatMul"},
+        {settings->has_expert_bits && !settings->expert_bits,
+         "moe_quant_type and use_8bits_moe are for a model with quantized MatMuls; ask for int4"},
         {is_on(options, "use_cuda_bf16") && settings->type != BRAZEN_BFLOAT16,
          "use_cuda_bf16 is for int4 and int8 on a GPU; leave it out"},
         {settings->enable_cuda_graph && settings->provider == LLM_CPU,
@@ -232,6 +243,7 @@ brazen_status *llm_settings_read(const char *precision, const char *provider,
     for (const char *const *word = options; *word; word++)
         STATUS_TRY(check_option(*word, settings->format.bits != 0));
     if (settings->format.bits) read_quantization(options, settings);
+    read_expert_bits(options, settings);
     read_layout(options, settings);
     return check_combination(options, settings);
 }

@@ -11,7 +11,8 @@ typedef struct llm_settings {
     llm_provider provider;
     brazen_type type;       // of activations, and of weights that are not quantized
     quantize_format format; // whose bits are 0 in a float model
-    int head_bits, sensitive_bits, accuracy_level;
+    int head_bits, sensitive_bits, expert_bits, accuracy_level;
+    bool has_block_size, has_expert_bits; // from the options
     bool quantizes_matmul, quantizes_gather, use_qdq;
     const char *excluded_nodes; // with commas between them
     bool exclude_embeds, exclude_lm_head, include_hidden_states, prune_lm_head;

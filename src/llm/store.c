@@ -109,8 +109,9 @@ const char *llm_store_floats(llm_draft *draft, const char *name, llm_matrix matr
     const int64_t lines = *count, length = band.transposes ? matrix.rows : matrix.columns;
     const int64_t step = MIN(lines, divide_up(BAND_ELEMENTS, length));
     begin_tensor(draft, name, band.type,
-                 layout == LLM_VECTOR ? (int64_t[]){0, 0, lines * length}
-                                      : (int64_t[]){0, lines, length});
+                 layout == LLM_VECTOR
+                     ? (int64_t[]){0, 0, lines * length}
+                     : (int64_t[]){matrix.experts, lines / MAX(matrix.experts, 1), length});
     band.target = allocate(draft, step * length * (int64_t)number_bytes(band.type));
     for (; *first < lines && !llm_failed(draft); *first += step) {
         *count = MIN(step, lines - *first);
@@ -127,6 +128,7 @@ const char *llm_store_floats(llm_draft *draft, const char *name, llm_matrix matr
 typedef struct quantization {
     llm_matrix matrix;
     quantize_format format;
+    bool is_qdq;
     int64_t blocks, code_bytes, zero_point_bytes; // of a row
     quantize_row first_row;
     float *scratch; // a row for each worker
@@ -141,6 +143,12 @@ static void quantize_rows(void *context, int64_t index, int worker) {
         const quantize_row target = {job->first_row.codes + row * job->code_bytes,
                                      job->first_row.zero_points + row * job->zero_point_bytes,
                                      job->first_row.scales + row * job->blocks};
+        if (job->matrix.locate_codes) {
+            int64_t own_row = row;
+            const llm_tensor *tensor = job->matrix.locate_codes(job->matrix.self, &own_row);
+            llm_codes_copy(tensor, own_row, &job->format, target);
+            continue;
+        }
         job->matrix.read(job->matrix.self, row, 0, job->matrix.columns, weights);
         if (!quantize_blocks(&job->format, weights, job->matrix.input_powers, job->matrix.columns,
                              target))
@@ -156,14 +164,14 @@ static void read_scales(const void *self, int64_t row, int64_t first, int64_t co
 }
 
 // The QDQ form has 4-bit tensors of [columns, rows], and the other has bytes of these extents.
-static const char *store_codes(llm_draft *draft, const char *name, quantize_nibbles codes,
-                               const int64_t extents[3]) {
-    if (!draft->settings->use_qdq) {
+static const char *store_codes(llm_draft *draft, const quantization *job, const char *name,
+                               quantize_nibbles codes, const int64_t extents[3]) {
+    if (!job->is_qdq) {
         begin_tensor(draft, name, BRAZEN_UINT8, extents);
         append(draft, codes.bytes, (size_t)(codes.rows * codes.stride));
         return name;
     }
-    const bool is_signed = draft->settings->format.is_symmetric;
+    const bool is_signed = job->format.is_symmetric;
     const int64_t size = quantize_packed_size(codes.rows * codes.columns, 4);
     uint8_t *turned = allocate(draft, size);
     if (turned) quantize_transpose(draft->pool, codes, is_signed, turned);
@@ -175,29 +183,33 @@ static const char *store_codes(llm_draft *draft, const char *name, quantize_nibb
 }
 
 static llm_quantized store_tensors(llm_draft *draft, const char *name, const quantization *job) {
-    const bool use_qdq = draft->settings->use_qdq;
-    const int64_t rows = job->matrix.rows;
+    const bool use_qdq = job->is_qdq;
+    const int64_t rows = job->matrix.rows, experts = job->matrix.experts,
+                  each = rows / MAX(experts, 1);
     const char *stem = LLM_NAME(draft, "%s%s", name, use_qdq ? "_DQ" : "");
     llm_quantized stored = {.zero_points = "", .bits = job->format.bits};
     stored.codes = store_codes(
-        draft, LLM_NAME(draft, "%s_Q%d", stem, stored.bits),
+        draft, job, LLM_NAME(draft, "%s_Q%d", stem, stored.bits),
         (quantize_nibbles){job->first_row.codes, rows, job->matrix.columns, job->code_bytes},
-        (int64_t[]){rows, job->blocks, job->code_bytes / job->blocks});
-    stored.scales = llm_store_floats(draft, LLM_NAME(draft, "%s_scales", stem),
-                                     (llm_matrix){rows, job->blocks, read_scales, job},
-                                     use_qdq ? LLM_TRANSPOSED : LLM_AS_IT_IS);
+        experts ? (int64_t[]){experts, each, job->code_bytes}
+                : (int64_t[]){rows, job->blocks, job->code_bytes / job->blocks});
+    stored.scales =
+        llm_store_floats(draft, LLM_NAME(draft, "%s_scales", stem),
+                         (llm_matrix){rows, job->blocks, read_scales, job, .experts = experts},
+                         use_qdq ? LLM_TRANSPOSED : LLM_AS_IT_IS);
     if (job->format.is_symmetric) return stored;
     stored.zero_points = store_codes(
-        draft, LLM_NAME(draft, "%s_zero_points", stem),
+        draft, job, LLM_NAME(draft, "%s_zero_points", stem),
         (quantize_nibbles){job->first_row.zero_points, rows, job->blocks, job->zero_point_bytes},
-        (int64_t[]){0, rows, job->zero_point_bytes});
+        (int64_t[]){experts, each, job->zero_point_bytes});
     return stored;
 }
 
-llm_quantized llm_store_quantized(llm_draft *draft, const char *name, llm_matrix matrix, int bits) {
-    quantization job = {matrix, draft->settings->format};
+llm_quantized llm_store_quantized(llm_draft *draft, const char *name, llm_matrix matrix,
+                                  quantize_format format) {
+    quantization job = {matrix, format, draft->settings->use_qdq && !matrix.experts};
     const int64_t float_size = sizeof(float);
-    job.format.bits = bits;
+    const int bits = format.bits;
     job.blocks = divide_up(matrix.columns, job.format.block_size);
     job.code_bytes = quantize_packed_size(job.blocks * job.format.block_size, bits);
     job.zero_point_bytes = quantize_packed_size(job.blocks, bits);

@@ -87,7 +87,9 @@ op_experts op_read_experts(op_node *node) {
 static bool experts_check_layout(op_node *node) {
     graph_builder *builder = node->builder;
     const char *kind = op_string(node, "quant_type", "int");
-    const int64_t prepacked = op_integer(node, "weights_prepacked", -1);
+    // A version of ONNX Runtime that does not know the attribute lets the second spelling through.
+    const int64_t prepacked =
+        op_integer(node, "weights_prepacked", op_integer(node, "__weights_prepacked", -1));
     if (strcmp(kind, "int") != 0)
         graph_fail(builder, BRAZEN_UNSUPPORTED,
                    "its quant_type is '%s'; build the model with int4 or int8 experts", kind);
