@@ -259,6 +259,25 @@ def test_long_scans_and_sorts():
     check([node("TopK", "x k", "y at")], {"x": x}, "cpu", weights={"k": ints(1500)})
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+def test_the_first_of_many_floats(level, largest):
+    x = np.round(noise(4, 5000) * 8)
+    x[1, 4321], x[2, 77:99], x[3] = np.nan, np.nan, np.sort(x[3])
+    keys = np.where(np.isnan(x), np.inf, x)
+    expected = np.argsort(-keys if largest else keys, kind="stable")[:, :20]
+    nodes = [node("TopK", "x k", "top at", largest=largest), node("Identity", "at", "y")]
+    assert_same(compute(nodes, {"k": ints(20)}, x=x), expected)
+
+
+@pytest.mark.parametrize(("operator", "exact"), [("ReduceMax", np.max), ("ReduceMin", np.min)])
+def test_extremes_find_nan_and_infinities_anywhere(level, operator, exact):
+    x = np.stack([noise(53, 53) for _ in range(3)])
+    for rows, special in zip(x, [np.nan, np.inf, -np.inf], strict=True):
+        np.fill_diagonal(rows, special)
+    actual = compute([node(operator, "x axes", "y", keepdims=0)], {"axes": ints(2)}, x=x)
+    assert_same(actual, exact(x, 2), 0, 0)
+
+
 @pytest.mark.parametrize("name", ["winograd", "winograd, wide", "pointwise", "depthwise"])
 def test_values_do_not_depend_on_the_thread_count(name):
     nodes, feeds, weights = conv_case(name)

@@ -108,6 +108,7 @@ typedef struct cpu_level {
     const char *name;
     const cpu_type_loops *loops[CPU_LANE_TYPES]; // null where the portable ones serve
     cpu_loop *tuned[GRAPH_FUNCTION_COUNT];       // written by hand, for float32; or null
+    cpu_fold *tuned_folds[GRAPH_FUNCTION_COUNT]; // likewise, of rows
     const cpu_converter *converters;
     const cpu_movers *movers[sizeof(uint64_t) + 1]; // by the size of an element
     const cpu_microkernel *microkernels;

@@ -5,7 +5,8 @@
 #include "base/wide.h"
 #include "cpu/plan.h"
 
-enum { ELEMENTS_PER_TASK = 1 << 14, SCAN_CHUNK = 512, INSERTION_RUN = 8, LEAST_NEWCOMERS = 64 };
+enum { ELEMENTS_PER_TASK = 1 << 14, SCAN_CHUNK = 512 };
+enum { SORT_CHUNK = 64, INSERTION_RUN = 8, LEAST_NEWCOMERS = 64 };
 
 typedef struct lines {
     const kernel *kernel;
@@ -95,24 +96,43 @@ static void merge_sort(ranking *ranking, const wide *keys) {
     }
 }
 
+// Whether none of a chunk of floats ranks before the one at `bar`, which most chunks do not.
+static bool is_outranked(const lines *lines, const cpu_level *level, const char *source,
+                         int64_t first, int64_t bar) {
+    const bool descending = lines->kernel->anchor->descending;
+    if (lines->kernel->sources[0]->type != BRAZEN_FLOAT32 || first + SORT_CHUNK > lines->length)
+        return false;
+    float best, last;
+    memcpy(&last, source + bar * sizeof last, sizeof last);
+    level->tuned_folds[descending ? GRAPH_MAXIMUM : GRAPH_MINIMUM](
+        &best, source + first * sizeof best, 1, SORT_CHUNK);
+    return descending ? best <= last : best >= last;
+}
+
 // If few places are wanted, the ranking is cut back to them whenever it has doubled, and only a key
 // that beats the last of them enters it from then on.
 static void sort_line(const lines *lines, cpu_worker *worker, const char *source, char *target) {
     const int64_t length = lines->length, wanted = MAX(lines->kernel->anchor->wanted, 1);
     const int64_t most = wanted < length / 8 ? 2 * wanted + LEAST_NEWCOMERS : INT64_MAX;
+    const brazen_type type = lines->kernel->sources[0]->type;
     wide *keys = (wide *)worker->scratch;
     ranking ranking = {(int64_t *)(keys + length), (int64_t *)(keys + 2 * length)};
     const uint64_t flip = lines->kernel->anchor->descending ? UINT64_MAX : 0;
-    number_convert(lines->wide_type, keys, lines->kernel->sources[0]->type, source, (size_t)length);
-    const wide *bar = NULL;
-    for (int64_t index = 0; index < length; index++) {
-        keys[index].natural = wide_sort_key(keys[index], lines->wide_type) ^ flip;
-        if (bar && keys[index].natural >= bar->natural) continue;
-        ranking.order[ranking.count++] = index;
-        if (ranking.count < most) continue;
-        merge_sort(&ranking, keys);
-        ranking.count = wanted;
-        bar = &keys[ranking.order[wanted - 1]];
+    int64_t bar = -1;
+    for (int64_t first = 0; first < length; first += SORT_CHUNK) {
+        if (bar >= 0 && is_outranked(lines, worker->level, source, first, bar)) continue;
+        const int64_t end = MIN(first + SORT_CHUNK, length);
+        number_convert(lines->wide_type, keys + first, type, source + first * number_bytes(type),
+                       (size_t)(end - first));
+        for (int64_t index = first; index < end; index++) {
+            keys[index].natural = wide_sort_key(keys[index], lines->wide_type) ^ flip;
+            if (bar >= 0 && keys[index].natural >= keys[bar].natural) continue;
+            ranking.order[ranking.count++] = index;
+            if (ranking.count < most) continue;
+            merge_sort(&ranking, keys);
+            ranking.count = wanted;
+            bar = ranking.order[wanted - 1];
+        }
     }
     merge_sort(&ranking, keys);
     number_convert(lines->kernel->result->type, target, BRAZEN_INT64, ranking.order,

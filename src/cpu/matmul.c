@@ -8,8 +8,12 @@
 enum {
     ROW_STEP = 24, // every microkernel's height divides it
     MOST_BAND_ROWS = 8 * ROW_STEP,
-    BAND_BYTES = 384 << 10, // of the first operand
+    BAND_BYTES = 2 << 20, // of the first operand
+    CACHED_PANEL_BYTES = 384 << 10,
     PIECE_PANELS = 8,
+    // Rows this far apart share the sets of the first cache. Enough columns pay for moving them.
+    WORDS_OF_SETS = 1024,
+    MANY_COLUMNS = 512,
 };
 
 // --- The grid of tasks ---
@@ -76,6 +80,7 @@ typedef struct matmul {
     const buffer *source;
     int64_t offset, strides[GRAPH_MAX_RANK];
     cpu_routine operand;
+    int64_t band_stride; // in words
     const ptrdiff_t *row_offsets, *depth_offsets;
     size_t sums_offset; // in a worker's scratch, after the band
 } matmul;
@@ -89,9 +94,9 @@ static const void *fetch_band(const matmul *matmul, cpu_worker *worker,
         return (char *)worker->addresses[matmul->source->index] + (size_t)start * size;
     }
     const int64_t depth = matmul->grid.depth,
-                  stride = matmul->panels.depth * matmul->panels.per_word;
+                  stride = matmul->band_stride * matmul->panels.per_word;
     const size_t bytes = (size_t)(task->rows * stride) * size;
-    if (stride > depth) memset(worker->scratch, 0, bytes);
+    if (depth % matmul->panels.per_word) memset(worker->scratch, 0, bytes);
     cpu_matmul_sweep(&matmul->operand, worker, (int64_t[]){task->batch, task->row, 0}, task->rows,
                      depth, stride, worker->scratch);
     if (matmul->arithmetic.flips) worker->level->flip_bytes(worker->scratch, bytes);
@@ -144,6 +149,9 @@ static bool is_read_in_place(const matmul *matmul, const buffer *source) {
     if (!source || source->type != arithmetic->left || source->role == BUFFER_WEIGHT ||
         arithmetic->flips)
         return false;
+    if (strides[MATMUL_ROW] % (WORDS_OF_SETS * per_word) == 0 && matmul->grid.rows >= ROW_STEP &&
+        matmul->grid.columns >= MANY_COLUMNS)
+        return false;
     if (per_word == 1) return strides[MATMUL_COLUMN] == 1 || strides[MATMUL_ROW] == 1;
     return strides[MATMUL_COLUMN] == 1 &&
            (matmul->offset | strides[MATMUL_BATCH] | strides[MATMUL_ROW] | matmul->grid.depth) %
@@ -156,10 +164,11 @@ static brazen_status *prepare_operand(cpu_planner *planner, const program *opera
     const buffer *source = program_as_strided_load(operand, &matmul->offset, matmul->strides);
     const bool in_place = is_read_in_place(matmul, source);
     const int64_t words = matmul->panels.depth;
+    matmul->band_stride = words % WORDS_OF_SETS ? words : words + CPU_BLOCK;
     matmul->source = in_place ? source : NULL;
-    matmul->row_offsets =
-        cpu_offsets(planner->arena, matmul->grid.band_rows,
-                    in_place ? matmul->strides[MATMUL_ROW] / matmul->panels.per_word : words);
+    matmul->row_offsets = cpu_offsets(
+        planner->arena, matmul->grid.band_rows,
+        in_place ? matmul->strides[MATMUL_ROW] / matmul->panels.per_word : matmul->band_stride);
     matmul->depth_offsets =
         cpu_offsets(planner->arena, words, in_place ? matmul->strides[MATMUL_COLUMN] : 1);
     STATUS_TRY_MEMORY(matmul->row_offsets && matmul->depth_offsets);
@@ -185,8 +194,8 @@ brazen_status *cpu_prepare_matmul(cpu_planner *planner, const kernel *kernel, cp
     const size_t size = number_bytes(arithmetic.left), sum_size = number_bytes(arithmetic.sums);
     STATUS_TRY(cpu_matmul_divide(planner, kernel, size, PIECE_PANELS, &matmul->grid));
     const cpu_matmul_grid grid = matmul->grid;
-    matmul->streams =
-        grid.band_rows >= ROW_STEP && grid.columns * grid.depth > BAND_BYTES / (int64_t)size;
+    matmul->streams = grid.band_rows >= ROW_STEP &&
+                      grid.columns * grid.depth > CACHED_PANEL_BYTES / (int64_t)size;
     STATUS_TRY(cpu_panels_create(planner, kernel, grid.batches, arithmetic, &matmul->panels,
                                  &result->packing));
     STATUS_TRY(prepare_operand(planner, &kernel->operands[0], matmul));
@@ -198,7 +207,7 @@ brazen_status *cpu_prepare_matmul(cpu_planner *planner, const kernel *kernel, cp
     if (matmul->target && matmul->target->plane) matmul->target = NULL;
 
     size_t bytes = 0;
-    cpu_reserve(&bytes, matmul->source ? 0 : grid.band_rows * matmul->panels.depth, sum_size);
+    cpu_reserve(&bytes, matmul->source ? 0 : grid.band_rows * matmul->band_stride, sum_size);
     matmul->sums_offset =
         cpu_reserve(&bytes, grid.band_rows * PIECE_PANELS + 1, CPU_BLOCK * sum_size);
     planner->needs.scratch_bytes = MAX(planner->needs.scratch_bytes, bytes);

@@ -18,7 +18,8 @@ typedef struct cpu_matmul_task {
     int64_t matrix; // -1 stands for one of zeros
 } cpu_matmul_task;
 
-// A band's elements, of this size, fit in cache. A part has a multiple of `panel_step` panels.
+// A band has no more elements of this size than the last cache holds. A part has a multiple of
+// `panel_step` panels.
 brazen_status *cpu_matmul_divide(cpu_planner *planner, const kernel *kernel, size_t element_bytes,
                                  int64_t panel_step, cpu_matmul_grid *grid);
 

@@ -1,9 +1,10 @@
 #include "cpu/product.h"
 
 enum {
-    // The panels under a microkernel stay in cache while it passes over the rows. Summing a long
-    // product in parts also makes it more accurate.
-    DEPTH_STEP = 384,
+    // The panels under a microkernel stay in cache while it passes over the rows, and the rows
+    // while
+    // it passes over the panels. Summing a long product in parts also makes it more accurate.
+    DEPTH_STEP = 256,
     TASKS_PER_THREAD = 4,
     MOST_PANELS = 4, // of a microkernel
 };
@@ -37,10 +38,10 @@ static void multiply_rows(const cpu_microkernel *microkernel, const cpu_product 
 // The part after `part`, which starts at `panel` and the depth `done`, is about as large.
 static void forecast_next_part(const cpu_product *product, const cpu_product *part, int64_t panel,
                                int64_t done, ptrdiff_t size) {
-    done += part->depth;
-    if (done == product->depth) {
-        panel += part->panel_count;
-        done = 0;
+    panel += part->panel_count;
+    if (panel == product->panel_count) {
+        done = (done + part->depth) % product->depth;
+        panel = done ? 0 : panel;
     }
     cpu_forecast_clear(product->forecast);
     for (int64_t next = panel; next < MIN(panel + part->panel_count, product->streamed_panels);
@@ -82,20 +83,19 @@ void cpu_multiply(const cpu_level *level, brazen_type type, const cpu_product *p
     const ptrdiff_t size = (ptrdiff_t)MAX(number_bytes(type), sizeof(uint32_t));
     const int64_t step = cpu_even_part(product->depth, DEPTH_STEP);
     cpu_product part = *product;
-    for (int64_t panel = 0; panel < product->panel_count; panel += part.panel_count) {
-        const int64_t left = product->panel_count - panel;
-        part.panel_count = cpu_even_part(left, widest->panels);
-        part.c = (char *)product->c + panel * product->c_panel_stride * size;
-        part.finish = cpu_finish_from(product->finish, panel);
-        const cpu_microkernel *microkernel = widest;
-        while (microkernel->panels != part.panel_count) microkernel++;
-        for (int64_t done = 0; done < product->depth; done += step) {
+    for (int64_t done = 0; done < product->depth; done += step) {
+        part.depths = product->depths + done;
+        part.depth = MIN(step, product->depth - done);
+        part.accumulates = product->accumulates || done > 0;
+        for (int64_t panel = 0; panel < product->panel_count; panel += part.panel_count) {
+            part.panel_count = cpu_even_part(product->panel_count - panel, widest->panels);
             part.b = (const char *)product->b +
                      (panel * product->b_panel_stride + done * product->b_depth_stride) * size;
-            part.depths = product->depths + done;
-            part.depth = MIN(step, product->depth - done);
-            part.accumulates = product->accumulates || done > 0;
-            part.finish.is_wanted = product->finish.is_wanted && done + step >= product->depth;
+            part.c = (char *)product->c + panel * product->c_panel_stride * size;
+            part.finish = cpu_finish_from(product->finish, panel);
+            part.finish.is_wanted &= done + step >= product->depth;
+            const cpu_microkernel *microkernel = widest;
+            while (microkernel->panels != part.panel_count) microkernel++;
             if (product->streamed_panels) forecast_next_part(product, &part, panel, done, size);
             (product->is_flipped ? multiply_flipped_rows : multiply_rows)(microkernel, &part);
         }

@@ -125,6 +125,8 @@ static void choose_reduction(const cpu_level *level, cpu_routine_options options
     const cpu_type_loops *loops = cpu_level_loops(level, held);
     step->fold =
         options.rows_outermost ? loops->fold_rows[function] : loops->fold_columns[function];
+    if (options.rows_outermost && lanes == BRAZEN_FLOAT32 && level->tuned_folds[function])
+        step->fold = level->tuned_folds[function];
     step->loop = cpu_level_loop(level, totals, function);
     step->first = cpu_level_converter(level, totals, lanes);
     step->second = cpu_level_converter(level, held, totals);

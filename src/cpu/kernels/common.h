@@ -62,6 +62,41 @@ KERNEL void apply_vector_select(void *result, const cpu_operand *operands, int b
     }
 }
 
+// Looking for NaN apart keeps it out of the chain of comparisons, which it would make several times
+// as long. The last vector overlaps the one before it.
+KERNEL_INLINE float extreme_of(const float *terms, int count, bool wants_most) {
+    vector best = vector_load(terms + count - VECTOR_LANES), other = best;
+    vector_bits nans = best != best;
+    PARTLY_UNROLLED
+    for (int lane = 0; lane < count - VECTOR_LANES; lane += VECTOR_LANES) {
+        const vector term = vector_load(terms + lane), older = other;
+        nans |= term != term;
+        other = best;
+        best = wants_most ? VECTOR_MAXIMUM(older, term) : VECTOR_MINIMUM(older, term);
+    }
+    float lanes[VECTOR_LANES];
+    best = wants_most ? VECTOR_MAXIMUM(best, other) : VECTOR_MINIMUM(best, other);
+    vector_store(lanes, best);
+    UNROLLED
+        for (int half = VECTOR_LANES / 2; half > 0; half /= 2) {
+            ROLLED
+            for (int lane = 0; lane < half; lane++)
+                lanes[lane] = wants_most ? MAX(lanes[lane], lanes[lane + half])
+                                         : MIN(lanes[lane], lanes[lane + half]);
+        }
+    return isnan(vector_sum((vector)nans)) ? NAN : lanes[0];
+}
+
+#define EXTREME_FOLD(name, wants_most)                                                             \
+    KERNEL void fold_vectors_##name(void *result, const void *matrix, int rows, int columns) {     \
+        if (columns < VECTOR_LANES) fold_rows_##name##_float(result, matrix, rows, columns);       \
+        for (ptrdiff_t row = 0; columns >= VECTOR_LANES && row < rows; row++)                      \
+            ((float *)result)[row] =                                                               \
+                extreme_of((const float *)matrix + row * columns, columns, wants_most);            \
+    }
+EXTREME_FOLD(MINIMUM, false)
+EXTREME_FOLD(MAXIMUM, true)
+
 KERNEL void flip_bytes(void *bytes, size_t count) {
     for (char *at = bytes; at < (char *)bytes + count; at += sizeof(vector))
         vector_store(at, (vector)((vector_words)vector_load(at) ^ 0x80808080));
@@ -78,6 +113,8 @@ KERNEL void flip_bytes(void *bytes, size_t count) {
     .tuned[GRAPH_TANH] = apply_vector_tanh,                                                        \
     .tuned[GRAPH_ERF] = apply_vector_erf,                                                          \
     .tuned[GRAPH_SELECT] = apply_vector_select,                                                    \
+    .tuned_folds[GRAPH_MINIMUM] = fold_vectors_MINIMUM,                                            \
+    .tuned_folds[GRAPH_MAXIMUM] = fold_vectors_MAXIMUM,                                            \
     .converters = converters,                                                                      \
     .movers = {[1] = &movers_1, [2] = &movers_2, [4] = &movers_4, [8] = &movers_8},                \
     .microkernels = microkernels,                                                                  \
