@@ -38,20 +38,21 @@ static double stream_cycles(const stream_plan *plan, const cuda_limits *limits) 
 
 static bool fits_registers(const stream_plan *plan) {
     const int64_t groups = divide_up(plan->rows, 8), threads = 32 * round_up(plan->warps, 4);
-    const int64_t of_tile = plan->scales_sums        ? 2
-                            : plan->has_tensor_cores ? 4 * groups
-                                                     : 2 * plan->rows;
+    const int64_t of_tile = plan->scales_sums && plan->rows == 1 ? 2
+                            : plan->has_tensor_cores             ? 4 * groups
+                                                                 : 2 * plan->rows;
     return plan->tiles * of_tile + STEP / 8 * groups +
                (plan->rows > 1 ? CHUNKED_REGISTERS : OTHER_REGISTERS) <=
            REGISTERS / BLOCKS / threads / 8 * 8;
 }
 
-// Gives the rows about a third of the block's shared memory, and the rings the rest. In the end
-// the warps' sums take the place of both.
+// Gives one row up to a third of the block's shared memory, or several rows room for one turn, and
+// the rings the rest. In the end the warps' sums take the place of both.
 static bool share_memory(stream_plan *plan, const cuda_limits *limits) {
     const int64_t budget = cuda_half_bytes(limits), element = plan->has_tensor_cores ? 2 : 4;
     const int64_t turn_bytes = plan->rows * plan->warps * STEP * element;
-    const int64_t chunks = divide_up(plan->turns, MAX(budget / 3 / turn_bytes, 1));
+    const int64_t chunks =
+        plan->rows > 1 ? plan->turns : divide_up(plan->turns, MAX(budget / 3 / turn_bytes, 1));
     plan->chunk_turns = divide_up(plan->turns, chunks);
     const int64_t lines = plan->chunk_turns * turn_bytes + plan->rows * LINE_PADDING * element;
     const int64_t stage = plan->warps * packed_bytes(&plan->problem, STEP);
@@ -61,7 +62,8 @@ static bool share_memory(stream_plan *plan, const cuda_limits *limits) {
            sums * (int64_t)sizeof(float) <= budget;
 }
 
-// Tries each number of tiles and of warps.
+// Tries each number of tiles and of warps. Several rows are faster with fewer warps, each of which
+// then has the registers to overlap its stages.
 static stream_plan plan_stream(const kernel *kernel, const cuda_limits *limits) {
     const brazen_type type = kernel->operand_type;
     stream_plan plan = {packed_describe(kernel), .rows = 1}, best = plan;
@@ -69,11 +71,12 @@ static stream_plan plan_stream(const kernel *kernel, const cuda_limits *limits) 
     plan.has_tensor_cores = number_is_16_bit_float(type) && tensor_core_takes(limits, type);
     if (problem->rows > 1)
         plan.rows = !plan.has_tensor_cores ? MOST_PLAIN_ROWS : problem->rows > 8 ? MOST_ROWS : 8;
-    plan.scales_sums = plan.has_tensor_cores && plan.rows == 1 && type == BRAZEN_FLOAT16 &&
+    plan.scales_sums = plan.has_tensor_cores && plan.rows <= 8 && type == BRAZEN_FLOAT16 &&
                        problem->format.bits && !problem->format.levels && problem->block >= 32;
     const int64_t steps = problem->padded_depth / STEP;
     for (plan.tiles = 1; plan.tiles <= MOST_TILES; plan.tiles++)
-        for (plan.warps = 1; plan.warps <= MIN(MOST_WARPS, steps); plan.warps++) {
+        for (plan.warps = 1; plan.warps <= MIN(plan.rows > 1 ? MOST_WARPS / 2 : MOST_WARPS, steps);
+             plan.warps++) {
             plan.turns = divide_up(steps, plan.warps);
             plan.grid = GRAPH_SHAPE(problem->batch, divide_up(problem->tiles, plan.tiles),
                                     divide_up(problem->rows, plan.rows));

@@ -26,12 +26,10 @@ struct Place {
 struct Input {
     static constexpr int LANES = Left::LANES, TEAM = THREADS / ROWS; // the threads of a row
     static constexpr int CALLS = divide_up(CHUNK / LANES, TEAM);
-    static constexpr int FIT = sizeof(Loads<Left>) > 64   ? 1
-                               : sizeof(Loads<Left>) > 32 ? 2
-                               : THREADS <= 256           ? 8
-                                                          : 4;
+    static constexpr int FIT = sizeof(Loads<Left>) > 64 ? 1 : sizeof(Loads<Left>) > 32 ? 2 : 4;
     static constexpr int AT_ONCE = CALLS < FIT ? CALLS : FIT;
-    static constexpr bool IS_HELD = CHUNKS == 1 && CALLS == AT_ONCE; // so it is loaded once
+    // Whether a chunk is loaded once, and ahead of its use.
+    static constexpr bool IS_HELD = CALLS == AT_ONCE && (CHUNKS == 1 || Left::STAGES == 0);
     const Arguments &arguments;
     Place place;
     Loads<Left> loads[AT_ONCE];
@@ -215,6 +213,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     for (int chunk = 0; chunk < CHUNKS && multiplies; chunk++) {
         if (chunk > 0) __syncthreads();
         input.sweep<Left::STAGES>(chunk);
+        if (Input::IS_HELD && chunk + 1 < CHUNKS)
+            input.load_weights(chunk + 1, 0), input.load_rest(chunk + 1, 0);
         __syncthreads();
 #pragma unroll 1
         for (int turn = 0; turn < CHUNK_TURNS; turn++)

@@ -2,6 +2,8 @@
 // stage of one tile, and `store` leaves a tile's sums as [row, column].
 #pragma once
 
+constexpr int RUN = 32, RUNS = STEP / RUN;
+
 using Weights = TileWeights<STEP>;
 #if TENSOR_CORES
 using Element = OPERAND;
@@ -17,71 +19,142 @@ INLINE void store_row(float *shares, const float (&parts)[2]) {
     }
 }
 
+// For the sums of an instruction, in which the rows from `first` on are the columns.
+INLINE void store_rows(float *shares, const float (&sums)[4], int first) {
+    UNROLLED (index, 4) {
+        const int row = first + threadIdx.x % 4 * 2 + index % 2;
+        if (row < ROWS) shares[row * TILE + threadIdx.x % WARP / 4 * 2 + index / 2] = sums[index];
+    }
+}
+
+// The right operands of two instructions: a RUN of eight lines from `first` on.
+INLINE void load_run(unsigned (&right)[4], const Element *run, int first) {
+    const int lane = threadIdx.x % WARP;
+    load_matrices(right, shared_address(run + (first + lane % 8) % ROWS * LINE + lane / 8 * 8));
+}
+
 #if SCALES_SUMS
 
-// One row of float16 leaves seven of an instruction's eight columns free. Each RUN of the depth
-// gets one of them, with zeros in the others, so that its sum is scaled in place of its weights.
-// Nor are those converted: a masked code is the subnormal float16 code / 2^24.
-struct Sums {
-    static constexpr int RUN = 32, RUNS = STEP / RUN;
-    static constexpr bool IS_STACKED = CODE_BITS < 8; // the second column's codes keep the first's
-    static constexpr float STACK = IS_STACKED ? 1 << CODE_BITS : 1;
-    float of[TILES][2];
-    unsigned right[RUNS][4];
-    float inputs[4]; // the sums of the lane's two runs, over 2^24 as all sums here are
+// Codes are multiplied as they are, and the sum of each RUN is scaled. A masked code is the
+// subnormal float16 code / 2^24, so nothing is converted. To save a mask, the second column's codes
+// are STACKED on the first's, whose sums are then taken off again.
+struct CodeSums {
+    static constexpr bool STACKED = CODE_BITS < 8;
+    static constexpr float STACK = STACKED ? 1 << CODE_BITS : 1;
+    float of[4];
 
-    INLINE void take(const Element *line) {
-        constexpr unsigned ONES[4] = {0x10001, 0x10001, 0x10001, 0x10001};
-        const int lane = threadIdx.x % WARP;
-        unsigned own[4];
-        load_matrices(own, shared_address(line + lane % RUNS * RUN + lane / 8 * 8));
-        UNROLLED (index, 4) {
-            inputs[index] = 0;
-            UNROLLED (run, RUNS) right[run][index] = lane / 4 == run ? own[index] : 0;
-        }
-        UNROLLED (index, 2)
-            multiply_16x8x16<false>(inputs, ONES, own[2 * index], own[2 * index + 1]);
-        if (lane % 4 >= RUNS / 2) inputs[0] = inputs[1] = 0;
+    static INLINE constexpr float unit(int column) { return 0x1p24F / (column ? STACK : 1); }
+
+    INLINE void add(const unsigned (&left)[4], const unsigned *right) {
+        multiply_16x8x16<false>(of, left, right[0], right[1]);
     }
 
-    // The codes of both columns, from an even pair on.
-    static INLINE void mask(const Piece &piece, int pair, unsigned *columns) {
-        const unsigned word = piece.word_of(pair), place = pair % Piece::PER_WORD * CODE_BITS;
-        columns[1] = CODE_BITS == 2 ? word >> place & 0x000f000f
-                                    : __byte_perm(word, 0, place || !IS_STACKED ? 0x4341 : 0x4240);
-        columns[0] = (IS_STACKED ? columns[1] : word) & ((1 << CODE_BITS) - 1) * 0x10001;
+    // What codes of 1 give.
+    static INLINE CodeSums of_inputs(const unsigned (&right)[4]) {
+        CodeSums sums = {};
+        UNROLLED (index, 2) sums.add({0x10001, 0x10001, 0x10001, 0x10001}, right + 2 * index);
+        return sums;
+    }
+
+    static INLINE CodeSums less_middles(const CodeSums &inputs) {
+        CodeSums sums;
+        UNROLLED (index, 4)
+            sums.of[index] = -MIDDLE * (index < 2 ? 1 : STACK + STACKED) * inputs.of[index % 2];
+        return sums;
+    }
+
+    INLINE void add_run(const Piece &piece, int run, const unsigned (&right)[4]) {
+        UNROLLED (index, 2) {
+            unsigned left[4];
+            UNROLLED (half, 2) {
+                const int pair = 8 * run + 4 * index + 2 * half,
+                          place = pair % Piece::PER_WORD * CODE_BITS;
+                const unsigned word = piece.word_of(pair);
+                const unsigned both =
+                    CODE_BITS == 2 ? word >> place & 0x000f000f
+                                   : __byte_perm(word, 0, place || !STACKED ? 0x4341 : 0x4240);
+                left[2 * half] = (STACKED ? both : word) & ((1 << CODE_BITS) - 1) * 0x10001;
+                left[2 * half + 1] = both;
+            }
+            add(left, right + 2 * index);
+        }
+    }
+
+    // Adds sum number `index` to a total, which is in the units of its column.
+    INLINE void scale_into(float &total, int index, const Factors &factors,
+                           const CodeSums &inputs) const {
+        const int column = index / 2;
+        total +=
+            (column && STACKED ? of[index] - of[index % 2] : of[index]) * widen(factors[column]);
+        if (HAS_ZEROS)
+            total += (column ? STACK : 1) * inputs.of[index % 2] *
+                     widen(factors[2 * HAS_ZEROS + column]);
+    }
+};
+
+#endif
+#if SCALES_SUMS && ROWS == 1
+
+// One row leaves seven of an instruction's eight columns free. Each RUN gets one of them, with
+// zeros in the others, so that a lane scales only two.
+struct Sums {
+    float of[TILES][2];
+    unsigned right[RUNS][4];
+    CodeSums inputs;
+
+    INLINE void take(const Element *line) {
+        const int lane = threadIdx.x % WARP;
+        unsigned own[4];
+        load_run(own, line + lane % RUNS * RUN, 0);
+        UNROLLED (run, RUNS)
+            UNROLLED (index, 4) right[run][index] = lane / 4 == run ? own[index] : 0;
+        inputs = CodeSums::of_inputs(own);
+        if (lane % 4 >= RUNS / 2) inputs = {};
     }
 
     INLINE void add(int tile, const char *stage) {
-
-        float products[4];
-        UNROLLED (index, 4)
-            products[index] = -MIDDLE * (index < 2 ? 1 : STACK + IS_STACKED) * inputs[index % 2];
-        UNROLLED (number, STEP / PIECE) {
-            const Piece piece = Weights::piece(stage, number);
-            UNROLLED (instruction, 4) {
-                const unsigned *own = right[2 * number + instruction / 2] + instruction % 2 * 2;
-                unsigned left[4];
-                UNROLLED (half, 2) mask(piece, 4 * instruction + 2 * half, left + 2 * half);
-                multiply_16x8x16<false>(products, left, own[0], own[1]);
-            }
-        }
-        UNROLLED (which, 2) {
-            const int run = threadIdx.x % 2 * 2 + which;
-            const Factors own = Weights::factors_of(stage, run * RUN / SCALE_BLOCK);
-            const float steps[] = {products[which],
-                                   products[2 + which] - IS_STACKED * products[which]};
-            UNROLLED (column, 2) {
-                of[tile][column] += steps[column] * widen(own[column]);
-                if (HAS_ZEROS)
-                    of[tile][column] +=
-                        (column ? STACK : 1) * inputs[which] * widen(own[2 * HAS_ZEROS + column]);
-            }
+        CodeSums sums = CodeSums::less_middles(inputs);
+        UNROLLED (run, RUNS) sums.add_run(Weights::piece(stage, run / 2), run % 2, right[run]);
+        UNROLLED (index, 4) {
+            const int run = threadIdx.x % 2 * 2 + index % 2;
+            sums.scale_into(of[tile][index / 2], index,
+                            Weights::factors_of(stage, run * RUN / SCALE_BLOCK), inputs);
         }
     }
 
     INLINE void store(int tile, float *shares) const {
-        store_row(shares, {of[tile][0] * 0x1p24F, of[tile][1] * (0x1p24F / STACK)});
+        store_row(shares, {of[tile][0] * CodeSums::unit(0), of[tile][1] * CodeSums::unit(1)});
+    }
+};
+
+#elif SCALES_SUMS
+
+struct Sums {
+    float of[TILES][4];
+    unsigned right[RUNS][4];
+    CodeSums inputs[RUNS];
+
+    INLINE void take(const Element *line) {
+        UNROLLED (run, RUNS) {
+            load_run(right[run], line + run * RUN, 0);
+            inputs[run] = CodeSums::of_inputs(right[run]);
+        }
+    }
+
+    INLINE void add(int tile, const char *stage) {
+        UNROLLED (run, RUNS) {
+            const Piece piece = Weights::piece(stage, run / 2);
+            CodeSums sums = CodeSums::less_middles(inputs[run]);
+            sums.add_run(piece, run % 2, right[run]);
+            UNROLLED (index, 4)
+                sums.scale_into(of[tile][index], index, piece.factors_of(run % 2 * 8), inputs[run]);
+        }
+    }
+
+    INLINE void store(int tile, float *shares) const {
+        float sums[4];
+        UNROLLED (index, 4) sums[index] = of[tile][index] * CodeSums::unit(index / 2);
+        store_rows(shares, sums, 0);
     }
 };
 
@@ -90,40 +163,26 @@ struct Sums {
 struct Sums {
     static constexpr int GROUPS = divide_up(ROWS, 8);
     float of[TILES][GROUPS][4];
-    unsigned right[GROUPS][STEP / 32][4];
+    unsigned right[GROUPS][RUNS][4];
 
     INLINE void take(const Element *line) {
-        const int lane = threadIdx.x % WARP;
         UNROLLED (group, GROUPS)
-            UNROLLED (run, STEP / 32)
-                load_matrices(right[group][run],
-                              shared_address(line + (8 * group + lane % 8) % ROWS * LINE +
-                                             32 * run + lane / 8 * 8));
+            UNROLLED (run, RUNS) load_run(right[group][run], line + run * RUN, 8 * group);
     }
 
     INLINE void add(int tile, const char *stage) {
-        UNROLLED (number, STEP / PIECE) {
-            const Piece piece = Weights::piece(stage, number);
-            UNROLLED (instruction, 4) {
-                unsigned left[4];
-                piece.fragment(left, instruction);
-                UNROLLED (group, GROUPS) {
-                    const unsigned *own =
-                        right[group][2 * number + instruction / 2] + instruction % 2 * 2;
-                    multiply_16x8x16<IS_BFLOAT>(of[tile][group], left, own[0], own[1]);
-                }
+        UNROLLED (instruction, STEP / 16) {
+            unsigned left[4];
+            Weights::piece(stage, instruction / 4).fragment(left, instruction % 4);
+            UNROLLED (group, GROUPS) {
+                const unsigned *own = right[group][instruction / 2] + instruction % 2 * 2;
+                multiply_16x8x16<IS_BFLOAT>(of[tile][group], left, own[0], own[1]);
             }
         }
     }
 
     INLINE void store(int tile, float *shares) const {
-        const int lane = threadIdx.x % WARP;
-        UNROLLED (group, GROUPS)
-            UNROLLED (index, 4) {
-                const int row = 8 * group + lane % 4 * 2 + index % 2;
-                if (row < ROWS)
-                    shares[row * TILE + lane / 4 * 2 + index / 2] = of[tile][group][index];
-            }
+        UNROLLED (group, GROUPS) store_rows(shares, of[tile][group], 8 * group);
     }
 };
 
