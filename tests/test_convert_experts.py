@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import brazen
+import environment
 from checkpoints import (
     TOKENS,
     assert_logits,
@@ -103,3 +104,16 @@ def test_what_cannot_be_honoured_is_refused(tmp_path, config, options, cause):
     checkpoint = save_checkpoint(tmp_path / "checkpoint", WEIGHTS, **CONFIG | config)
     with pytest.raises(brazen.Error, match=cause):
         convert(checkpoint, "int4", **options)
+
+
+def test_a_step_is_one_replay(gpu, checkpoint, events):
+    """Routing reads nothing back."""
+    if environment.GPU != "stand-in":
+        pytest.skip("only the stand-in counts what it does")
+    folder = convert(checkpoint, "int4", "cuda", num_hidden_layers=1).parent
+    generator = start(open_model(folder, gpu, ends=[], precision=None), TOKENS[0, :1])
+    for step in range(6):
+        generator.generate_next_token()
+        if step == 2:
+            events()
+    assert events() == {"replay": 3}

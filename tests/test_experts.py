@@ -138,6 +138,14 @@ def test_one_token_takes_five_kernels(tmp_path):
     assert tactics == ["sort", "rows", "packed_stream", "packed_stream", "rows"]
 
 
+def test_very_many_tokens_go_through_in_parts(tmp_path):
+    """Else the products would be too large for the kernels' indices."""
+    experts = Experts(inner=1024, **MIXTRAL)
+    feeds = {name: np.broadcast_to(x, (300000, x.size)) for name, x in experts.feeds(1).items()}
+    tactics = plan_tactics(experts.model(feeds), feeds, tmp_path)
+    assert sum(name.startswith("packed_") for name in tactics) == 6
+
+
 @pytest.mark.parametrize(
     ("case", "cause"),
     [

@@ -13,10 +13,11 @@ import pytest
 
 import environment
 from block_weights import BNB4_LEVELS, MICROSOFT, codes, packed
-from support import exact, ints, make_model, node, noise, relative_error, run
+from support import exact, ints, make_model, node, noise, plan_tactics, relative_error, run
 
 TILES = [f"packed_mma_{tile}" for tile in ("32x64", "64x128", "128x256")]
 TILES += [f"packed_wgmma_{tile}" for tile in ("32x64", "64x128", "128x128", "128x256")]
+TILES += [f"packed_ring_{tile}" for tile in ("64x128", "128x128", "128x256", "256x128")]
 
 
 def powers(*shape, seed=0):
@@ -53,6 +54,31 @@ def dequantized(depth, columns, block=32):
     return nodes, weights, values * spread(scales, block, depth).T.astype(np.float64)
 
 
+def transposed(depth, columns, block=32):
+    """As onnxruntime-genai's builder spells a checkpoint of GPTQ or AWQ."""
+    values, zeros = codes(4, columns, depth), codes(4, columns, depth // block)
+    scales = powers(columns, depth // block)
+    nodes = [
+        node("DequantizeLinear", "b s z", "rows", axis=-1, block_size=block),
+        node("Transpose", "rows", "w", perm=[1, 0]),
+        node("MatMul", "x w", "y"),
+    ]
+    weights = {"b": values.astype(ml_dtypes.uint4), "s": scales, "z": zeros.astype(ml_dtypes.uint4)}
+    steps = values.astype(np.float64) - spread(zeros, block, depth)
+    return nodes, weights, (steps * spread(scales, block, depth)).T
+
+
+def with_groups(depth, columns, *, fills_blocks):
+    """With `g_idx`, and zero points that are fractions."""
+    nodes, weights, _ = n_bits(depth, columns)
+    random, blocks = np.random.default_rng(0), depth // 32
+    groups = random.permutation(depth) // 32 if fills_blocks else random.integers(0, blocks, depth)
+    zeros = codes(6, columns, blocks).astype(np.float32) / 4
+    nodes[0].input.extend(["z", "g"])
+    matrix = (codes(4, columns, depth) - zeros[:, groups]) * weights["y_s"][:, groups]
+    return nodes, weights | {"z": zeros, "g": groups.astype(np.int32)}, matrix.T.astype(np.float64)
+
+
 def by_column(depth, columns):
     values, scales = codes(8, depth, columns).view(np.int8), powers(columns)
     nodes = [node("DequantizeLinear", "b s", "w", axis=1), node("MatMul", "x w", "y")]
@@ -76,6 +102,9 @@ FORMS = {
     "qdq": lambda: dequantized(328, 40),
     "by-column": lambda: by_column(136, 24),
     "bnb4": lambda: bnb4(288, 34),
+    "act-order": lambda: with_groups(256, 40, fills_blocks=True),
+    "transposed": lambda: transposed(256, 24),
+    "uneven-groups": lambda: with_groups(96, 24, fills_blocks=False),
 }
 
 
@@ -97,6 +126,15 @@ def test_each_form(gpu, form, rows):
     if environment.GPU == "stand-in" and rows != [1, 5, 13, 70][list(FORMS).index(form) % 4]:
         pytest.skip("the stand-in runs a sample")
     check_product(gpu, FORMS[form](), rows)
+
+
+@pytest.mark.parametrize("form", ["transposed", "act-order", "bnb4", "5"])
+def test_the_codes_reach_the_packed_kernels(tmp_path, form):
+    nodes, weights, matrix = FORMS[form]()
+    feeds = {"x": exact(1, len(matrix))}
+    assert plan_tactics(make_model(nodes, feeds, weights=weights), feeds, tmp_path) == [
+        "packed_stream"
+    ]
 
 
 @pytest.mark.parametrize("rows", [pytest.param(1, marks=pytest.mark.heavy), 3, 40])

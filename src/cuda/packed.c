@@ -126,3 +126,23 @@ void packed_add_weights(cuda_launch *launch, const kernel *kernel, const packed_
     cuda_add_int(launch, "matrices", problem->matrices);
     cuda_generate(launch, &kernel->operands[KERNEL_CHOICE], (cuda_program_form){"Choice"});
 }
+
+void packed_add_weight_maps(cuda_launch *launch, const packed_problem *problem, int tiles) {
+    enum { LINE = 128, LINE_BYTES = 2 * LINE }; // a box's side has 256 elements at most
+    const uint64_t tile_count = (uint64_t)(problem->matrices * problem->tiles);
+    const uint64_t pieces = (uint64_t)problem->padded_depth / FRAGMENTS_PIECE;
+    const uint64_t piece = (uint64_t)problem->width * FRAGMENTS_COLUMNS * FRAGMENTS_PIECE / 8;
+    const cuda_tensor_map codes = {
+        .extents = {LINE, piece / LINE_BYTES, pieces, tile_count, 1},
+        .strides = {LINE_BYTES, piece, pieces * piece, pieces * piece},
+        .box = {LINE, (uint32_t)(piece / LINE_BYTES), 1, (uint32_t)tiles, 1}};
+    cuda_add_weights_map(launch, "code_map", (cuda_packing){pack_codes}, &codes);
+    if (!problem->format.bits) return;
+    const uint64_t tile =
+        (uint64_t)(problem->padded_depth / problem->block * problem->factor_bytes);
+    const int64_t step = divide_up(FRAGMENTS_PIECE, problem->block) * problem->factor_bytes;
+    const cuda_tensor_map factors = {.extents = {tile / 2, tile_count, 1, 1, 1},
+                                     .strides = {tile, tile, tile, tile},
+                                     .box = {(uint32_t)step / 2, (uint32_t)tiles, 1, 1, 1}};
+    cuda_add_weights_map(launch, "factor_map", (cuda_packing){pack_factors}, &factors);
+}

@@ -21,5 +21,9 @@ packed_problem packed_describe(const kernel *kernel);
 // Of one tile's codes and factors, over so much of the depth.
 int64_t packed_bytes(const packed_problem *problem, int64_t depth);
 
+// Adds tensor maps over the same weights, whose boxes hold one piece of so many tiles:
+// `code_map` as [tile, piece, ...], and `factor_map` as [tile, factor].
+void packed_add_weight_maps(cuda_launch *launch, const packed_problem *problem, int tiles);
+
 // Adds the defines and the arguments that packed.cuh expects.
 void packed_add_weights(cuda_launch *launch, const kernel *kernel, const packed_problem *problem);

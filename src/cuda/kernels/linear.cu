@@ -5,6 +5,7 @@
 // Why:   L2 is too slow for narrow tiles, so a cluster may take ACROSS of them, and fetch their
 //        rows once. Where tiles are few, the SPLITS blocks of a cluster share the depth of one.
 #include "linear_split.cuh"
+#include "ring.cuh"
 
 constexpr int TEAM = 128, THREADS = (TEAMS + 1) * TEAM, TURNS = TAKE_TURNS ? TEAMS : 1;
 constexpr int WORKERS = TEAMS / TURNS * TEAM; // on one tile
@@ -18,19 +19,7 @@ constexpr int CLUSTER = ACROSS * SPLITS, TURN_BARRIER = 1, LATE_STEPS = 8;
 constexpr int FILLER_REGISTERS = 40, WORKING_REGISTERS = 72;
 constexpr int REGISTERS = TEAMS == 2 ? 232 : 216;
 
-// A place in the ring. Each stage has a barrier that says it is full, and one that it is free.
-struct Cursor {
-    unsigned ring, stage, parity;
-
-    INLINE unsigned lines() const { return ring + stage * STAGE_BYTES; }
-    INLINE unsigned full() const { return ring + BARRIERS_AT + 16 * stage; }
-    INLINE unsigned free() const { return full() + 8; }
-
-    INLINE void advance(unsigned steps = 1) {
-        parity ^= (stage + steps) / RING % 2;
-        stage = (stage + steps) % RING;
-    }
-};
+using Cursor = RingCursor<STAGE_BYTES>;
 
 struct Tile {
     int row, column; // its first

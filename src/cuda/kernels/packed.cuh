@@ -136,12 +136,12 @@ template <int DEPTH> struct TileWeights {
         if (FACTOR_BYTES && (DEPTH >= SCALE_BLOCK || is_odd)) factors += stages * FACTOR_BYTES;
     }
 
-    static INLINE Factors factors_of(const char *stage, int block) {
-        return reinterpret_cast<const Factors *>(stage +
-                                                 CODE_BYTES)[8 * block + threadIdx.x % 32 / 4];
+    // A stage's factors follow its codes, unless they lie `apart` bytes after its start.
+    static INLINE Factors factors_of(const char *stage, int block, int apart = CODE_BYTES) {
+        return reinterpret_cast<const Factors *>(stage + apart)[8 * block + threadIdx.x % 32 / 4];
     }
 
-    static INLINE Piece piece(const char *stage, int number) {
+    static INLINE Piece piece(const char *stage, int number, int apart = CODE_BYTES) {
         const int lane = threadIdx.x % 32;
         Piece piece;
         using Codes = Vector<unsigned, Piece::PER_VECTOR>;
@@ -150,7 +150,7 @@ template <int DEPTH> struct TileWeights {
             piece.codes[vector] = codes[32 * vector + lane];
 
         UNROLLED (block, CODE_BITS == 16 ? 0 : divide_up(PIECE, SCALE_BLOCK))
-            piece.factors[block] = factors_of(stage, number * PIECE / SCALE_BLOCK + block);
+            piece.factors[block] = factors_of(stage, number * PIECE / SCALE_BLOCK + block, apart);
         return piece;
     }
 };

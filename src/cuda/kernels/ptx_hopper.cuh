@@ -254,6 +254,7 @@ INLINE void add_product(Sum (&sums)[COUNT], const unsigned (&a)[4], uint64_t b) 
     PTX_WGMMA(48, "{%24,%25,%26,%27}, %28, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
     PTX_WGMMA(64, "{%32,%33,%34,%35}, %36, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
     PTX_WGMMA(128, "{%64,%65,%66,%67}, %68, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(256, "{%128,%129,%130,%131}, %132, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
 }
 
 // For 16-bit operands: as the first, but it replaces the sums.
