@@ -1,11 +1,9 @@
 // The tactic of kernels/decode.cu.
-#include <stdlib.h>
-
 #include "cuda/codegen.h"
 #include "cuda/tensor_core.h"
 
-enum { MOST_ROWS = 8, MOST_WARPS = 8, LEAST_WARPS = 2, MOST_SPLITS = 46, LARGEST_CLUSTER = 8 };
-enum { LARGEST_HEAD = 384, MANY_KEYS = 128, SPANS_AHEAD = 2 };
+enum { MOST_ROWS = 8, MOST_WARPS = 8, LEAST_WARPS = 2, MOST_SPLITS = 46 };
+enum { LARGEST_HEAD = 384, MANY_KEYS = 128 };
 enum { STEP = 32, UNIT_BYTES = 16, SPAN_BYTES = 32, LETTER_BYTES = 16 };
 enum { SMALL_HEADS = 256 }; // a key and a value that take half of a thread's 128 registers
 enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN };
@@ -141,7 +139,6 @@ typedef struct decode_plan {
     int64_t key_size, value_size;
     int64_t rows, tiles, teams, warps, splits;
     int64_t shared_bytes, letter_bytes; // of each block
-    bool is_cluster;
 } decode_plan;
 
 // Half a multiprocessor is left to the kernels before and after, which overlap with this one.
@@ -156,23 +153,12 @@ static void size_blocks(decode_plan *plan, const cuda_limits *limits) {
     plan->letter_bytes = plan->rows * round_up(plan->value_size, STEP) / 2 * LETTER_BYTES;
 }
 
-// A cluster serves if it is as many blocks as there is room for, or can fetch all keys ahead.
+// Into as many blocks as can run at once, and as a full cache would keep busy.
 static void split_keys(decode_plan *plan, const cuda_limits *limits, int64_t keys) {
     const int64_t block_keys = plan->warps * SPAN_BYTES / (int64_t)number_bytes(plan->staged);
     const int64_t places = limits->multiprocessors * (plan->warps < MOST_WARPS ? 2 : 1);
     const int64_t room = MIN(places, CUDA_MAILBOX_BYTES / plan->letter_bytes) / plan->teams;
     plan->splits = MAX(MIN(MIN(room, MOST_SPLITS), divide_up(keys, block_keys) + 1), 1);
-
-    const int64_t spare = tensor_core_shared_budget(limits, 2) - plan->shared_bytes;
-    int64_t cluster = LARGEST_CLUSTER;
-    while (cluster > 1 && (cluster > room || (cluster - 1) * plan->letter_bytes > spare))
-        cluster /= 2;
-    plan->is_cluster = limits->has_wgmma && cluster > 1 && !getenv("DECODE_LOOSE") &&
-                       (cluster >= plan->splits || cluster * block_keys * SPANS_AHEAD >= keys ||
-                        getenv("DECODE_ALWAYS"));
-    if (!plan->is_cluster) return;
-    plan->splits = cluster;
-    plan->shared_bytes += (cluster - 1) * plan->letter_bytes;
 }
 
 static decode_plan plan_decoding(const kernel *kernel, const cuda_limits *limits) {
@@ -194,8 +180,7 @@ static void decode_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     const decode_plan plan = plan_decoding(kernel, limits);
     launch->entry = "decode";
     launch->threads = (uint32_t)(32 * plan.warps);
-    launch->blocks = (uint32_t)(plan.teams * plan.splits);
-    if (getenv("DECODE_HOLD")) launch->blocks = MAX(launch->blocks, plan.is_cluster ? 128 : 132);
+    launch->blocks = MAX(plan.teams * plan.splits, limits->multiprocessors);
     launch->shared_bytes = (uint32_t)plan.shared_bytes;
     launch->starts_early = true;
     launch->takes_half =
@@ -204,7 +189,6 @@ static void decode_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     cuda_define_text(launch, "STAGED", cuda_type_name(plan.staged));
     cuda_define(launch, "ON_TENSOR_CORES", plan.staged != BRAZEN_FLOAT32);
     cuda_define(launch, "WARPS", plan.warps);
-    cuda_define(launch, "CLUSTER", plan.is_cluster ? plan.splits : 0);
     cuda_define(launch, "ROWS", plan.rows);
     cuda_define(launch, "KEY_SIZE", plan.key_size);
     cuda_define(launch, "VALUE_SIZE", plan.value_size);

@@ -5,13 +5,9 @@
 //        and weighted sum of values; shared memory, the queries and each warp's next span.
 // Why:   the time goes to memory, or to latency if the keys are few. So a warp fetches two spans
 //        before the kernel ahead has finished, and the fresh keys never wait for the cache. The
-//        blocks of a team meet in one trip through a mailbox, with no fence and no counter. If the
-//        team is a CLUSTER, that lies in shared memory, away from the traffic of other kernels.
+//        blocks of a team meet in one trip through the mailbox, with no fence and no counter.
 #include "decode_products.cuh"
 #include "mailbox.cuh"
-#if CLUSTER
-#include "ptx_hopper.cuh"
-#endif
 
 constexpr bool APPENDS = FRESH > 0;
 constexpr float LOWEST = -0x1.fffffep127F;
@@ -170,26 +166,6 @@ INLINE Share join_warps(int row, int pair) {
     return join(shares);
 }
 
-// The letters of a team, SHARES from each block but the last. That one has those of a cluster.
-INLINE Letter<Share> *find_letters(const Arguments &arguments, int team, int rank) {
-#if CLUSTER
-    auto *letters = reinterpret_cast<Letter<Share> *>(published(WARPS));
-    return rank == 0 ? letters : peer_pointer(letters, CLUSTER - 1);
-#else
-    return reinterpret_cast<Letter<Share> *>(arguments.workspace + MAILBOX_WORD) +
-           team * (arguments.splits.value - 1) * SHARES;
-#endif
-}
-
-INLINE void open_mailbox(const Arguments &arguments, int team, int rank) {
-#if CLUSTER
-#pragma unroll 1
-    for (int place = threadIdx.x; rank == 0 && place < (CLUSTER - 1) * SHARES; place += THREADS)
-        find_letters(arguments, team, rank)[place].clear();
-    cluster_meet<true>();
-#endif
-}
-
 // The letters are asked for all together, so they cost one trip.
 template <int MOST> INLINE void join_letters(Share &share, Letter<Share> *letters, int count) {
     Letter<Share> read[MOST];
@@ -202,12 +178,12 @@ template <int MOST> INLINE void join_letters(Share &share, Letter<Share> *letter
     UNROLLED (index, MOST) shares[1 + index] = read[index].open();
     share = join(shares);
     UNROLLED (index, MOST)
-        if (!CLUSTER && index < count) letters[index * SHARES].clear();
+        if (index < count) letters[index * SHARES].clear();
 }
 
 INLINE void join_blocks(Share &share, Letter<Share> *letters, int count) {
-    constexpr int FEW = CLUSTER ? CLUSTER - 1 : 5, MANY = 15;
-    for (; !CLUSTER && count > FEW; count -= MANY, letters += MANY * SHARES)
+    constexpr int FEW = 5, MANY = 15;
+    for (; count > FEW; count -= MANY, letters += MANY * SHARES)
         join_letters<MANY>(share, letters, count);
     if (count > 0) join_letters<FEW>(share, letters, count);
 }
@@ -223,10 +199,7 @@ INLINE void store_share(const Arguments &arguments, int batch, int query, int pa
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-#if CLUSTER
-    __cluster_dims__(CLUSTER, 1, 1)
-#endif
-        decode(const __grid_constant__ Arguments arguments) {
+    decode(const __grid_constant__ Arguments arguments) {
     // Blocks start in order, so the one that waits for the rest of its team comes last in it.
     const int team = quotient(int(blockIdx.x), arguments.splits), splits = arguments.splits.value;
     const int rank = (team + 1) * splits - 1 - blockIdx.x;
@@ -237,12 +210,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     // A block without work stays as long as the kernel ahead. Else the next would crowd into it.
     if (batch >= arguments.batches) return wait_for_earlier_kernels();
 
-    open_mailbox(arguments, team, rank);
     Warp warp = {arguments, batch, top + min(own_lane() / 4, rows - 1)};
     warp.seen = keys_seen(arguments, batch, warp.query);
     const Spans spans = Spans::of(arguments, batch, warp.seen);
-    constexpr int BUSY_WARPS = CLUSTER ? divide_up(WARPS, 2) : WARPS; // letters are cheaper there
-    const int blocks = max(min(divide_up(spans.count(), BUSY_WARPS), splits), 1);
+    const int blocks = max(min(divide_up(spans.count(), WARPS), splits), 1);
     if (rank >= blocks) return wait_for_earlier_kernels();
 
     int number = own_warp() * blocks + rank;
@@ -280,7 +251,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     warp.publish();
     __syncthreads();
 
-    Letter<Share> *letters = find_letters(arguments, team, rank);
+    auto *letters = reinterpret_cast<Letter<Share> *>(arguments.workspace + MAILBOX_WORD) +
+                    team * (splits - 1) * SHARES;
     for (int place = threadIdx.x; place < rows * PAIRS; place += THREADS) {
         Share share = join_warps(place / PAIRS, place % PAIRS);
         if (rank > 0) {

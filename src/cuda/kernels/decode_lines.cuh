@@ -46,10 +46,11 @@ INLINE Room warp_room(int warp) {
 
 // Of the lines that programs write.
 INLINE void clear_padding() {
-    if (KEY_SIZE == DEPTH && VALUE_SIZE == COLUMNS) return;
-    for (int unit = threadIdx.x; unit < fresh_room().values.end() / PER_UNIT; unit += THREADS)
-        reinterpret_cast<uint4 *>(dynamic_shared_memory())[unit] = {};
-    __syncthreads();
+    if constexpr (KEY_SIZE < DEPTH || VALUE_SIZE < COLUMNS) {
+        for (int unit = threadIdx.x; unit < fresh_room().values.end() / PER_UNIT; unit += THREADS)
+            reinterpret_cast<uint4 *>(dynamic_shared_memory())[unit] = {};
+        __syncthreads();
+    }
 }
 
 // --- Fetching a span. Lines past its end are zeros. ---

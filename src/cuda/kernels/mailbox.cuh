@@ -1,6 +1,6 @@
 // A letter takes 16 bytes from one block to a later one of the same kernel. No word of it is zero,
-// so it tells by itself that it has come, and needs neither a fence nor a flag. The mailbox in the
-// workspace is all zeros between kernels: whoever reads a letter there clears it.
+// so it tells by itself that it has come, and needs neither a fence nor a flag. The mailbox is all
+// zeros between kernels: whoever reads a letter clears it.
 #pragma once
 
 template <class Content> struct Letter {

@@ -147,14 +147,14 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 
 __device__ __forceinline__ uint4 load_from_all(const uint4 *place) {
     uint4 words;
-    asm volatile("ld.relaxed.gpu.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
                  : "l"(place));
     return words;
 }
 
 __device__ __forceinline__ void store_for_all(uint4 *place, uint4 words) {
-    asm volatile("st.relaxed.gpu.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(place), "r"(words.x),
+    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(place), "r"(words.x),
                  "r"(words.y), "r"(words.z), "r"(words.w)
                  : "memory");
 }
