@@ -14,8 +14,8 @@ from support import exact, make_model, node, relative_error, run, run_reference
 TACTICS = [f"matmul_mma_{tile}" for tile in ("32x64", "128x64", "128x96", "128x128", "128x256")]
 TACTICS += [f"matmul_wgmma_{tile}" for tile in ("64x32", "64x64", "128x64", "128x128")]
 TACTICS += [f"linear_64x{tile}" for tile in ("32", "64", "96", "48_split")]
-TACTICS += [f"linear_128x{tile}" for tile in ("96", "96_by2", "96_by4", "160_by2", "192", "256")]
-TACTICS += [f"linear_128x{tile}" for tile in ("128_turns", "128_turns_by2", "160_turns_by2")]
+TACTICS += [f"linear_128x{tile}" for tile in ("96_by2", "96_by4", "160_by2", "192", "256")]
+TACTICS += [f"linear_128x{tile}" for tile in ("128_turns_by2", "160_turns_by2")]
 
 
 def stored(name):

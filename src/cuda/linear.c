@@ -82,28 +82,28 @@ static int count_functions(const program *body) {
     return count;
 }
 
-// The figures are cycles on an H100. A line of the rows takes twice as long to come as one of the
-// weights.
+// The figures are cycles, fitted to transformers on an H100. A line of the rows takes nearly twice
+// as long to come as one of the weights, and a team on its own cannot keep its schedulers busy.
 static double linear_estimate(const cuda_tactic *tactic, const kernel *kernel,
                               const cuda_limits *limits) {
-    enum { START = 1200, CLUSTER_START = 400, JOINING = 2000 };
+    enum { START = 1000, CLUSTER_START = 650, JOINING = 2700, STORE = 112 };
     const linear_settings *settings = tactic->settings;
     linear_plan plan;
     if (!plan_linear(settings, kernel, limits, &plan)) return -1;
     const double area = plan.tile_rows * settings->slice;
-    const double loading = plan.tile_rows * (1 + 2.5 / settings->across) + 1.6 * settings->slice;
+    const double loading = plan.tile_rows * (1.2 + 2.0 / settings->across) + 1.9 * settings->slice;
     const double products =
         (double)divide_up(plan.steps, settings->splits) * MAX(area / 31, loading);
-    // One warp alone leaves its scheduler idle for a third of the time.
-    const bool is_alone = settings->takes_turns || settings->teams == 1;
-    const double each = MAX(6 + 2.0 * count_functions(&kernel->body), 72.0 / MAX(plan.lanes, 2));
-    const double epilogue = area / TEAM / settings->splits * each * (is_alone ? 1.5 : 1) +
-                            (settings->splits > 1 ? JOINING : 0);
+    const double each =
+        MAX(5 + 1.8 * count_functions(&kernel->body), (double)STORE / MAX(plan.lanes, 4));
+    const double idleness = settings->takes_turns ? 1.45 : settings->teams == 1 ? 1.1 : 1;
+    const double epilogue =
+        area / TEAM / settings->splits * each * idleness + (settings->splits > 1 ? JOINING : 0);
+    // Such a team has a neighbour, whose products hide most of its epilogue.
+    const double hidden = idleness > 1 ? 0.75 * MIN(products, epilogue) : 0;
     const double turns = (double)divide_up(plan.jobs * (2 / settings->teams), plan.clusters);
-    const double cycles = is_alone ? (turns - 1) * MAX(products, epilogue) + products + epilogue
-                                   : turns * (products + epilogue);
-    return cycles + START + CLUSTER_START * (settings->across - 1) +
-           tensor_core_memory_cycles(kernel, limits);
+    return turns * (products + epilogue) - (turns - 1) * hidden + START +
+           (settings->across > 1 ? CLUSTER_START : 0) + tensor_core_memory_cycles(kernel, limits);
 }
 
 // [step, column, a line of the depth], so that a stage's weights lie together. The columns are in
@@ -193,13 +193,11 @@ const cuda_tactic cuda_linear_tactics[] = {
     LINEAR_TACTIC("64x64", 1, 64, false, 1, 1),
     LINEAR_TACTIC("64x96", 1, 96, false, 1, 1),
     LINEAR_TACTIC("64x48_split", 1, 48, false, 1, 4),
-    LINEAR_TACTIC("128x96", 2, 96, false, 1, 1),
     LINEAR_TACTIC("128x96_by2", 2, 96, false, 2, 1),
     LINEAR_TACTIC("128x96_by4", 2, 96, false, 4, 1),
     LINEAR_TACTIC("128x160_by2", 2, 160, false, 2, 1),
     LINEAR_TACTIC("128x192", 2, 192, false, 1, 1),
     LINEAR_TACTIC("128x256", 2, 256, false, 1, 1),
-    LINEAR_TACTIC("128x128_turns", 2, 128, true, 1, 1),
     LINEAR_TACTIC("128x128_turns_by2", 2, 128, true, 2, 1),
     LINEAR_TACTIC("128x160_turns_by2", 2, 160, true, 2, 1),
     {0},

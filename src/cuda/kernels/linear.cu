@@ -178,7 +178,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2 / TEAMS)
         const Cursor cursor = {start.ring, threadIdx.x};
         barrier_init(cursor.full(), 1);
         barrier_init(cursor.free(), ACROSS * WORKERS / 32);
-        fence_asynchronous_units();
+        fence_new_barriers();
     }
     __syncthreads();
     if (CLUSTER > 1) cluster_meet();

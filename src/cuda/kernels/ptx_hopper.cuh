@@ -8,6 +8,11 @@ INLINE void barrier_init(unsigned barrier, unsigned arrivals) {
                  : "memory");
 }
 
+// Follows `barrier_init`, before the block or the cluster meets.
+INLINE void fence_new_barriers() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
 INLINE void barrier_arrive(unsigned barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
@@ -78,8 +83,7 @@ INLINE int cluster_rank() {
 
 // All threads of the cluster meet, and see each other's new barriers, but no other writes.
 INLINE void cluster_meet() {
-    asm volatile("fence.mbarrier_init.release.cluster;"
-                 " barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+    asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
                      : "memory");
 }
 
