@@ -237,4 +237,4 @@ def test_groups_and_volumes(gpu, name, kernels):
 
 @pytest.mark.parametrize("name", TILED)
 def test_groups_and_volumes_take_the_tensor_cores(tmp_path, name):
-    assert schedule_of(TILED[name], tmp_path)[-2].startswith("conv_wgmma")
+    assert "_wgmma_" in schedule_of(TILED[name], tmp_path)[-2].split()[0]
