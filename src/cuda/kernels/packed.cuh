@@ -21,13 +21,14 @@ INLINE constexpr unsigned level_bytes(int first, int byte) {
     return bytes;
 }
 
-// Looks up four codes at once: a byte permutation is a table of eight.
+// Looks up four codes at once: a choice of bytes is a table of eight, and a code's top bit, spread
+// over a byte, picks one of two tables. The integer unit bounds this, so each instruction counts.
 INLINE unsigned pair_of_levels(unsigned word, int pair) {
-    const unsigned codes = word >> pair / 2 * 16;
-    const unsigned table = and_or(word >> 1, 0x44444444, 0x32103210) >> pair / 2 * 16;
+    const unsigned codes = (word & 0x77777777) >> pair / 2 * 16;
+    const unsigned is_high = choose_bytes(word << 4, word, pair / 2 ? 0xfbea : 0xd9c8);
     const auto look_up = [&](int byte) {
-        return __byte_perm(__byte_perm(level_bytes(0, byte), level_bytes(4, byte), codes),
-                           __byte_perm(level_bytes(8, byte), level_bytes(12, byte), codes), table);
+        return (choose_bytes(level_bytes(0, byte), level_bytes(4, byte), codes) & ~is_high) |
+               (choose_bytes(level_bytes(8, byte), level_bytes(12, byte), codes) & is_high);
     };
     return __byte_perm(look_up(0), look_up(1), pair % 2 ? 0x7362 : 0x5140);
 }

@@ -99,6 +99,14 @@ __device__ __forceinline__ unsigned and_or(unsigned bits, unsigned mask, unsigne
     return bits;
 }
 
+// As `__byte_perm`, which spends an instruction on clearing each choice's fourth bit. Here that bit
+// fills the byte with its sign.
+__device__ __forceinline__ unsigned choose_bytes(unsigned low, unsigned high, unsigned choices) {
+    unsigned bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(choices));
+    return bytes;
+}
+
 // --- Floats of 32 bits ---
 
 // It rounds toward zero and saturates, and NaN gives 0.

@@ -85,6 +85,16 @@ inline unsigned and_or(unsigned bits, unsigned mask, unsigned others) {
     return (bits & mask) | others;
 }
 
+inline unsigned choose_bytes(unsigned low, unsigned high, unsigned choices) {
+    unsigned bytes = __byte_perm(low, high, choices);
+    for (int place = 0; place < 4; place++) {
+        const unsigned mask = 0xffU << 8 * place;
+        if (choices >> 4 * place & 8)
+            bytes = bytes >> 8 * place & 0x80 ? bytes | mask : bytes & ~mask;
+    }
+    return bytes;
+}
+
 inline float standin_flush(float value) { return fabsf(value) < 0x1p-126F ? 0 * value : value; }
 inline float approximate_exp2(float value) { return standin_flush(exp2f(value)); }
 inline float approximate_reciprocal(float value) { return standin_flush(1 / standin_flush(value)); }
