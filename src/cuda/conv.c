@@ -122,12 +122,12 @@ static graph_value *weights_by_step(graph_builder *builder, const kernel *kernel
                                     const conv_problem *problem) {
     graph_value *weights = bundled_weights(builder, kernel, problem);
     const int64_t outputs = weights->shape.extents[0];
-    if (kernel->source_count == 1) return tensor_core_pad(builder, weights, 1, CONV_STEP);
+    if (kernel->source_count == 1) return graph_pad_to_multiple(builder, weights, 1, CONV_STEP);
     if (problem->fold > 1) {
         const int64_t channels = CONV_STEP / problem->fold;
         const int64_t taps = divide_up(problem->x.taps, problem->fold);
-        weights = tensor_core_pad(builder, tensor_core_pad(builder, weights, 1, channels), 3,
-                                  problem->fold);
+        weights = graph_pad_to_multiple(
+            builder, graph_pad_to_multiple(builder, weights, 1, channels), 3, problem->fold);
         weights = graph_reshape(
             builder, weights, GRAPH_SHAPE(outputs, channels, problem->y.taps, taps, problem->fold));
         return graph_reshape(builder, graph_permute(builder, weights, GRAPH_AXES(0, 4, 1, 2, 3)),
@@ -137,7 +137,7 @@ static graph_value *weights_by_step(graph_builder *builder, const kernel *kernel
     int64_t start = 0;
     for (int source = 0; source < kernel->source_count; source++) {
         const int64_t channels = kernel->sources[source]->value->shape.extents[1];
-        pieces[source] = tensor_core_pad(
+        pieces[source] = graph_pad_to_multiple(
             builder, graph_slice(builder, weights, 1, start, channels, 1), 1, CONV_STEP);
         start += channels;
     }
@@ -151,8 +151,8 @@ graph_value *conv_pack_weights(graph_builder *builder, const kernel *kernel, int
     const int lanes = conv_lanes(slice);
     conv_problem problem;
     describe(kernel, slice, &problem);
-    graph_value *weights = tensor_core_pad(builder, weights_by_step(builder, kernel, &problem), 0,
-                                           slice * problem.z.taps);
+    graph_value *weights = graph_pad_to_multiple(
+        builder, weights_by_step(builder, kernel, &problem), 0, slice * problem.z.taps);
     const int64_t *extents = weights->shape.extents;
     enum { SLICE, GROUP, THREAD, PAIR, OF_PAIR, STEP, HALF, INPUT, TAP_Y, TAP_X };
     weights = graph_reshape(builder, weights,
@@ -169,7 +169,7 @@ graph_value *conv_window_weights(graph_builder *builder, const kernel *kernel) {
     conv_problem problem;
     describe(kernel, CONV_STEP, &problem);
     graph_value *weights =
-        tensor_core_pad(builder, weights_by_step(builder, kernel, &problem), 0, CONV_STEP);
+        graph_pad_to_multiple(builder, weights_by_step(builder, kernel, &problem), 0, CONV_STEP);
     return graph_permute(builder, weights, GRAPH_AXES(0, 2, 3, 1));
 }
 

@@ -46,7 +46,7 @@ static double depthwise_estimate(const cuda_tactic *tactic, const kernel *kernel
 
 // [planes, taps, plane], in the type of the sums.
 static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, int plane) {
-    graph_value *weights = tensor_core_pad(builder, kernel->anchor->inputs[1], 0, plane);
+    graph_value *weights = graph_pad_to_multiple(builder, kernel->anchor->inputs[1], 0, plane);
     const graph_shape *shape = &weights->shape;
     weights = graph_reshape(
         builder, weights,

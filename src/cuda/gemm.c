@@ -119,7 +119,7 @@ static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, i
     graph_value *weights =
         kernel->kind == KERNEL_CONV
             ? conv_window_weights(builder, kernel)
-            : tensor_core_pad(
+            : graph_pad_to_multiple(
                   builder, graph_permute(builder, kernel->anchor->inputs[1], GRAPH_AXES(0, 2, 1)),
                   2, tensor_core_unit(kernel));
     return tensor_core_cast(builder, kernel, weights);

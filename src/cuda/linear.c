@@ -110,8 +110,8 @@ static double linear_estimate(const cuda_tactic *tactic, const kernel *kernel,
 // such an order that a thread's sums are those of `width` neighbours.
 static graph_value *pack_weights(graph_builder *builder, const kernel *kernel, int width) {
     const int step = step_of(kernel), group = 4 * width;
-    graph_value *weights = tensor_core_pad(
-        builder, tensor_core_pad(builder, kernel->anchor->inputs[1], 1, step), 2, group);
+    graph_value *weights = graph_pad_to_multiple(
+        builder, graph_pad_to_multiple(builder, kernel->anchor->inputs[1], 1, step), 2, group);
     const int64_t *extents = weights->shape.extents;
     enum { STEPS, DEPTH, GROUPS, THREAD, PAIR, OF_PAIR };
     weights =

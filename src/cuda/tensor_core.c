@@ -87,8 +87,3 @@ int64_t tensor_core_shared_budget(const cuda_limits *limits, int64_t blocks) {
             CUDA_RESERVED_SHARED_BYTES) /
            128 * 128;
 }
-
-graph_value *tensor_core_pad(graph_builder *builder, graph_value *x, int axis, int64_t multiple) {
-    const int64_t extent = x->shape.extents[axis];
-    return graph_pad(builder, x, axis, 0, round_up(extent, multiple) - extent, NULL);
-}

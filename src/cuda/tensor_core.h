@@ -39,6 +39,3 @@ double tensor_core_memory_cycles(const kernel *kernel, const cuda_limits *limits
 
 // The shared memory that each of `blocks` on one multiprocessor can have.
 int64_t tensor_core_shared_budget(const cuda_limits *limits, int64_t blocks);
-
-// Appends zeros to an axis, up to a multiple.
-graph_value *tensor_core_pad(graph_builder *builder, graph_value *x, int axis, int64_t multiple);
