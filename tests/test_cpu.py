@@ -24,6 +24,7 @@ def test_an_unknown_level_is_refused(monkeypatch):
 CONVS = {
     "one pixel": ((1, 17, 1, 1), 5, (3, 3), {"pads": [1] * 4}),
     "thin": ((2, 3, 19, 70), 33, (3, 3), {"pads": [1] * 4}),
+    "few outputs": ((2, 41, 9, 23), 3, (2, 3), {"pads": [1] * 4}),
     "stem": ((1, 3, 45, 150), 24, (7, 7), {"pads": [3] * 4, "strides": [2, 2]}),
     "winograd": ((2, 28, 37, 131), 28, (3, 3), {"pads": [1] * 4}),
     "winograd, wide": ((1, 70, 21, 18), 150, (3, 3), {"pads": [0, 2, 1, 0]}),

@@ -148,6 +148,15 @@ static void forecast_sequel(const cpu_frame *frame, const cpu_step *step, int64_
                      (size_t)walk->count * size);
 }
 
+// The next tile is likely as far on as this one is from the last, whose place the value remembers.
+static void fetch_next_blocks(const char *memory, ptrdiff_t size, int64_t base, leg blocks,
+                              cpu_value *value) {
+    const int64_t next = 2 * base - value->last_base;
+    value->last_base = base;
+    for (int64_t block = 0; block < blocks.extent; block++)
+        cpu_prefetch(memory, (next + block * blocks.stride) * size);
+}
+
 // --- Reading ---
 
 // Reads into `lanes`, or refers to the memory itself if it is laid out as lanes are, and they do
@@ -166,6 +175,7 @@ static void read_linear(cpu_frame *frame, const cpu_step *step, const char *memo
         walk.legs[0].extent == CPU_BLOCK) {
         result->data = start;
         result->step = walk.legs[1].stride;
+        if (frame->streams) fetch_next_blocks(memory, size, index->base, walk.legs[1], result);
         return;
     }
     if (is_dense(&walk)) {

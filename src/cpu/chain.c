@@ -9,9 +9,10 @@
 
 enum {
     MOST_LINKS = 4,
-    STEP_ROWS = 8,
+    STEP_ROWS = 4,
+    MOST_REACH = 8,
     LEAST_STRIP = 32,
-    WINDOW_BYTES = 448 << 10,
+    WINDOW_BYTES = 256 << 10,
     WEIGHT_BYTES = 128 << 10,
     LEAST_PICTURE_BYTES = 256 << 10,
     BAND_HALOS = 8, // how many times the rows that a task repeats it must have of its own
@@ -65,6 +66,21 @@ static void forecast_next_tile(cpu_conv_task task, span columns) {
     cpu_patch_forecast(&task);
 }
 
+// The last link is often too quick to hide its own stores, so the first fetches about the part of
+// the result that its tile leads to.
+static void forecast_result(const chain *chain, const cpu_conv_task *first) {
+    const cpu_conv *last = &chain->links[chain->count - 1];
+    cpu_conv_task task = {last, first->worker, first->batch, .extents = {1}};
+    task.end_panel = divide_up(last->epilogue.channels, CPU_BLOCK);
+    for (int axis = CONV_HEIGHT; axis <= CONV_WIDTH; axis++) {
+        const int64_t from = first->conv->axes[axis].output, to = last->axes[axis].output;
+        task.starts[axis] = first->starts[axis] * to / from;
+        task.extents[axis] =
+            (first->starts[axis] + first->extents[axis]) * to / from - task.starts[axis];
+    }
+    cpu_epilogue_forecast(&task);
+}
+
 static void run_link(walk *walk, int link, span rows) {
     const cpu_conv *conv = &walk->chain->links[link];
     const span columns = walk->columns[link];
@@ -85,6 +101,7 @@ static void run_link(walk *walk, int link, span rows) {
                     .window = link > 0 ? &walk->windows[link] : NULL};
                 cpu_forecast_clear(&walk->worker->forecast);
                 if (link == 0) forecast_next_tile(task, columns);
+                if (link == 0 && group == 0) forecast_result(walk->chain, &task);
                 conv->method->run(&task);
             }
         }
@@ -161,7 +178,7 @@ static bool can_link(const cpu_conv *conv) {
     for (int index = CONV_HEIGHT; index <= CONV_WIDTH; index++) {
         const cpu_conv_axis *axis = &conv->axes[index];
         const int64_t reach = cpu_conv_reach(axis, 1, axis->taps);
-        if (axis->stride > 2 || reach > STEP_ROWS || axis->pad >= reach ||
+        if (axis->stride > 2 || reach > MOST_REACH || axis->pad >= reach ||
             (axis->output - 1) * axis->stride - axis->pad >= axis->input)
             return false;
     }

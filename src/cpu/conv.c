@@ -8,7 +8,7 @@ enum {
 
 // The first that accepts a convolution runs it.
 static const cpu_conv_method *const methods[] = {&cpu_conv_depthwise, &cpu_conv_winograd,
-                                                 &cpu_conv_direct};
+                                                 &cpu_conv_thin, &cpu_conv_direct};
 
 // Bytes are summed as floats here, where that is exact.
 static bool is_depthwise(const graph_value *conv) {

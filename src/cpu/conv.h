@@ -88,7 +88,7 @@ struct cpu_conv {
     size_t scratch_bytes, patch_offset, sums_offset;
 };
 
-extern const cpu_conv_method cpu_conv_direct, cpu_conv_depthwise, cpu_conv_winograd;
+extern const cpu_conv_method cpu_conv_direct, cpu_conv_depthwise, cpu_conv_thin, cpu_conv_winograd;
 
 bool cpu_conv_reads_planes(const schedule_target *target, const graph_value *conv,
                            brazen_type type);

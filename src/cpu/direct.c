@@ -1,4 +1,4 @@
-// Convolutions as one product over channels and taps, and their depthwise kin.
+// Convolutions as one product over channels and taps, and their depthwise and thin kin.
 #include "cpu/conv.h"
 #include "cpu/finish.h"
 
@@ -33,11 +33,7 @@ static void choose_tile(cpu_conv *conv) {
     }
 }
 
-static brazen_status *prepare_direct(cpu_planner *planner, cpu_conv *conv, cpu_round *packing) {
-    if (!conv->is_depthwise && conv->kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS) {
-        conv->arithmetic = cpu_arithmetic_of(planner->level, conv->kernel);
-        cpu_patch_choose(conv);
-    }
+static brazen_status *prepare_tiles(cpu_planner *planner, cpu_conv *conv) {
     if (cpu_product_type(conv->kernel->anchor->type) == BRAZEN_FLOAT32 &&
         (conv->groups == 1 || conv->outputs % CPU_BLOCK == 0))
         STATUS_TRY(cpu_finish_match(planner, conv->kernel, &conv->finish, &conv->target));
@@ -45,8 +41,35 @@ static brazen_status *prepare_direct(cpu_planner *planner, cpu_conv *conv, cpu_r
     choose_tile(conv);
     conv->sums_offset = cpu_reserve(&conv->scratch_bytes, TILE_PIXELS * PIECE_PANELS + 1,
                                     CPU_BLOCK * number_bytes(conv->arithmetic.sums));
+    return NULL;
+}
+
+static brazen_status *prepare_direct(cpu_planner *planner, cpu_conv *conv, cpu_round *packing) {
+    if (!conv->is_depthwise && conv->kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS) {
+        conv->arithmetic = cpu_arithmetic_of(planner->level, conv->kernel);
+        cpu_patch_choose(conv);
+    }
+    STATUS_TRY(prepare_tiles(planner, conv));
     return cpu_panels_create(planner, conv->kernel, conv->is_depthwise ? 1 : conv->groups,
                              conv->arithmetic, &conv->panels, packing);
+}
+
+// The weights become one panel, whose depth is [plane, tap, output].
+static brazen_status *prepare_thin(cpu_planner *planner, cpu_conv *conv, cpu_round *packing) {
+    (void)packing;
+    STATUS_TRY(prepare_tiles(planner, conv));
+    graph_builder *builder = planner->weights.builder;
+    graph_value *weights = conv->kernel->anchor->inputs[1];
+    const int64_t planes = conv->patch_layers,
+                  taps = graph_shape_span(&weights->shape, 2, weights->shape.rank);
+    weights = graph_pad_to_multiple(builder, weights, 0, CPU_THIN_OUTPUTS);
+    weights = graph_pad_to_multiple(builder, weights, 1, CPU_BLOCK);
+    weights =
+        graph_reshape(builder, weights, GRAPH_SHAPE(CPU_THIN_OUTPUTS, planes, CPU_BLOCK, taps));
+    weights = graph_permute(builder, weights, GRAPH_AXES(1, 3, 0, 2));
+    weights = graph_reshape(builder, weights,
+                            GRAPH_SHAPE(1, planes * taps * CPU_THIN_OUTPUTS, CPU_BLOCK));
+    return cpu_panels_from_weights(planner, weights, conv->arithmetic, &conv->panels);
 }
 
 // Sums the pixels of a task into an array with these extents, in as few products as it allows.
@@ -71,6 +94,8 @@ static void multiply_pixels(const cpu_conv_task *task, cpu_product product,
                 sums + (z * extents[CONV_HEIGHT] + y) * extents[CONV_WIDTH] * CPU_BLOCK * size;
             if (conv->is_depthwise)
                 task->worker->level->depthwise(&product);
+            else if (conv->method == &cpu_conv_thin)
+                task->worker->level->thin(&product);
             else
                 cpu_multiply(task->worker->level, conv->panels.type, &product);
         }
@@ -122,5 +147,13 @@ static void run_direct(cpu_conv_task *task) {
 
 static bool is_depthwise(const cpu_conv *conv) { return conv->is_depthwise; }
 
+static bool is_thin(const cpu_conv *conv) {
+    return conv->outputs <= CPU_THIN_OUTPUTS && conv->inputs >= 2 * (int64_t)CPU_BLOCK &&
+           conv->groups == 1 && conv->copies_planes && conv->kernel->source_count == 1 &&
+           conv->arithmetic.sums == BRAZEN_FLOAT32 &&
+           conv->kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS;
+}
+
+const cpu_conv_method cpu_conv_thin = {"thin", is_thin, prepare_thin, run_direct};
 const cpu_conv_method cpu_conv_direct = {"direct", NULL, prepare_direct, run_direct};
 const cpu_conv_method cpu_conv_depthwise = {"depthwise", is_depthwise, prepare_direct, run_direct};

@@ -18,6 +18,12 @@ typedef struct cpu_forecast {
     } runs[CPU_FORECAST_RUNS];
 } cpu_forecast;
 
+// Into the second cache. The place may lie outside the buffer.
+static inline void cpu_prefetch(const void *start, int64_t bytes) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch((const void *)((uintptr_t)start + (uintptr_t)bytes), 0, 2);
+}
+
 static inline void cpu_forecast_clear(cpu_forecast *forecast) {
     forecast->next = forecast->count = 0;
     forecast->bytes = forecast->pace = 0;

@@ -8,7 +8,7 @@
 
 // Loops work on whole blocks of lanes. A block is also a plane of channels, and a panel of the
 // second operand of a product.
-enum { CPU_BLOCK = 16 };
+enum { CPU_BLOCK = 16, CPU_THIN_OUTPUTS = 4 };
 
 // Loops are indexed by the C type of their lanes, and `uint64_t` is the last of those.
 enum { CPU_LANE_TYPES = BRAZEN_UINT64 + 1 };
@@ -132,6 +132,9 @@ typedef struct cpu_level {
     // A product of one float32 panel in which `a` has a whole block at each offset, one element for
     // each column.
     void (*depthwise)(const cpu_product *product);
+    // The same `a`, but each offset has a block of `b` for each of the CPU_THIN_OUTPUTS columns,
+    // and counts as that many of the depth. The other columns are zero.
+    void (*thin)(const cpu_product *product);
 
     // Between the pixels of a cell, in a plane, and a block for each of its points.
     void (*winograd_input)(float *points, ptrdiff_t point_stride, const float *pixels,

@@ -58,7 +58,9 @@ static brazen_status *list_offsets(arena *arena, const cpu_conv *conv, cpu_patch
     const cpu_conv_axis *axes = conv->axes;
     const int64_t taps = axes[0].taps * axes[1].taps * axes[2].taps;
     const int per_word = conv->arithmetic.per_word;
-    const int64_t words = conv->is_depthwise ? 1 : divide_up(conv->inputs, per_word);
+    const int channel_step =
+        conv->is_depthwise || conv->method == &cpu_conv_thin ? CPU_BLOCK : per_word;
+    const int64_t words = divide_up(conv->inputs, channel_step);
     ptrdiff_t *depths = ARENA_NEW(arena, ptrdiff_t, (size_t)(words * taps));
     STATUS_TRY_MEMORY(depths);
     for (int64_t tap = 0; tap < taps; tap++) {
@@ -71,7 +73,7 @@ static brazen_status *list_offsets(arena *arena, const cpu_conv *conv, cpu_patch
     }
     for (int64_t word = 1; word < words; word++) {
         const int64_t offset =
-            cpu_patch_channel_offset(conv, layout->channel_stride, word * per_word) / per_word;
+            cpu_patch_channel_offset(conv, layout->channel_stride, word * channel_step) / per_word;
         for (int64_t tap = 0; tap < taps; tap++) depths[word * taps + tap] = depths[tap] + offset;
     }
     layout->depths = depths;

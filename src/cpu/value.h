@@ -19,7 +19,8 @@ typedef struct cpu_linear {
 struct cpu_value {
     const void *data;
     cpu_form form;
-    ptrdiff_t step; // between the blocks of a full one: CPU_BLOCK, unless its step `may_stride`
+    ptrdiff_t step;    // between the blocks of a full one: CPU_BLOCK, unless its step `may_stride`
+    int64_t last_base; // of a load, as a hint; it may be anything
     bool is_linear;
     cpu_linear linear;
 };

@@ -9,6 +9,7 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses)
 #define TARGET(extensions)
+#define VECTOR_HOLD(value)
 #define _MM_FROUND_TO_NEAREST_INT 0
 
 #define LANES(T, bits) T __attribute__((vector_size((bits) / 8)))

@@ -35,16 +35,6 @@ KERNEL void weigh_scores(const cpu_weighing *weighing) {
     }
 }
 
-KERNEL_INLINE vector_quad add_pairs(vector_quad a, vector_quad b) {
-    return (vector_quad){a[0], a[2], b[0], b[2]} + (vector_quad){a[1], a[3], b[1], b[3]};
-}
-
-// The place may lie outside the buffer.
-KERNEL_INLINE void vector_prefetch(const float *start, ptrdiff_t offset) {
-    const uintptr_t place = (uintptr_t)start + (uintptr_t)offset * sizeof(float);
-    __builtin_prefetch((const void *)place, 0, 2); // NOLINT(performance-no-int-to-ptr)
-}
-
 KERNEL void multiply_dots(const cpu_dots *dots) {
     enum { KEYS_AHEAD = 8 };
     const ptrdiff_t size = dots->size;
@@ -52,16 +42,16 @@ KERNEL void multiply_dots(const cpu_dots *dots) {
         const float *line = dots->keys + key * dots->key_stride;
         vector sums[CPU_DOT_QUERIES] = {0};
         for (ptrdiff_t along = 0; along < size; along += VECTOR_LANES) {
-            vector_prefetch(line + along, KEYS_AHEAD * dots->key_stride);
-            vector_prefetch(dots->values, key * dots->value_stride + along);
+            cpu_prefetch(line + along, (KEYS_AHEAD * dots->key_stride) * (ptrdiff_t)sizeof(float));
+            cpu_prefetch(dots->values,
+                         (key * dots->value_stride + along) * (ptrdiff_t)sizeof(float));
             const vector part = vector_load(line + along);
             UNROLLED
                 for (ptrdiff_t query = 0; query < CPU_DOT_QUERIES; query++)
                     sums[query] = vector_fma(vector_load(dots->queries + query * size + along),
                                              part, sums[query]);
         }
-        const vector_quad totals = add_pairs(add_pairs(vector_fold(sums[0]), vector_fold(sums[1])),
-                                             add_pairs(vector_fold(sums[2]), vector_fold(sums[3])));
+        const vector_quad totals = vector_sum_four(sums);
         memcpy(dots->scores + key * CPU_BLOCK, &totals, sizeof totals);
     }
 }

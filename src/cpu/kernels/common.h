@@ -9,6 +9,7 @@
 #include "cpu/kernels/moves.h"
 #include "cpu/kernels/multiply.h"
 #include "cpu/kernels/spans.h"
+#include "cpu/kernels/thin.h"
 #include "cpu/kernels/transcendental.h"
 #include "cpu/kernels/winograd.h"
 
@@ -128,6 +129,7 @@ KERNEL void flip_bytes(void *bytes, size_t count) {
     .flip_bytes = flip_bytes,                                                                      \
     .weigh_scores = weigh_scores,                                                                  \
     .multiply_dots = multiply_dots,                                                                \
+    .thin = thin,                                                                                  \
     .winograd_input = winograd_input,                                                              \
     .winograd_output = winograd_output,                                                            \
     .depthwise = depthwise

@@ -23,6 +23,15 @@
 #define TARGET(extensions) __attribute__((target(extensions)))
 #endif
 
+// Keeps a vector in a register, where the compiler would load it anew for each use.
+#ifndef VECTOR_HOLD
+#if defined(__x86_64__)
+#define VECTOR_HOLD(value) __asm__("" : "+v"(value))
+#else
+#define VECTOR_HOLD(value)
+#endif
+#endif
+
 #define KERNEL static LEVEL_TARGET
 #define KERNEL_INLINE static inline __attribute__((always_inline)) LEVEL_TARGET
 #define UNROLLED _Pragma("GCC unroll 16")
@@ -75,6 +84,15 @@ KERNEL_INLINE vector_quad vector_fold(vector terms) {
 KERNEL_INLINE float vector_sum(vector terms) {
     const vector_quad sums = vector_fold(terms);
     return (sums[0] + sums[2]) + (sums[1] + sums[3]);
+}
+
+KERNEL_INLINE vector_quad add_pairs(vector_quad a, vector_quad b) {
+    return (vector_quad){a[0], a[2], b[0], b[2]} + (vector_quad){a[1], a[3], b[1], b[3]};
+}
+
+KERNEL_INLINE vector_quad vector_sum_four(const vector *terms) {
+    return add_pairs(add_pairs(vector_fold(terms[0]), vector_fold(terms[1])),
+                     add_pairs(vector_fold(terms[2]), vector_fold(terms[3])));
 }
 
 // NaN stays.
