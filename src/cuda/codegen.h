@@ -6,11 +6,13 @@
 // Indices up to here are 32-bit, which leaves a template room to round them up.
 enum { CUDA_NARROW_INDEX_LIMIT = INT32_MAX - (1 << 20) };
 
-// Which of a program's loads, beyond weights, its template makes before it waits for earlier
+// Which of a program's loads are `Steady`, and which its template makes before it waits for earlier
 // kernels.
 typedef enum cuda_timing {
-    CUDA_LATE,
-    CUDA_STEADY_EARLY, // the steady ones, which are then those of buffers that follow no product
+    CUDA_LATE,               // none is early; the steady ones vary along the lane axis alone
+    CUDA_LANE_WEIGHTS_EARLY, // the weights among those are steady, and early
+    CUDA_WEIGHTS_EARLY,      // all weights are
+    CUDA_STEADY_EARLY,       // and so are the buffers that follow no product
     CUDA_ALL_EARLY,
 } cuda_timing;
 
@@ -20,12 +22,9 @@ typedef struct cuda_program_form {
     // is 0 or a power of two that divides the axis' extent.
     int lane_axis, lanes;
     uint32_t fixed_axes; // those whose extents the weights fix, so that they may be literals
-    bool
-        is_quick; // its product is of 16-bit operands, so what follows need not be exact to 24 bits
-    bool keeps_weights_steady; // `Steady` is what can be loaded before earlier kernels finish
+    bool is_quick;       // its product is of narrow operands, so what follows need not be exact
     cuda_timing timing;
-    bool steadies_only_weights; // it is the weights among what the lane axis alone decides
-    const buffer *hands_on;     // what it stores there is also its result
+    const buffer *hands_on; // what it stores there is also its result
 } cuda_program_form;
 
 void cuda_generate(cuda_launch *launch, const program *program, cuda_program_form form);

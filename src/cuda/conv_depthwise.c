@@ -89,7 +89,7 @@ static void depthwise_build(const cuda_tactic *tactic, const kernel *kernel, cud
     cuda_generate(launch, &kernel->body,
                   (cuda_program_form){"Body", KERNEL_CHANNEL, settings->lanes,
                                       .is_quick = graph_multiplies_codes(kernel->anchor),
-                                      .steadies_only_weights = true});
+                                      .timing = CUDA_LANE_WEIGHTS_EARLY});
 }
 
 #define DEPTHWISE_TACTIC(lanes, columns)                                                           \

@@ -191,7 +191,7 @@ static void patch_build(const cuda_tactic *tactic, const kernel *kernel, cuda_la
                      (cuda_packing){conv_pack_weights, settings->slice});
     cuda_generate(launch, &kernel->body,
                   (cuda_program_form){"Body", KERNEL_CHANNEL, conv_lanes(settings->slice),
-                                      .is_quick = true, .steadies_only_weights = true});
+                                      .is_quick = true, .timing = CUDA_LANE_WEIGHTS_EARLY});
 }
 
 #define PATCH_TACTIC(slice, down, across, rows, blocks)                                            \

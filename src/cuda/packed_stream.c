@@ -125,10 +125,10 @@ static void stream_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     cuda_add_space(launch, "grid", &plan.grid, UINT32_MAX);
     cuda_generate(launch, &kernel->operands[0],
                   (cuda_program_form){"Left", 2, cuda_lanes_dividing(plan.problem.depth, 8),
-                                      .keeps_weights_steady = true});
+                                      .timing = CUDA_WEIGHTS_EARLY});
     cuda_generate(launch, &kernel->body,
                   (cuda_program_form){"Body", 2, .is_quick = plan.has_tensor_cores,
-                                      .keeps_weights_steady = true});
+                                      .timing = CUDA_WEIGHTS_EARLY});
 }
 
 const cuda_tactic cuda_packed_stream_tactics[] = {

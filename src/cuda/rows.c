@@ -120,7 +120,7 @@ static void rows_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     const int lanes = layout.row_lanes * layout.step_lanes;
     cuda_generate(
         launch, body,
-        (cuda_program_form){"Body", body->space.rank - 1, lanes, .keeps_weights_steady = true});
+        (cuda_program_form){"Body", body->space.rank - 1, lanes, .timing = CUDA_WEIGHTS_EARLY});
 }
 
 const cuda_tactic cuda_rows_tactics[] = {
