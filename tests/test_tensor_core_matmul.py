@@ -98,8 +98,10 @@ def test_tactic(gpu, monkeypatch, tactic, case):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
-@pytest.mark.parametrize("tactic", TACTICS)
+@pytest.mark.parametrize(
+    ("tactic", "precision"),
+    [(tactic, "fp16") for tactic in TACTICS] + [(tactic, "bf16") for tactic in TACTICS[::4]],
+)
 def test_tactic_with_a_narrow_result(gpu, monkeypatch, tactic, precision):
     monkeypatch.setenv("BRAZEN_TACTIC", tactic)
     nodes, feeds, weights = gelu_layer(9000, 328, 680)

@@ -190,7 +190,8 @@ const cuda_tactic cuda_gemm_tactics[] = {
     GEMM_TACTICS("mma_128x64", false, 2, 32, 4, 2, 2),
     GEMM_TACTICS("mma_128x96", false, 2, 48, 4, 2, 1),
     GEMM_TACTICS("mma_128x128", false, 4, 32, 2, 4, 1),
-    GEMM_TACTICS("mma_128x256", false, 4, 64, 2, 4, 1),
+    // It leaves no registers for a convolution's windows.
+    CUDA_TUNED_TACTIC("matmul_mma_128x256", KERNEL_MATMUL, gemm, false, 4, 64, 2, 4, 1),
     GEMM_TACTICS("wgmma_64x32", true, 1, 32, 4, 1, 3),
     GEMM_TACTICS("wgmma_64x64", true, 1, 64, 4, 1, 2),
     GEMM_TACTICS("wgmma_128x64", true, 1, 64, 8, 1, 2),
