@@ -86,11 +86,13 @@ def test_onnx_runtime_agrees(case):
 
 
 @pytest.mark.parametrize("tokens", [1, 40])
-def test_the_sparse_mixer(tokens):
+def test_the_sparse_mixer(device, stand_in, tokens):
+    if stand_in:
+        pytest.skip("the stand-in runs a sample")
     experts = Experts(16, **MIXTRAL, use_sparse_mixer=1)
     feeds = experts.feeds(tokens)
     feeds["logits"] = feeds["logits"] / 16 + np.resize(np.float32([3, -3]), (tokens, 1))
-    check(experts, feeds, "cpu")
+    check(experts, feeds, device)
 
 
 def test_one_plan_serves_any_routing():
@@ -153,6 +155,7 @@ def test_very_many_tokens_go_through_in_parts(tmp_path):
         ({"bits": 4, "weights_prepacked": 1}, "are in CUTLASS's order"),
         ({"bits": 4, "quant_type": "nvfp4"}, "quant_type is 'nvfp4'"),
         ({"bits": 3}, "expert_weight_bits is 3"),
+        ({"dtype": np.int32}, "the input is int32"),
         ({"k": 9}, "k is 9"),
         ({"activation_type": "tanh"}, "activation_type"),
         ({"activation_type": "swiglu", "swiglu_fusion": 3}, "swiglu_fusion is 3"),

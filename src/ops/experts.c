@@ -37,6 +37,9 @@ static bool experts_find_shapes(op_node *node, graph_value *const *stored, int64
     const graph_value *x = node->inputs[0], *down = stored[OP_EXPERT_DOWN];
     if (!stored[OP_EXPERT_GATE] || !down)
         graph_fail(builder, BRAZEN_INVALID_MODEL, "it lacks fc1's or fc2's weights; give both");
+    if (!number_is_float(x->type))
+        graph_fail(builder, BRAZEN_INVALID_MODEL, "the input is %s; cast it to a float type",
+                   number_name(x->type));
     if (graph_failed(builder) || !op_check_rank(node, x, "the input", 2, 3) ||
         !op_check_rank(node, down, roles[OP_EXPERT_DOWN].weights, 3, 3))
         return false;
