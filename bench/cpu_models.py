@@ -22,7 +22,7 @@ Feeds = dict[str, Any]
 SHARED = Path(os.environ.get("BRAZEN_SHARED") or host.ROOT.parent / "shared")
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGE = 2048  # each extent of the matmul that is held against the peak
-TOKENS = (1, 128)
+TOKENS: tuple[int, ...] = (1, 128)
 MINILM = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], TOKENS)
 SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
     "compact_x4": {"input": (1, 3, 128, 128)},

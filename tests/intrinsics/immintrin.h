@@ -7,7 +7,6 @@
 
 #include "base/number.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses)
 #define TARGET(extensions)
 #define VECTOR_HOLD(value)
 #define _MM_FROUND_TO_NEAREST_INT 0
@@ -90,4 +89,3 @@ LANEWISE(_mm256_blendv_ps, 256, float, (__m256 a, __m256 b, __m256 mask),
 LANEWISE(_mm512_dpbf16_ps, 512, float, (__m512 sums, __m512bh a, __m512bh b),
          fmaf(BRAIN(a, 2 * lane), BRAIN(b, 2 * lane),
               fmaf(BRAIN(a, 2 * lane + 1), BRAIN(b, 2 * lane + 1), sums[lane])))
-// NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses)
