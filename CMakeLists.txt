@@ -61,6 +61,8 @@ foreach(folder base model graph ops passes cpu cuda engine)
   file(GLOB_RECURSE found CONFIGURE_DEPENDS src/${folder}/*.c)
   list(APPEND sources ${found})
 endforeach()
+file(GLOB found CONFIGURE_DEPENDS src/collective/*.c)
+list(APPEND sources ${found})
 file(GLOB kernels CONFIGURE_DEPENDS src/cuda/kernels/*)
 
 add_library(brazen_objects OBJECT ${sources})
@@ -100,6 +102,7 @@ target_link_options(brazen_shared PRIVATE LINKER:--exclude-libs,ALL)
 
 add_subdirectory(cli)
 add_custom_target(brazen_plugins) # those whose headers are found
+add_subdirectory(src/collective/module)
 add_subdirectory(plugins/vapoursynth)
 add_subdirectory(plugins/onnxruntime)
 if(BRAZEN_TESTS)

@@ -35,10 +35,12 @@ static brazen_status *measure(cli_session *session, double seconds, measurement 
     STATUS_TRY(cli_warm_up(session->engine, session->context, seconds * WARM_UP_SHARE,
                            seconds / BATCHES, &result->batch));
     const double end = os_seconds() + seconds;
-    while (result->samples.count < FEWEST_BATCHES || os_seconds() < end) {
+    for (bool goes_on = true; goes_on;) {
         cli_timing each;
         STATUS_TRY(cli_time_batch(session->engine, session->context, result->batch, &each));
         STATUS_TRY(cli_add_sample(&result->samples, arena, each.device));
+        goes_on = result->samples.count < FEWEST_BATCHES || os_seconds() < end;
+        STATUS_TRY(engine_follow(session->engine, "timing", &goes_on, sizeof goes_on));
     }
     cli_sort_samples(&result->samples);
     backend *backend = engine_backend(session->engine);

@@ -46,13 +46,20 @@ static brazen_status *reply(conversation *chat, arena *scratch) {
     return add_message(chat, "assistant", text_string(&answer), answer.length);
 }
 
-// A blank line is no turn.
-static brazen_status *take_turn(conversation *chat, arena *scratch) {
+static brazen_status *read_line(text *line, bool *has_ended) {
     if (os_errors_go_to_terminal()) fputs("> ", stderr);
-    text line = {.arena = scratch};
     for (int byte; (byte = getchar()) != EOF && byte != '\n';)
-        text_append_bytes(&line, &(char){(char)byte}, 1);
-    STATUS_TRY_MEMORY(text_string(&line));
+        text_append_bytes(line, &(char){(char)byte}, 1);
+    *has_ended = feof(stdin);
+    if (!ferror(stdin)) return NULL;
+    return status_create(BRAZEN_FILE_ERROR, "cannot read standard input; check what it comes from");
+}
+
+// A blank line is no turn.
+static brazen_status *take_turn(conversation *chat, arena *scratch, bool *is_last) {
+    text line = {.arena = scratch};
+    STATUS_TRY(cli_generation_pass_on(cli_generation_leads() ? read_line(&line, is_last) : NULL,
+                                      &line, is_last));
     os_mapping words =
         llm_skip_mark((os_mapping){(const uint8_t *)text_string(&line), line.length});
     if (words.size > 0 && words.bytes[words.size - 1] == '\r') words.size--;
@@ -65,16 +72,16 @@ static brazen_status *converse(conversation *chat) {
     STATUS_TRY_MEMORY(chat->messages = json_object_new_array());
     const char *system = cli_value(chat->generation.call, "--system");
     if (system) STATUS_TRY(add_message(chat, "system", system, strlen(system)));
+    STATUS_TRY(cli_generation_join(&chat->generation));
     STATUS_TRY(cli_generation_open(&chat->generation));
-    while (!feof(stdin) && !ferror(stdin)) {
+    for (bool is_last = false; !is_last;) {
         arena scratch = {0};
-        brazen_status *status = take_turn(chat, &scratch);
+        brazen_status *status = take_turn(chat, &scratch, &is_last);
         arena_release(&scratch);
         STATUS_TRY(status);
     }
-    if (os_errors_go_to_terminal()) fputc('\n', stderr);
-    if (!ferror(stdin)) return NULL;
-    return status_create(BRAZEN_FILE_ERROR, "cannot read standard input; check what it comes from");
+    if (os_errors_go_to_terminal() && cli_generation_leads()) fputc('\n', stderr);
+    return NULL;
 }
 
 static brazen_status *run_chat(const cli_call *call) {

@@ -15,13 +15,14 @@ static brazen_status *read_prompt(const cli_call *call, text *prompt) {
         brazen_status *status = os_stream_read_rest(&input, prompt);
         STATUS_TRY(status_first(status, os_stream_close(&input)));
     }
-    return text_string(prompt) ? NULL : status_no_memory();
+    return NULL;
 }
 
 static brazen_status *print_profile(const cli_generation *generation, const char *title) {
     if (!cli_value(generation->call, "--profile")) return NULL;
     context_report report;
     STATUS_TRY(generator_profile(generation->generator, generation->call->arena, &report));
+    if (!cli_generation_leads()) return NULL;
     fprintf(stderr, "%s\n", title);
     cli_print_profile(stderr, "", &report);
     return NULL;
@@ -29,7 +30,10 @@ static brazen_status *print_profile(const cli_generation *generation, const char
 
 static brazen_status *continue_text(cli_generation *generation) {
     text prompt = {.arena = generation->call->arena};
-    STATUS_TRY(read_prompt(generation->call, &prompt));
+    STATUS_TRY(cli_generation_join(generation));
+    STATUS_TRY(cli_generation_pass_on(
+        cli_generation_leads() ? read_prompt(generation->call, &prompt) : NULL, &prompt,
+        &(bool){false}));
     STATUS_TRY(cli_generation_open(generation));
     const os_mapping bare =
         llm_skip_mark((os_mapping){(const uint8_t *)text_string(&prompt), prompt.length});

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "collective/world.h"
 #include "command.h"
 #include "print.h"
 #include "trtexec/trtexec.h"
@@ -29,12 +30,14 @@ static void print_overview(void) {
 
 static void print_message(const char *kind, const char *message) {
     fprintf(stderr, "brazen: %s", kind);
+    if (world_own_rank() >= 0) fprintf(stderr, "on rank %d: ", world_own_rank());
     cli_print_text(stderr, message);
     fputc('\n', stderr);
 }
 
 static void write_log(void *call, brazen_severity severity, const char *message) {
-    if (severity == BRAZEN_DETAIL && !cli_value(call, "--verbose")) return;
+    if ((severity == BRAZEN_DETAIL || world_own_rank() > 0) && !cli_value(call, "--verbose"))
+        return;
     print_message(severity == BRAZEN_WARNING ? "warning: " : "", message);
 }
 
@@ -101,6 +104,8 @@ int main(int count, char **words) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 #endif
+    // Whole lines, so that those of several ranks do not mix.
+    if (world_launched_count() > 1) (void)setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
     arena memory = {0};
     cli_call call = {.arena = &memory};
     const int exit_code = (trtexec_is_meant(words) ? trtexec_main : brazen_main)(words, &call);

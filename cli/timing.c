@@ -21,11 +21,14 @@ brazen_status *cli_warm_up(const brazen_engine *engine, brazen_context *context,
                            double batch_seconds, size_t *batch) {
     const double end = os_seconds() + seconds;
     *batch = 1;
-    do {
+    for (bool goes_on = true; goes_on;) {
         cli_timing each;
         STATUS_TRY(cli_time_batch(engine, context, *batch, &each));
         *batch = (size_t)fmin(fmax(ceil(batch_seconds / each.device), 1), 4.0 * (double)*batch);
-    } while (os_seconds() < end);
+        goes_on = os_seconds() < end;
+        STATUS_TRY(engine_follow(engine, "choosing a batch", batch, sizeof *batch));
+        STATUS_TRY(engine_follow(engine, "warming up", &goes_on, sizeof goes_on));
+    }
     return NULL;
 }
 

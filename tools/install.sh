@@ -28,6 +28,8 @@ build  header:jpeglib.h            libjpeg-dev      libjpeg-turbo-devel  libjpeg
 build  header:json-c/json.h        libjson-c-dev    json-c-devel         json-c
 build  header:utf8proc.h           libutf8proc-dev  utf8proc-devel       libutf8proc
 test   program:c++                 g++              gcc-c++              gcc
+test   program:mpirun              openmpi-bin      openmpi              openmpi
+test   program:mpicc               libopenmpi-dev   openmpi-devel        openmpi
 test   program:ffmpeg              ffmpeg           ffmpeg-free          ffmpeg
 lint   program:clang-format        clang-format     clang-tools-extra    clang
 lint   program:clang-tidy          clang-tidy       clang-tools-extra    clang

@@ -37,6 +37,17 @@ typedef struct backend_weights {
     graph_builder *builder;
 } backend_weights;
 
+// How a backend reaches the other ranks.
+typedef struct backend_collectives {
+    // Runs a KERNEL_COLLECTIVE in stream order, given the addresses of its two buffers.
+    brazen_status *(*run)(void *self, const kernel *kernel, const void *source, void *result,
+                          backend_stream *stream);
+    // Gives every rank the bits that any has set.
+    brazen_status *(*vote)(void *self, unsigned *flags);
+    void *self;
+    bool stay_on_device; // `run` only queues work, which a graph can capture
+} backend_collectives;
+
 // What one kernel of a plan is, and how long it took.
 typedef struct backend_kernel_report {
     const char *tactic;
@@ -97,5 +108,6 @@ struct backend {
     int architecture;     // of a GPU: 75, 86, 90, 120...; else 0
     hash binary_identity; // of all that its compiled kernels depend on, other than their source
     char name[128];       // of the processor
-    bool avoids_graphs;   // launches kernel by kernel; set it before the first run
+    const backend_collectives *collectives; // null if there are no other ranks
+    bool avoids_graphs; // launches kernel by kernel; set it before the first run
 };

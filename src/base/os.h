@@ -126,5 +126,8 @@ unsigned os_process_generation(void);
 // The cores that this process may use, given its affinity and its container's limit.
 int os_core_count(void);
 
+// Sleeps; or with 0, lets another thread have the core.
+void os_pause(double seconds);
+
 // Monotonic.
 double os_seconds(void);

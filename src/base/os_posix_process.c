@@ -111,6 +111,14 @@ unsigned os_process_generation(void) {
     return process_generation;
 }
 
+void os_pause(double seconds) {
+    const time_t whole = (time_t)seconds;
+    if (seconds > 0)
+        nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
+    else
+        sched_yield();
+}
+
 double os_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

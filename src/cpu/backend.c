@@ -127,18 +127,20 @@ static void plan_destroy(backend_plan *plan) {
     memory_free(allocator, plan);
 }
 
+static brazen_status *prepare_collective(cpu_planner *planner, const kernel *kernel,
+                                         cpu_kernel *result) {
+    result->tactic = "collective";
+    return cpu_planner_will_read(planner, kernel->sources[0]);
+}
+
 static brazen_status *prepare_kernels(const cpu_backend *backend, backend_weights weights,
                                       backend_plan *plan) {
     static cpu_prepare *const preparers[] = {
-        [KERNEL_MAP] = cpu_prepare_map,
-        [KERNEL_ROWS] = cpu_prepare_rows,
-        [KERNEL_SCAN] = cpu_prepare_scan,
-        [KERNEL_SORT] = cpu_prepare_sort,
-        [KERNEL_MATMUL] = cpu_prepare_matmul,
-        [KERNEL_PACKED] = cpu_prepare_matmul,
-        [KERNEL_CHAIN] = cpu_prepare_chain,
-        [KERNEL_CONV] = cpu_prepare_conv,
-        [KERNEL_ATTENTION] = cpu_prepare_attention,
+        [KERNEL_MAP] = cpu_prepare_map,           [KERNEL_ROWS] = cpu_prepare_rows,
+        [KERNEL_SCAN] = cpu_prepare_scan,         [KERNEL_SORT] = cpu_prepare_sort,
+        [KERNEL_COLLECTIVE] = prepare_collective, [KERNEL_MATMUL] = cpu_prepare_matmul,
+        [KERNEL_PACKED] = cpu_prepare_matmul,     [KERNEL_CHAIN] = cpu_prepare_chain,
+        [KERNEL_CONV] = cpu_prepare_conv,         [KERNEL_ATTENTION] = cpu_prepare_attention,
     };
     const schedule *schedule = plan->schedule;
     plan->kernels = ARENA_NEW(&plan->arena, cpu_kernel, schedule->kernel_count);
@@ -215,6 +217,13 @@ static uint32_t lowest_fault(const cpu_worker *workers, int count) {
     return lowest;
 }
 
+static brazen_status *run_collective(const backend_plan *plan, backend_stream *stream,
+                                     const kernel *kernel) {
+    const backend_collectives *collectives = stream->backend->base.collectives;
+    return collectives->run(collectives->self, kernel, plan->addresses[kernel->sources[0]->index],
+                            plan->addresses[kernel->result->index], stream);
+}
+
 static brazen_status *plan_run(backend_plan *plan, backend_stream *stream, void *const *addresses,
                                backend_kernel_report *reports) {
     const schedule *schedule = plan->schedule;
@@ -226,6 +235,8 @@ static brazen_status *plan_run(backend_plan *plan, backend_stream *stream, void 
     for (size_t index = 0; index < schedule->kernel_count; index++) {
         const cpu_kernel *kernel = &plan->kernels[index];
         const double start = reports ? os_seconds() : 0;
+        if (schedule->kernels[index].kind == KERNEL_COLLECTIVE)
+            STATUS_TRY(run_collective(plan, stream, &schedule->kernels[index]));
         run_round(stream, &kernel->packing);
         run_round(stream, &kernel->work);
         if (reports) reports[index] = (backend_kernel_report){kernel->tactic, os_seconds() - start};

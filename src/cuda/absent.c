@@ -41,6 +41,7 @@ typedef struct absent_maker {
 } absent_maker;
 
 static brazen_status *absent_add_kernel(absent_maker *maker, const kernel *kernel) {
+    if (kernel->kind == KERNEL_COLLECTIVE) return NULL;
     cuda_limits limits = maker->device->limits;
     const absent_family *family = absent_family_of(limits.architecture);
     const cuda_tactic *tactic = cuda_choose_tactic(kernel, &limits);

@@ -166,6 +166,15 @@ brazen_status *cuda_describe(int ordinal, cuda_description *description) {
     return NULL;
 }
 
+int cuda_device_count(void) {
+    cuda_driver driver;
+    int count = 0;
+    brazen_status *status = cuda_driver_load(&driver);
+    if (!status) driver.cuDeviceGetCount(&count);
+    brazen_status_destroy(status);
+    return count;
+}
+
 static brazen_status *cuda_open(cuda_device *device) {
     STATUS_TRY(cuda_identify(device));
     DRIVER_TRY(&device->driver, cuDevicePrimaryCtxRetain, &device->context, device->handle);

@@ -14,6 +14,9 @@ typedef struct cuda_description {
 // Fails as `cuda_backend_create` does, but creates no context.
 brazen_status *cuda_describe(int ordinal, cuda_description *description);
 
+// How many GPUs there are; 0 without a driver.
+int cuda_device_count(void);
+
 // A backend for a GPU that need not be there. Only `destroy` and `plan_create` work, which compiles
 // a schedule's kernels into the cache and gives a null plan. The architecture must pass the check.
 brazen_status *cuda_absent_create(const backend_options *options, int architecture,

@@ -51,6 +51,10 @@ typedef struct driver_graph driver_graph;
 typedef struct driver_node driver_node;
 typedef struct driver_executable driver_executable;
 
+typedef struct driver_uuid {
+    char bytes[16];
+} driver_uuid;
+
 typedef struct driver_launch_attribute {
     int id;
     union {
@@ -90,6 +94,7 @@ typedef struct driver_tensor_map {
     X(cuDeviceGetCount, , (int *))                                                                 \
     X(cuDeviceGet, , (int *, int))                                                                 \
     X(cuDeviceGetName, , (char *, int, int))                                                       \
+    X(cuDeviceGetUuid, _v2, (driver_uuid *, int))                                                  \
     X(cuDeviceGetAttribute, , (int *, int, int))                                                   \
     X(cuDevicePrimaryCtxRetain, , (driver_context **, int))                                        \
     X(cuDevicePrimaryCtxRelease, _v2, (int))                                                       \

@@ -61,6 +61,7 @@ static brazen_status *plan_build_draft(plan_maker *maker, cuda_choice choice, pl
     draft->tactic = choice.tactic;
     cuda_launch_init(&draft->launch, maker->scratch, limits);
     draft->tactic->build(draft->tactic, choice.kernel, &draft->launch);
+    if (choice.kernel->kind == KERNEL_COLLECTIVE) return draft->launch.status;
     draft->request = &maker->requests[maker->request_count++];
     draft->request->entry = draft->launch.entry;
     draft->request->is_trial = choice.is_trial;
@@ -153,8 +154,11 @@ static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
     STATUS_TRY(plan_find_draft(maker, choice, &signature, draft));
     cuda_plan *plan = maker->plan;
     const cuda_launch *launch = &(*draft)->launch;
-    // Whatever precedes the first step in the stream may still be writing its weights.
-    const bool may_overlap = plan->device->limits.architecture >= 90 && plan->step_count > 0;
+    // Whatever precedes the first step in the stream may still be writing its weights, and a
+    // collective need not end in a kernel.
+    const bool may_overlap = plan->device->limits.architecture >= 90 && plan->step_count > 0 &&
+                             plan->steps[plan->step_count - 1].kernel->kind != KERNEL_COLLECTIVE;
+    plan->has_collectives |= choice.kernel->kind == KERNEL_COLLECTIVE;
     cuda_step *step = &plan->steps[plan->step_count++];
     *step = (cuda_step){
         .kernel = choice.kernel,
@@ -194,7 +198,7 @@ static brazen_status *plan_add_steps(cuda_plan *plan, const cuda_choice *choices
     STATUS_TRY(
         cuda_modules_find(&plan->device->modules, maker.requests, maker.request_count, scratch));
     for (size_t index = 0; index < count; index++)
-        plan->steps[index].function = drafts[index]->request->function;
+        if (drafts[index]->request) plan->steps[index].function = drafts[index]->request->function;
     return NULL;
 }
 

@@ -29,7 +29,7 @@ typedef struct cuda_plan {
     arena arena;
     cuda_step *steps;
     size_t step_count;
-    bool has_run;
+    bool has_run, has_collectives;
     driver_graph *graph; // it owns the nodes by which the executable is updated
     driver_executable *executable;
 } cuda_plan;

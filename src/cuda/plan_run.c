@@ -2,7 +2,7 @@
 //
 // The graph is built node by node. Capturing a stream would give the same graph, but would make
 // any other thread of the process fail that synchronises the GPU meanwhile. So only cuBLASLt's
-// calls are captured, as nothing else tells what they launch.
+// calls and plans with collectives are captured, as nothing else tells what those launch.
 #include "cuda/plan.h"
 
 static const void *plan_address_of(const cuda_binding *binding, const cuda_stream *stream,
@@ -27,6 +27,11 @@ static brazen_status *plan_patch(cuda_plan *plan, const cuda_stream *stream,
 // --- Launch by launch ---
 
 static brazen_status *plan_launch_step(cuda_step *step, const cuda_stream *stream, bool overlap) {
+    const backend_collectives *collectives = stream->device->backend.collectives;
+    void *const *addresses = step->arguments;
+    if (step->kernel->kind == KERNEL_COLLECTIVE)
+        return collectives->run(collectives->self, step->kernel, addresses[0], addresses[1],
+                                (backend_stream *)stream);
     if (step->vendor_product)
         STATUS_TRY(cublas_launch(&stream->device->cublas, step->vendor_product, step->arguments,
                                  stream->handle));
@@ -93,15 +98,16 @@ static driver_kernel_node plan_describe_node(cuda_step *step) {
     };
 }
 
-static brazen_status *plan_capture_step(cuda_device *device, cuda_step *step,
-                                        driver_graph **graph) {
+static brazen_status *plan_capture(cuda_device *device, cuda_step *steps, size_t count,
+                                   driver_graph **graph) {
     const cuda_driver *driver = &device->driver;
     cuda_stream stream = {device};
     DRIVER_TRY(driver, cuStreamCreate, &stream.handle, DRIVER_STREAM_NON_BLOCKING);
     brazen_status *status =
         DRIVER_CALL(driver, cuStreamBeginCapture, stream.handle, DRIVER_CAPTURE_RELAXED);
     if (!status) {
-        status = plan_launch_step(step, &stream, false);
+        for (size_t index = 0; index < count && !status; index++)
+            status = plan_launch_step(&steps[index], &stream, index > 0);
         status =
             status_first(status, DRIVER_CALL(driver, cuStreamEndCapture, stream.handle, graph));
     }
@@ -119,7 +125,7 @@ static brazen_status *plan_set_node(cuda_plan *plan, cuda_step *step, driver_gra
                                    step->node, &node);
     }
     driver_graph *child = NULL;
-    brazen_status *status = plan_capture_step(plan->device, step, &child);
+    brazen_status *status = plan_capture(plan->device, step, 1, &child);
     if (!status)
         status = graph ? DRIVER_CALL(driver, cuGraphAddChildGraphNode, &step->node, graph, NULL, 0,
                                      child)
@@ -181,6 +187,41 @@ static brazen_status *plan_launch_graph(cuda_plan *plan, const cuda_stream *stre
     return DRIVER_CALL(driver, cuGraphLaunch, plan->executable, stream->handle);
 }
 
+// --- With collectives ---
+
+// NCCL's part of a graph cannot be updated, so new addresses take a new graph.
+static brazen_status *plan_capture_anew(cuda_plan *plan) {
+    const cuda_driver *driver = &plan->device->driver;
+    if (plan->graph) {
+        driver->cuGraphExecDestroy(plan->executable);
+        driver->cuGraphDestroy(plan->graph);
+    }
+    driver_graph *graph = plan->graph = NULL;
+    brazen_status *status = plan_capture(plan->device, plan->steps, plan->step_count, &graph);
+    if (!status)
+        status = DRIVER_CALL(driver, cuGraphInstantiateWithFlags, &plan->executable, graph, 0);
+    if (status && graph) driver->cuGraphDestroy(graph);
+    if (!status) plan->graph = graph;
+    for (size_t index = 0; index < plan->step_count; index++)
+        plan->steps[index].node_is_stale = false;
+    return status;
+}
+
+// NCCL wants all ranks to launch directly, or all to replay graphs that they captured together.
+static brazen_status *plan_launch_together(cuda_plan *plan, const cuda_stream *stream,
+                                           bool is_direct) {
+    enum { DIRECTLY = 1, ANEW = 2 };
+    const backend_collectives *collectives = plan->device->backend.collectives;
+    if (!collectives->stay_on_device) return plan_launch_steps(plan, stream);
+    unsigned wishes = is_direct ? DIRECTLY : plan->graph ? 0 : ANEW;
+    for (size_t index = 0; index < plan->step_count; index++)
+        if (plan->steps[index].node_is_stale) wishes |= ANEW;
+    STATUS_TRY(collectives->vote(collectives->self, &wishes));
+    if (wishes & DIRECTLY) return plan_launch_steps(plan, stream);
+    if (wishes & ANEW) STATUS_TRY(plan_capture_anew(plan));
+    return DRIVER_CALL(&plan->device->driver, cuGraphLaunch, plan->executable, stream->handle);
+}
+
 static brazen_status *plan_run(cuda_plan *plan, const cuda_stream *stream, void *const *addresses,
                                backend_kernel_report *reports) {
     STATUS_TRY(plan_patch(plan, stream, addresses));
@@ -192,6 +233,7 @@ static brazen_status *plan_run(cuda_plan *plan, const cuda_stream *stream, void 
     const bool direct =
         !plan->has_run || plan->step_count < 2 || capturing || plan->device->backend.avoids_graphs;
     plan->has_run = true;
+    if (plan->has_collectives) return plan_launch_together(plan, stream, direct);
     return direct ? plan_launch_steps(plan, stream) : plan_launch_graph(plan, stream);
 }
 

@@ -71,7 +71,18 @@ size_t cuda_rank_tactics(const kernel *kernel, const cuda_limits *limits, cuda_r
     return count;
 }
 
+static void collective_build(const cuda_tactic *tactic, const kernel *kernel, cuda_launch *launch) {
+    (void)tactic;
+    cuda_add_buffer(launch, "source", kernel->sources[0]);
+    cuda_add_buffer(launch, "result", kernel->result);
+}
+
 const cuda_tactic *cuda_choose_tactic(const kernel *kernel, const cuda_limits *limits) {
+    // It is in no table, as it has nothing to compile or to time.
+    static const cuda_tactic collective = {"collective", KERNEL_COLLECTIVE,
+                                           .estimate = cuda_estimate_last_resort,
+                                           .build = collective_build};
+    if (kernel->kind == KERNEL_COLLECTIVE) return &collective;
     cuda_ranking best = {0};
     cuda_rank_tactics(kernel, limits, &best, 1);
     return best.tactic;

@@ -267,15 +267,24 @@ static brazen_status *context_enqueue(brazen_context *context) {
 }
 
 brazen_status *brazen_context_enqueue(brazen_context *context) {
+    run *run = &context->run;
+    run->is_called_off = false;
     brazen_status *status = context_enqueue(context);
+    // A rank that fails by itself tells the others here, whichever meeting they have come to.
+    if (!run->is_called_off) status = run_meet(run, (world_meeting){"ending a run"}, status);
+    run->is_unsettled = !status;
+    if (status) context->finished = NULL;
     // After a failure, the caller may free the bound memory at once.
-    if (status) status = status_first(status, run_wait(&context->run));
+    if (status) status = status_first(status, run_wait(run));
     return engine_label(context->engine, status);
 }
 
 brazen_status *brazen_context_wait(brazen_context *context) {
-    context->run.busy = true; // our front ends add work to the stream too
-    brazen_status *status = run_wait(&context->run);
+    run *run = &context->run;
+    run->busy = true; // our front ends add work to the stream too
+    brazen_status *status = run_wait(run);
+    if (run->is_unsettled) status = run_meet(run, (world_meeting){"waiting for a run"}, status);
+    run->is_unsettled = false;
     if (status) context->finished = NULL;
     return engine_label(context->engine, status);
 }
@@ -287,6 +296,7 @@ bool context_has_overflowed(const brazen_context *context) {
 brazen_status *context_trail(brazen_context *context) {
     bool has_fault = false;
     STATUS_TRY(context->run.device->functions->trail(context->run.stream, &has_fault));
+    STATUS_TRY(run_vote(&context->run, "looking for faults", &has_fault));
     return has_fault ? brazen_context_wait(context) : NULL;
 }
 
@@ -309,7 +319,10 @@ brazen_status *brazen_context_run(brazen_context *context) {
     run *run = &context->run;
     const bool follows_others = run->suspect != NULL; // an overflow could be theirs
     brazen_status *status = context_run_once(context);
-    if (!run->overflowed || follows_others || context_ran_in_place(context)) return status;
+    if (!status) return NULL;
+    bool is_final = !run->overflowed || follows_others || context_ran_in_place(context);
+    brazen_status *lost = run_vote(run, "deciding whether to repeat a run", &is_final);
+    if (is_final || lost) return status_first(status, lost);
     brazen_status_destroy(status);
     status_log(context->engine->backend_options.logger, BRAZEN_WARNING,
                "node '%s': a value is too large for float16, so this run is repeated in float32, "

@@ -35,8 +35,15 @@ static brazen_status *engine_open_devices(brazen_engine *engine, const brazen_op
     const brazen_allocator allocator = engine->arena.allocator;
     options_device choice;
     STATUS_TRY(options_choose_device(options, &choice));
+    // The ranks of a machine share out its GPUs and its cores.
+    const module_place *place = &engine->place;
+    if (place->local_rank > 0 && choice.kind != OPTIONS_DEVICE_CPU && !choice.is_numbered)
+        choice.ordinal = place->local_rank % MAX(cuda_device_count(), 1);
+    const bool shares_cores = place->local_count > 1 && options->threads == 0;
+    const int cores =
+        shares_cores ? MAX(os_core_count() / place->local_count, 1) : options->threads;
     thread_pool *threads;
-    STATUS_TRY(thread_pool_create(allocator, options->threads, &threads));
+    STATUS_TRY(thread_pool_create(allocator, cores, &threads));
     engine->threads = threads;
 
     const char *folder = options->cache_folder;
@@ -60,6 +67,21 @@ static brazen_status *engine_open_devices(brazen_engine *engine, const brazen_op
     engine->backend_seconds = os_seconds() - start;
 
     return weights_store_create(allocator, engine->model, engine->device, host, &engine->weights);
+}
+
+static brazen_status *engine_open_with_ranks(brazen_engine *engine, const brazen_options *options) {
+    world_meeting meeting = {"opening a model",
+                             .complaint = "their models have other distributed operators, or other "
+                                          "specs; give each rank its part of the same model"};
+    if (!world_launched_count() || !op_model_needs_ranks(engine->prepared, &meeting.subject))
+        return engine_open_devices(engine, options);
+    STATUS_TRY(world_join(&engine->place));
+    STATUS_TRY(world_meet(&meeting, engine_open_devices(engine, options)));
+    STATUS_TRY(team_open(engine->device, engine->place, &engine->arena, &engine->team));
+    status_log(options->logger, BRAZEN_DETAIL, "rank %d of %d runs on %s, and exchanges through %s",
+               engine->place.rank, engine->place.count, engine->device_id,
+               team_transport(engine->team));
+    return NULL;
 }
 
 // Kernels in a file only save time, so those that do not fit are passed over.
@@ -112,7 +134,7 @@ static brazen_status *engine_configure(brazen_engine *engine, const file_content
                       engine->format);
     STATUS_TRY(engine_label(engine, op_model_prepare(engine->model, arena, &engine->prepared)));
     STATUS_TRY(engine_label(engine, engine_describe_ports(engine, options)));
-    STATUS_TRY(engine_open_devices(engine, options));
+    STATUS_TRY(engine_open_with_ranks(engine, options));
     STATUS_TRY_MEMORY(engine->pins = ARENA_NEW(arena, pins, 1));
     STATUS_TRY(pins_init(engine->pins, engine->model, options->wide_nodes, engine->weights,
                          options->logger, arena->allocator));
@@ -186,6 +208,7 @@ void brazen_engine_destroy(brazen_engine *engine) {
     const brazen_allocator allocator = engine->arena.allocator;
     if (engine->pins) pins_release(engine->pins);
     weights_store_destroy(engine->weights);
+    team_close(engine->team);
     if (engine->device != engine->host) engine->device->functions->destroy(engine->device);
     if (engine->host) engine->host->functions->destroy(engine->host);
     if (engine->threads) thread_pool_destroy(engine->threads);
@@ -197,6 +220,17 @@ void brazen_engine_destroy(brazen_engine *engine) {
 
 backend *engine_backend(const brazen_engine *engine) { return engine->device; }
 double engine_backend_seconds(const brazen_engine *engine) { return engine->backend_seconds; }
+
+brazen_status *engine_meet(const brazen_engine *engine, world_meeting meeting,
+                           brazen_status *failure) {
+    return engine->team ? team_meet(engine->team, &meeting, failure) : failure;
+}
+
+brazen_status *engine_follow(const brazen_engine *engine, const char *occasion, void *bytes,
+                             size_t size) {
+    STATUS_TRY(engine_meet(engine, (world_meeting){occasion}, NULL));
+    return engine->team ? world_broadcast(bytes, size) : NULL;
+}
 
 const brazen_port *brazen_engine_input(const brazen_engine *engine, size_t index) {
     return index < engine->inputs.count ? &engine->inputs.items[index] : NULL;

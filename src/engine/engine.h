@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "collective/world.h"
 #include "model/write.h"
 
 // Reads a model as `brazen_engine_open` would, so that it can be looked at or rewritten.
@@ -26,6 +27,13 @@ backend *engine_backend(const brazen_engine *engine);
 // The time that creating the backends took, which on a GPU is mostly its context.
 double engine_backend_seconds(const brazen_engine *engine);
 backend_stream *context_stream(const brazen_context *context);
+
+// With the other ranks that run the engine's model, if there are any: `world_meet`, and a meeting
+// after which all have the bytes of rank 0.
+brazen_status *engine_meet(const brazen_engine *engine, world_meeting meeting,
+                           brazen_status *failure);
+brazen_status *engine_follow(const brazen_engine *engine, const char *occasion, void *bytes,
+                             size_t size);
 
 // Whether the last failure was an overflow of float16, after which the context uses float32.
 bool context_has_overflowed(const brazen_context *context);

@@ -46,7 +46,7 @@ static brazen_status *options_read_device(const char *name, options_device *devi
     else if (strcmp(name, "cuda") == 0 ||
              (strncmp(name, numbered, strlen(numbered)) == 0 &&
               options_read_number(name + strlen(numbered), OPTIONS_MOST_ORDINAL, &ordinal)))
-        *device = (options_device){OPTIONS_DEVICE_CUDA, ordinal};
+        *device = (options_device){OPTIONS_DEVICE_CUDA, ordinal, strcmp(name, "cuda") != 0};
     else
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "there is no device '%s'; choose auto, cpu, cuda or cuda:N", name);
@@ -140,6 +140,8 @@ static brazen_status *options_parse_choice(brazen_options *options, const option
 static const options_row options_table[] = {
     {"device", options_parse_device, FIELD(device)},
     {"threads", options_parse_threads, FIELD(threads)},
+    {"tensor_parallel", options_parse_choice, FIELD(is_tensor_parallel), .lasts = false,
+     {{"off", false}, {"on", true}}},
     {"cache_dir", options_parse_folder, FIELD(cache_folder)},
     {"data_dir", options_parse_folder, FIELD(data_folder)},
     {"stored_kernels", options_parse_choice, FIELD(ignores_stored_kernels), .lasts = false,

@@ -15,6 +15,7 @@ typedef enum options_device_kind {
 typedef struct options_device {
     options_device_kind kind;
     int ordinal;
+    bool is_numbered; // else each rank has a GPU of its own, if there are enough
 } options_device;
 
 enum { OPTIONS_MOST_ARCHITECTURES = 16, OPTIONS_MOST_KEYS = 32 };
@@ -37,7 +38,7 @@ struct brazen_options {
     int precision, input_type, output_type; // brazen_type; undefined keeps the model's
     int family;                             // backend_family
     int unfused, accumulates_narrow, ignores_stored_kernels, ignores_vendor;
-    int threads;
+    int threads, is_tensor_parallel;
     options_architectures architectures;
     const char *wide_nodes, *shapes[PROFILES_BOUNDS];
     const char *cache_folder, *data_folder;

@@ -127,6 +127,10 @@ static brazen_status *plan_cut(plan_maker *maker, graph_value *read) {
     STATUS_TRY(plan_choose_crossings(maker, read, &values, &count));
     STATUS_TRY(plan_add_step(maker, values, count, false));
     plan_step *step = maker->plan->last_step;
+    if (maker->style->rehearsal && step->segment.schedule.collective_count > 0)
+        return status_create(BRAZEN_UNSUPPORTED,
+                             "it reads a value from other ranks, which take no part in a build; to "
+                             "store its kernels, run the engine before saving it");
     STATUS_TRY_MEMORY(step->crossings = ARENA_NEW(builder->arena, plan_crossing, count));
     step->crossing_count = count;
     for (size_t index = 0; index < count; index++)
@@ -250,6 +254,8 @@ brazen_status *plan_create(const plan_request *request, plan **created) {
                         .style = request->style};
     graph_builder_init(&plan->builder, &plan->arena);
     plan->builder.resolver = (graph_resolver){plan_resolve, &maker};
+    const module_place *place = &request->engine->place;
+    if (place->count) plan->builder.ranks = (graph_ranks){place->rank, place->count, true};
     plan->builder.keeps_fragments = request->engine->device != request->engine->host;
     plan->builder.avoids_copies = request->engine->device->target.is_memory_bound;
     brazen_status *status = plan_lower(&maker, request);

@@ -8,6 +8,7 @@ brazen_status *run_create(const brazen_engine *engine, void *native_stream, aren
     const run_frame frame = {{device, arena->allocator}, {engine->host, arena->allocator}};
     *run = (struct run){.arena = arena,
                         .device = device,
+                        .team = engine->team,
                         .scratch = frame.device,
                         .frames = {frame, frame},
                         .frame = &run->frames[0]};
@@ -112,6 +113,38 @@ static brazen_status *run_record(run *run, const schedule *schedule,
     return NULL;
 }
 
+brazen_status *run_meet(run *run, world_meeting meeting, brazen_status *status) {
+    if (!run->team) return status;
+    meeting.flags = run->overflowed != NULL;
+    status = team_meet(run->team, &meeting, status);
+    if (meeting.flags && !run->overflowed) run->overflowed = "(on another rank)";
+    run->is_called_off = status != NULL;
+    return status;
+}
+
+brazen_status *run_vote(run *run, const char *occasion, bool *flag) {
+    if (!run->team) return NULL;
+    world_meeting meeting = {occasion, .flags = *flag};
+    STATUS_TRY(team_meet(run->team, &meeting, NULL));
+    *flag = meeting.flags;
+    return NULL;
+}
+
+// No collective starts before all ranks are known to have the same ones.
+static brazen_status *run_launch(run *run, segment *segment, size_t first_output, void *scratch,
+                                 backend_kernel_report *timings) {
+    const bool exchanges = segment->schedule.collective_count > 0;
+    const world_meeting meeting = {timings ? "starting to time a run" : "starting a run",
+                                   segment->schedule.collectives,
+                                   "they would exchange tensors of other sizes or types; give all "
+                                   "ranks the same model, and inputs of the same shapes"};
+    if (exchanges) STATUS_TRY(run_meet(run, meeting, NULL));
+    brazen_status *status = segment_run(segment, run->stream, run->addresses,
+                                        run->addresses + first_output, scratch, timings);
+    if (status && exchanges) world_abandon();
+    return status;
+}
+
 brazen_status *run_segment(run *run, segment *segment, size_t first_output) {
     const schedule *schedule = &segment->schedule;
     if (!segment->plan) return NULL;
@@ -133,8 +166,7 @@ brazen_status *run_segment(run *run, segment *segment, size_t first_output) {
     if (run->report)
         STATUS_TRY_MEMORY(
             timings = ARENA_NEW(run->report_arena, backend_kernel_report, schedule->kernel_count));
-    STATUS_TRY(segment_run(segment, run->stream, run->addresses, run->addresses + first_output,
-                           scratch, timings));
+    STATUS_TRY(run_launch(run, segment, first_output, scratch, timings));
     return timings ? run_record(run, schedule, timings) : NULL;
 }
 

@@ -34,6 +34,10 @@ typedef struct run {
     const segment *suspect; // the one among that work that can report a fault
     const char *overflowed; // the node that a wait has found too large for float16; or null
 
+    team *team;         // or null
+    bool is_called_off; // a meeting has failed, so every rank knows that this run has
+    bool is_unsettled;  // the ranks have yet to compare how a run has ended
+
     context_report *report; // null unless profiling
     arena *report_arena;
 } run;
@@ -70,3 +74,11 @@ brazen_status *run_deliver(run *run, size_t slot);
 brazen_status *run_locate(run *run, size_t slot, brazen_memory memory, void **data);
 
 brazen_status *run_wait(run *run);
+
+// --- With other ranks. Without any, these do nothing. ---
+
+// Passes a status on, once the ranks have compared theirs. One's overflow counts for all.
+brazen_status *run_meet(run *run, world_meeting meeting, brazen_status *status);
+
+// Sets the flag if any rank has it set.
+brazen_status *run_vote(run *run, const char *occasion, bool *flag);

@@ -1,6 +1,7 @@
 // What an engine consists of. Only its weights, its pins and its cache change once it is created.
 #pragma once
 
+#include "collective/team.h"
 #include "engine/engine.h"
 #include "engine/options.h"
 #include "engine/pins.h"
@@ -23,6 +24,8 @@ struct brazen_engine {
     thread_pool *threads;
     backend *device, *host; // the same for a CPU engine
     double backend_seconds;
+    module_place place; // zeroed, unless the model runs on ranks
+    team *team;         // likewise
     weights_store *weights;
     pins *pins;
     const char *device_id, *model_version, *format, *stored_architectures;

@@ -10,13 +10,15 @@ enum { GPU_CHUNK = 2048, CPU_CHUNK = 512 };
 
 // --- Creating ---
 
-static void seed_sequences(brazen_generator *generator, double seed) {
+static brazen_status *seed_sequences(brazen_generator *generator, double seed) {
     const double now = os_seconds();
-    const hash key = seed < 0 ? hash_bytes((hash){(uintptr_t)generator}, &now, sizeof now)
-                              : (hash){(uint64_t)seed};
+    hash key = seed < 0 ? hash_bytes((hash){(uintptr_t)generator}, &now, sizeof now)
+                        : (hash){(uint64_t)seed};
+    STATUS_TRY(engine_follow(generator->model->engine, "creating a generator", &key, sizeof key));
     for (int64_t index = 0; index < generator->batch; index++)
         generator->sequences[index].random =
             (int64_t)hash_mix(hash_mix(0, key.low), (uint64_t)index);
+    return NULL;
 }
 
 static brazen_status *initialize(brazen_generator *generator, brazen_language_model *model,
@@ -37,8 +39,7 @@ static brazen_status *initialize(brazen_generator *generator, brazen_language_mo
     if (generator->stepper.settings.choices[STEP_PENALIZES])
         STATUS_TRY_MEMORY(generator->seen = arena_allocate(arena, (size_t)batch,
                                                            (size_t)model->config.vocabulary.size));
-    seed_sequences(generator, search.random_seed);
-    return NULL;
+    return seed_sequences(generator, search.random_seed);
 }
 
 brazen_status *brazen_generator_create(brazen_language_model *model, const char *const *settings,
@@ -118,6 +119,15 @@ brazen_status *brazen_generator_rewind(brazen_generator *generator, size_t lengt
 
 // --- Appending ---
 
+// Ranks whose texts differed would go on without a sign of it, and give nonsense.
+static brazen_status *compare_tokens(const brazen_generator *generator, const int32_t *tokens,
+                                     size_t count) {
+    const world_meeting meeting = {
+        "adding tokens", count ? hash_bytes((hash){0}, tokens, count * sizeof *tokens) : (hash){0},
+        "they have other tokens; give all ranks the same prompt and the same settings"};
+    return engine_meet(generator->model->engine, meeting, NULL);
+}
+
 static brazen_status *check_addition(const brazen_generator *generator,
                                      const generate_sequence *sequence, const int32_t *tokens,
                                      size_t count) {
@@ -143,10 +153,12 @@ brazen_status *brazen_generator_append(brazen_generator *generator, const int32_
                                        const size_t *counts) {
     const size_t batch = (size_t)generator->batch;
     generate_sequence *sequences = generator->sequences;
-    for (size_t index = 0, start = 0; index < batch; start += counts[index++]) {
-        STATUS_TRY(check_addition(generator, &sequences[index], tokens + start, counts[index]));
+    size_t total = 0;
+    for (size_t index = 0; index < batch; total += counts[index++]) {
+        STATUS_TRY(check_addition(generator, &sequences[index], tokens + total, counts[index]));
         STATUS_TRY(make_room(generator, &sequences[index], counts[index]));
     }
+    STATUS_TRY(compare_tokens(generator, tokens, total));
     arena_release(&generator->results);
     const generate_sequence *before =
         arena_copy(&generator->results, sequences, batch, sizeof *sequences);
@@ -246,6 +258,8 @@ brazen_status *brazen_generator_next(brazen_generator *generator, int32_t *token
     STATUS_TRY(generator->has_given_logits ? choose_from_given(generator)
                                            : choose(generator, &ran_ahead));
     STATUS_TRY(generator_check(generator, read_tokens(generator, tokens)));
+    STATUS_TRY(
+        generator_check(generator, compare_tokens(generator, tokens, (size_t)generator->batch)));
     accept_tokens(generator, tokens, ran_ahead);
     return NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "engine/engine.h"
 #include "engine/options.h"
+#include "generate/parallel.h"
 #include "generate/step.h"
 
 static brazen_status *check_options(const brazen_options *options) {
@@ -24,19 +25,40 @@ static brazen_status *create_engine(brazen_language_model *self, model *model,
     return engine_create(model, self->config.path, &options, &self->engine);
 }
 
-static brazen_status *load(brazen_language_model *self, const char *folder, const char *config,
-                           const brazen_options *options) {
+static brazen_status *read_model(brazen_language_model *self, const char *folder,
+                                 const char *config, const brazen_options *options, model **model) {
     if (!folder) return status_create(BRAZEN_INVALID_ARGUMENT, "the folder is null; name one");
     STATUS_TRY(check_options(options));
     STATUS_TRY(generate_config_read(folder, config, &self->arena, &self->config));
-    model *model;
-    STATUS_TRY(engine_read_model(self->config.path, options, &model));
-    brazen_status *status =
-        generate_decoder_find(model, &self->config, &self->arena, &self->decoder);
-    if (!status) status = step_rewrite(model, &self->decoder, &self->config.vocabulary);
+    return engine_read_model(self->config.path, options, model);
+}
+
+static brazen_status *rewrite(brazen_language_model *self, model *model, graph_ranks ranks) {
+    const generate_vocabulary *vocabulary = &self->config.vocabulary;
+    STATUS_TRY(generate_decoder_find(model, &self->config, &self->arena, &self->decoder));
+    if (ranks.are_joined)
+        STATUS_TRY(parallel_rewrite(model, &self->decoder, vocabulary->size, ranks));
+    return step_rewrite(model, &self->decoder, vocabulary);
+}
+
+static brazen_status *load(brazen_language_model *self, const char *folder, const char *config,
+                           const brazen_options *options) {
+    const bool is_shared = options->is_tensor_parallel && world_launched_count() > 0;
+    module_place place = {0};
+    if (is_shared) STATUS_TRY(world_join(&place));
+    world_meeting meeting = {"opening a language model",
+                             .complaint = "they have other models; give all ranks the same files"};
+    model *model = NULL;
+    brazen_status *status = read_model(self, folder, config, options, &model);
+    const bool was_read = !status;
+    if (was_read && is_shared) meeting.subject = parallel_identify(model);
+    if (was_read)
+        status = status_at(rewrite(self, model, (graph_ranks){place.rank, place.count, is_shared}),
+                           "%s", self->config.path);
+    if (is_shared) status = world_meet(&meeting, status);
     if (!status) return create_engine(self, model, options);
-    model_destroy(model);
-    return status_at(status, "%s", self->config.path);
+    if (was_read) model_destroy(model);
+    return status;
 }
 
 brazen_status *brazen_language_model_open(const char *folder, const char *config,

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/hash.h"
+#include "generate/names.h"
 #include "generate/nodes.h"
 #include "generate/sampler.h"
 
@@ -142,42 +142,23 @@ static const char *pick_position(step_nodes *nodes, const char *x, int64_t axis)
     return step_if_chosen(nodes, STEP_PICKS, mark, picked, x);
 }
 
-static bool holds(const hash_table *names, const char *name) {
-    return hash_table_find(names, name, strlen(name)) != NULL;
-}
-
-static bool reads_any(const model_node *node, const hash_table *names) {
-    for (size_t index = 0; index < node->input_count; index++)
-        if (holds(names, node->inputs[index])) return true;
-    return false;
-}
-
-static brazen_status *add_names(hash_table *table, const char *const *names, size_t count) {
-    for (size_t index = 0; index < count; index++) {
-        if (!*names[index]) continue;
-        void **place = hash_table_insert(table, names[index], strlen(names[index]));
-        STATUS_TRY_MEMORY(place);
-        *place = table;
-    }
-    return NULL;
-}
-
 static brazen_status *narrow_tail(model *model, const generate_decoder *decoder, arena *scratch) {
     const model_graph *graph = &model->graph;
     const model_node *last = graph->nodes + graph->node_count - 1;
     while (!generate_is_attention(last)) last--;
     // `wide` has the values that follow from the tokens, and keep all their positions.
     hash_table wide = {scratch}, tail = {scratch};
-    STATUS_TRY(add_names(&wide, &decoder->tokens.name, 1));
-    STATUS_TRY(add_names(&tail, last->outputs, 1));
+    STATUS_TRY_MEMORY(names_add(&wide, &decoder->tokens.name, 1));
+    STATUS_TRY_MEMORY(names_add(&tail, last->outputs, 1));
     detour picks = {step_nodes_begin(model, "pick_position"), pick_position, 1};
     for (model_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (reads_any(node, &tail)) {
-            STATUS_TRY(add_names(&tail, node->outputs, node->output_count));
+        if (names_feed(&tail, node)) {
+            STATUS_TRY_MEMORY(names_add(&tail, node->outputs, node->output_count));
             for (size_t index = 0; index < node->input_count; index++)
-                if (holds(&wide, node->inputs[index])) detour_take(&picks, &node->inputs[index]);
-        } else if (reads_any(node, &wide) && strcmp(node->type, "Shape") != 0) {
-            STATUS_TRY(add_names(&wide, node->outputs, node->output_count));
+                if (names_hold(&wide, node->inputs[index]))
+                    detour_take(&picks, &node->inputs[index]);
+        } else if (names_feed(&wide, node) && strcmp(node->type, "Shape") != 0) {
+            STATUS_TRY_MEMORY(names_add(&wide, node->outputs, node->output_count));
         }
     }
     return detour_end(&picks);

@@ -12,6 +12,7 @@ static const uint64_t nothing;
 void graph_builder_init(graph_builder *builder, arena *arena) {
     *builder = (graph_builder){
         .arena = arena,
+        .ranks = {.count = 1},
         .node = "",
         .by_identity = {.arena = arena},
         .strings = {.arena = arena},
@@ -121,6 +122,7 @@ static void graph_key_add_parameters(graph_key *key, const graph_value *draft) {
     case GRAPH_SCATTER: word = draft->appends; break;
     case GRAPH_REDUCE: word = draft->reduced_axes; break;
     case GRAPH_SORT: word = (uint64_t)draft->wanted << 1 | draft->descending; break;
+    case GRAPH_COLLECTIVE: word = (uint64_t)draft->turn << 2 | draft->exchange; break;
     case GRAPH_CONV: graph_key_add(key, &draft->conv, sizeof draft->conv / sizeof word); break;
     case GRAPH_VIEW:
         graph_key_add(key, draft->view.starts, (size_t)draft->inputs[0]->shape.rank);

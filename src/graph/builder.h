@@ -14,11 +14,19 @@ typedef struct graph_resolver {
     void *self;
 } graph_resolver;
 
+// The processes that run a model together. One that has joined none exchanges nothing.
+typedef struct graph_ranks {
+    int own, count;
+    bool are_joined;
+} graph_ranks;
+
 struct graph_builder {
     arena *arena;
     graph_value **values; // by id
     size_t value_count;
     graph_resolver resolver;
+    graph_ranks ranks;
+    int collective_count;
     brazen_status *status;
     const char *node;
     graph_origin extent_origin; // of values whose extents the caller makes up: iota, expand...
@@ -172,6 +180,13 @@ graph_value *graph_matmul_chosen(graph_builder *builder, graph_value *a, graph_v
 // Over one to three spatial axes; `shape` is the result's. Zero padding of x joins the geometry.
 graph_value *graph_conv(graph_builder *builder, graph_value *x, graph_value *weights,
                         graph_conv_geometry geometry, graph_shape shape);
+
+// --- Collectives; see `graph_exchange`. All ranks must build the same ones, in one order. ---
+
+// Narrow floats are summed in float32.
+graph_value *graph_all_reduce(graph_builder *builder, graph_value *x);
+graph_value *graph_all_gather(graph_builder *builder, graph_value *x);
+graph_value *graph_all_to_all(graph_builder *builder, graph_value *x);
 
 // --- Reading ---
 

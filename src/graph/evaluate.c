@@ -28,14 +28,14 @@ static brazen_status *graph_evaluate_one(graph_builder *builder, graph_value *va
 }
 
 // Lists the values without data that `root` needs, each after its inputs, through their `next`.
-// Null if an input of the graph is among them. Unrolled loops make long chains, so the path back
+// Null if an input or a collective is among them. Unrolled loops make long chains, so the path back
 // to the root is kept in `next` too, and not on the stack.
 static graph_value *graph_list_needs(graph_builder *builder, graph_value *root) {
     graph_value *first = NULL, **end = &first, *value = root;
     const uint32_t walk = ++builder->walk;
     root->walk = (graph_walk){walk};
     while (value) {
-        if (value->primitive == GRAPH_INPUT) return NULL;
+        if (value->primitive == GRAPH_INPUT || value->primitive == GRAPH_COLLECTIVE) return NULL;
         if (value->walk.inputs_seen < value->input_count) {
             graph_value *input = value->inputs[value->walk.inputs_seen++];
             if (input->data || input->walk.number == walk) continue;

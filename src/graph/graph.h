@@ -48,12 +48,19 @@ typedef enum graph_primitive {
     GRAPH_REDUCE,   // `function` over `reduced_axes`, which keep an extent of 1
     GRAPH_SCAN,     // the inclusive running `function` along the last axis
     GRAPH_SORT,     // the int64 indices that sort the last axis, stably; NaN is largest
-    GRAPH_SCATTER,  // (x, updates, i, j...): x with x[i, j...] = function(x[i, j...], updates)
-    GRAPH_MATMUL,   // [batch, m, k] times [batch, k, n]
-    GRAPH_CONV,     // (x [n, c, spatial...], weights [outputs, c / groups, spatial...]), by `conv`
+    GRAPH_COLLECTIVE, // `exchange` of what each rank has in x
+    GRAPH_SCATTER,    // (x, updates, i, j...): x with x[i, j...] = function(x[i, j...], updates)
+    GRAPH_MATMUL,     // [batch, m, k] times [batch, k, n]
+    GRAPH_CONV,      // (x [n, c, spatial...], weights [outputs, c / groups, spatial...]), by `conv`
     GRAPH_ATTENTION, // (queries, keys, values, masks...): what the passes make of a matmul that is
                      // one
 } graph_primitive;
+
+typedef enum graph_exchange {
+    GRAPH_ALL_REDUCE, // the sum
+    GRAPH_ALL_GATHER, // [ranks, elements]
+    GRAPH_ALL_TO_ALL, // of as many equal stretches as there are ranks, number r goes to rank r
+} graph_exchange;
 
 // When a value is known. A value is as late as the latest thing that it derives from.
 typedef enum graph_origin {
@@ -107,6 +114,7 @@ typedef struct graph_value {
     graph_function function;
     union {
         int slot;
+        bool is_mapped; // of a constant: `graph_weight` made it
         graph_view view;
         int64_t pad_before[GRAPH_MAX_RANK];
         struct {
@@ -118,6 +126,10 @@ typedef struct graph_value {
         struct {
             bool descending;
             int64_t wanted; // of each row's first places; the others are never read
+        };
+        struct {
+            graph_exchange exchange;
+            int turn; // among the graph's collectives
         };
         bool appends; // of a scatter: `graph_append_rows` made it
         graph_conv_geometry conv;

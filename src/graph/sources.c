@@ -21,8 +21,9 @@ graph_value *graph_weight(graph_builder *builder, brazen_type type, graph_shape 
                           const void *data) {
     if (type == BRAZEN_STRING)
         return graph_constant(builder, type, shape, data, GRAPH_FROM_WEIGHTS);
-    return graph_commit(builder, &(graph_value){GRAPH_CONSTANT, type, .shape = shape, .data = data,
-                                                .identity = {.low = (uintptr_t)data}});
+    return graph_commit(builder,
+                        &(graph_value){GRAPH_CONSTANT, type, .shape = shape, .data = data,
+                                       .is_mapped = true, .identity = {.low = (uintptr_t)data}});
 }
 
 static const char *graph_intern(graph_builder *builder, const char *string) {

@@ -145,7 +145,7 @@ static graph_value *experts_dequantize(op_node *node, int layer, int bits, graph
     return graph_cast(builder, graph_dequantize(builder, codes), node->inputs[0]->type);
 }
 
-static op_experts experts_read_quantized(op_node *node) {
+op_experts op_read_quantized_experts(op_node *node) {
     graph_builder *builder = node->builder;
     graph_value *const *inputs = node->inputs + MOE_FIRST_LAYER; // weights, scales and bias
     graph_value *const stored[] = {inputs[0], inputs[3], inputs[6]};
@@ -303,7 +303,8 @@ graph_value *op_mix_experts(op_node *node, const op_experts *experts) {
 
 static graph_value *experts_lower(graph_builder *builder, op_node *node) {
     const bool is_quantized = node->definition->variant;
-    const op_experts experts = is_quantized ? experts_read_quantized(node) : op_read_experts(node);
+    const op_experts experts =
+        is_quantized ? op_read_quantized_experts(node) : op_read_experts(node);
     if (graph_failed(builder)) return NULL;
     const graph_value *logits = node->inputs[1];
     const int64_t count = experts.layers[OP_EXPERT_DOWN].weights->shape.extents[0];

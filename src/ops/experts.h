@@ -18,6 +18,8 @@ typedef struct op_experts {
 
 // Reads and checks the weights and biases of a node whose inputs lie as MoE's do.
 op_experts op_read_experts(op_node *node);
+// The same for QMoE's.
+op_experts op_read_quantized_experts(op_node *node);
 
 // What these experts add to the node's result, in the type that the input is computed in.
 graph_value *op_mix_experts(op_node *node, const op_experts *experts);

@@ -41,6 +41,8 @@
     X(grouped_attention) \
     X(signal) \
     X(loss) \
+    /* Several ranks */ \
+    X(distributed) X(sharded_experts) X(shares) \
     /* The end */
 // clang-format on
 

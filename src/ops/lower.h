@@ -29,6 +29,9 @@ typedef struct op_model op_model;
 // Fails with one message that lists every operator that is not supported.
 brazen_status *op_model_prepare(const model *model, arena *arena, const op_model **prepared);
 
+// Whether it has operators that work across ranks. `*specs` stands for those, and their shardings.
+bool op_model_needs_ranks(const op_model *prepared, hash *specs);
+
 // `inputs` and `outputs` follow the ports of the model's graph; an absent input takes its default.
 // `seed` is a uint64 scalar whose low half counts a context's runs, and whose high half is random.
 // Given the same inputs and the same answers from the builder's resolver, it makes the same values

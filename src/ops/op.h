@@ -31,9 +31,11 @@ typedef struct op_definition {
     int variant;                   // tells a lowering that several rows share which one this is
     bool takes_any_kind;           // its inputs may be sequences and empty optionals
     const char *domain;            // null for ONNX's own
+    bool needs_ranks;              // under a launcher, a model that has it joins the others
 } op_definition;
 
 #define OP_MICROSOFT "com.microsoft"
+#define OP_OWN "brazen" // of what only our own rewrites add
 #define OP_ML "ai.onnx.ml"
 
 // A family is a file's table, `const op_definition op_NAME_family[]`, which ends in `{0}`.

@@ -349,8 +349,7 @@ static void write_product(scheduler *scheduler, graph_value *anchor) {
     scheduler->kernel->body = emitter_finish(emitter, false);
 }
 
-static void write_scan_or_sort(scheduler *scheduler, graph_value *anchor) {
-    const kernel_kind kind = anchor->primitive == GRAPH_SCAN ? KERNEL_SCAN : KERNEL_SORT;
+static void write_bare(scheduler *scheduler, kernel_kind kind, graph_value *anchor) {
     if (!begin_kernel(scheduler, kind, anchor)) return;
     kernel *kernel = scheduler->kernel;
     kernel->sources[kernel->source_count++] = placement_of(scheduler, anchor->inputs[0])->plain;
@@ -358,12 +357,21 @@ static void write_scan_or_sort(scheduler *scheduler, graph_value *anchor) {
     inline_credit_node(scheduler, anchor);
 }
 
+static void write_collective(scheduler *scheduler, graph_value *anchor) {
+    schedule *schedule = scheduler->schedule;
+    const int64_t facts[] = {anchor->exchange, anchor->type, graph_count(anchor)};
+    schedule->collectives = hash_bytes(schedule->collectives, facts, sizeof facts);
+    schedule->collective_count++;
+    write_bare(scheduler, KERNEL_COLLECTIVE, anchor);
+}
+
 static void write_anchor(scheduler *scheduler, graph_value *anchor) {
     switch (anchor->primitive) {
     case GRAPH_REDUCE: write_rows(scheduler, anchor); break;
     case GRAPH_SCATTER: write_scatter(scheduler, anchor); break;
-    case GRAPH_SCAN:
-    case GRAPH_SORT: write_scan_or_sort(scheduler, anchor); break;
+    case GRAPH_SCAN: write_bare(scheduler, KERNEL_SCAN, anchor); break;
+    case GRAPH_SORT: write_bare(scheduler, KERNEL_SORT, anchor); break;
+    case GRAPH_COLLECTIVE: write_collective(scheduler, anchor); break;
     default: write_product(scheduler, anchor); break;
     }
 }

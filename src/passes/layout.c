@@ -155,6 +155,8 @@ int layout_sources(const scheduler *scheduler, const graph_value *conv, graph_va
 // kernels, whichever type the model was saved in.
 static brazen_type plain_scratch_type(const scheduler *scheduler, const graph_value *value) {
     const schedule_options *options = scheduler->options;
+    if (value->primitive == GRAPH_COLLECTIVE || placement_of(scheduler, value)->is_exchanged)
+        return value->type;
     const bool keeps_types = options->target->stores_narrow && !options->precision &&
                              !placement_of(scheduler, value)->is_exact;
     return number_is_16_bit_float(value->type) && !keeps_types ? BRAZEN_FLOAT32 : value->type;
@@ -165,7 +167,7 @@ static bool may_have_gaps(const scheduler *scheduler, const buffer *buffer, int6
     const placement *placement = placement_of(scheduler, buffer->value);
     const readers *readers = &placement->readers;
     const graph_primitive primitive = buffer->value->primitive;
-    if (buffer->role != BUFFER_SCRATCH || primitive == GRAPH_SCAN || primitive == GRAPH_SORT ||
+    if (buffer->role != BUFFER_SCRATCH || placement_is_bare(buffer->value) ||
         primitive == GRAPH_SCATTER || (placement->is_ordered && buffer == placement->plain))
         return false;
     return readers->line ? readers->line == row : readers->narrow && !readers->wide;

@@ -64,7 +64,8 @@ typedef struct placement {
     readers readers;
     bool has_member_reader;
     bool needs_plain, needs_planes;
-    bool is_ordered;     // a scan or a sort reads it, with no program
+    bool is_ordered;     // a bare kernel reads it
+    bool is_exchanged;   // that is a collective
     bool has_own_kernel; // a map kernel that stores it, or copies it into planes
     buffer *plain, *planes;
     buffer *narrow; // a row-major copy for matmuls, if `plain` must be wider
@@ -101,6 +102,11 @@ static inline bool placement_is_view(const graph_value *value) {
 
 static inline bool placement_is_product(const graph_value *value) {
     return value->primitive >= GRAPH_MATMUL;
+}
+
+// Whether its kernel has no program, and so reads and writes whole row-major buffers.
+static inline bool placement_is_bare(const graph_value *value) {
+    return value->primitive >= GRAPH_SCAN && value->primitive <= GRAPH_COLLECTIVE;
 }
 
 // Whether it reshapes a view, which may take a division for each axis.

@@ -23,6 +23,8 @@ typedef enum kernel_kind {
     // The anchor along the last axis of `sources[0]`, into `result`. Both are row-major.
     KERNEL_SCAN,
     KERNEL_SORT,
+    // The anchor's exchange, likewise. Both buffers have its own type, whatever the precision.
+    KERNEL_COLLECTIVE,
     // `operands` over [batch, m, k] and [batch, k, n]; `body` over [batch, m, n].
     KERNEL_MATMUL,
     // The same, with weights that the backend packs from the anchor: the second operand has only
@@ -146,6 +148,8 @@ typedef struct schedule {
     const graph_value **faults;
     const char **indexing_nodes; // those that turn floats, which stay float32, into indices
     size_t kernel_count, buffer_count, fault_count, indexing_node_count;
+    size_t collective_count;
+    hash collectives;                 // stands for their kinds, types and sizes, in their order
     size_t scratch_bytes, live_bytes; // of the arena, and the most in it that is in use at once
 } schedule;
 

@@ -117,6 +117,7 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
                            attention_demand(scheduler, value, index));
     case GRAPH_SCAN:
     case GRAPH_SORT:
+    case GRAPH_COLLECTIVE:
     case GRAPH_CONV: return with_demand(reader, DEMAND_PLAIN);
     default: return through(reader, value, index);
     }
@@ -142,7 +143,8 @@ static void read_inputs(scheduler *scheduler, const graph_value *value, readers 
         else
             add_reader(scheduler, value->inputs[index],
                        reader_of_input(scheduler, value, index, reader));
-        input->is_ordered |= value->primitive == GRAPH_SCAN || value->primitive == GRAPH_SORT;
+        input->is_ordered |= placement_is_bare(value);
+        input->is_exchanged |= value->primitive == GRAPH_COLLECTIVE;
         input->needs_plain |= input->is_ordered;
     }
 }
@@ -243,7 +245,7 @@ static bool can_inline(const scheduler *scheduler, const graph_value *value) {
 static bool can_store_narrow(const scheduler *scheduler, const graph_value *value) {
     const placement *placement = placement_of(scheduler, value);
     return !placement->is_known && !placement->is_exact && !placement->needs_planes &&
-           value->primitive != GRAPH_INPUT && value->primitive != GRAPH_SCAN &&
+           value->primitive != GRAPH_INPUT && !placement_is_bare(value) &&
            value->primitive != GRAPH_SCATTER;
 }
 

@@ -23,6 +23,11 @@ set_target_properties(standin_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 set_target_properties(standin_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13
                                                LIBRARY_OUTPUT_DIRECTORY ${folder})
 
+add_library(standin_nccl SHARED nccl.c)
+target_link_libraries(standin_nccl PRIVATE standin_common standin_driver)
+set_target_properties(standin_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2
+                                              LIBRARY_OUTPUT_DIRECTORY ${folder}/nccl)
+
 # Not of the stand-in: it compiles kernels for real GPUs, with the real NVRTC.
 add_executable(compile_tactics compile_tactics.c)
 target_link_libraries(compile_tactics PRIVATE brazen_static)

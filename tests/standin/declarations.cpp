@@ -1,12 +1,17 @@
-// Compiles only if our declarations of the driver, NVRTC and cuBLASLt agree with NVIDIA's headers.
+// Compiles only if our declarations of NVIDIA's driver and libraries agree with their headers.
 #if __has_include(<cublasLt.h>)
 #include <cublasLt.h>
 #endif
 #include <cuda.h>
+#if __has_include(<nccl.h>)
+#include <nccl.h>
+#endif
 #include <nvrtc.h>
 
 #include <type_traits>
 
+#include "collective/module.h"
+#include "collective/nccl.h"
 #include "cuda/compiler.h"
 #include "cuda/cublas.h"
 #include "cuda/driver.h"
@@ -113,4 +118,14 @@ SAME_NUMBER(BATCH, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
 SAME_NUMBER(BATCH_STRIDE, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET);
 SAME_NUMBER(FIRST_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
 SAME_NUMBER(FIRST_ALIGNMENT + 3, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
+#endif
+
+#if __has_include(<nccl.h>)
+NCCL_FUNCTIONS(CHECK_PLAIN)
+SAME_SIZE(nccl_id, ncclUniqueId);
+static_assert(int(NCCL_BYTE) == int(ncclUint8) && int(NCCL_SUM) == int(ncclSum));
+constexpr int MPI_INT32_T = ncclInt32, MPI_INT64_T = ncclInt64, MPI_FLOAT = ncclFloat32,
+              MPI_DOUBLE = ncclFloat64;
+#define SAME_TYPE(ours, twin, number) static_assert(twin == number);
+MODULE_SUMMED_TYPES(SAME_TYPE)
 #endif

@@ -81,6 +81,11 @@ driver_result cuDeviceGetName(char *name, int size, int device) {
     return DRIVER_SUCCESS;
 }
 
+driver_result cuDeviceGetUuid_v2(driver_uuid *uuid, int device) {
+    *uuid = (driver_uuid){{1, (char)device}};
+    return DRIVER_SUCCESS;
+}
+
 driver_result cuDeviceGetAttribute(int *value, int attribute, int device) {
     switch (attribute) {
     case DRIVER_MULTIPROCESSOR_COUNT: *value = 2; break;

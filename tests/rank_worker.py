@@ -1,0 +1,49 @@
+"""One rank of `ranks.perform`: does its tasks in turn, and saves what each gives or raises."""
+
+import os
+import pickle
+import signal
+import sys
+from pathlib import Path
+
+import brazen
+from generators import finish, open_model, start
+
+
+def run(model, feeds, runs=1, **options):
+    """`feeds` may be a list, for a run each. Gives the last outputs, or all of those of a list."""
+    providers = [("BrazenExecutionProvider", {"precision": "fp32"} | options)]
+    session = brazen.InferenceSession(model, providers=providers)
+    if isinstance(feeds, list):
+        return [attempt(session.run, None, each) for each in feeds]
+    return [session.run(None, feeds) for _ in range(runs)][-1]
+
+
+def generate(folder, prompt, steps, *, device, tensor_parallel="on", search=None, **options):
+    """The logits after the prompt and after each of `steps`, the cache, and a few more tokens."""
+    model = open_model(folder, device, ends=[], tensor_parallel=tensor_parallel, **options)
+    generator = start(model, prompt, max_length=len(prompt) + len(steps) + 5, **search or {})
+    logits = [generator.get_logits()[0, 0]]
+    for token in steps:
+        generator.append_tokens([token])
+        logits.append(generator.get_logits()[0, 0])
+    keys = generator.get_output("present.1.key")
+    return {"logits": logits, "keys": keys, "tokens": finish(generator)[0]}
+
+
+def halt(how):
+    os.kill(os.getpid(), signal.Signals[how])
+
+
+def attempt(function, *arguments, **options):
+    try:
+        return function(*arguments, **options)
+    except brazen.Error as error:
+        return str(error)
+
+
+if __name__ == "__main__":
+    folder, rank = Path(sys.argv[1]), os.environ["OMPI_COMM_WORLD_RANK"]
+    with open(folder / f"results{rank}", "wb", buffering=0) as results:
+        for name, options in pickle.loads((folder / f"tasks{rank}").read_bytes()):
+            pickle.dump(attempt(globals()[name], **options), results)
