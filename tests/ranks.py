@@ -12,7 +12,15 @@ import pytest
 
 from environment import BUILD, GPU, ROOT, STAND_IN
 
-LAUNCHER = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+LAUNCHER = [
+    "mpirun",
+    "--allow-run-as-root",
+    "--oversubscribe",
+    "--bind-to",
+    "none",
+    "--timeout",
+    "150",
+]
 # Shared memory alone, which starts soonest and needs no rights over other processes.
 SETTINGS = {
     "OMPI_MCA_pml": "ob1",
