@@ -42,8 +42,8 @@ static brazen_status *read_proto(os_mapping file, arena *arena, brazen_tensor *t
     return NULL;
 }
 
-static brazen_status *read_tensor(const char *path, brazen_type wanted, arena *arena,
-                                  brazen_tensor *tensor) {
+brazen_status *cli_read_tensor(const char *path, brazen_type wanted, arena *arena,
+                               brazen_tensor *tensor) {
     os_mapping file;
     STATUS_TRY(os_map_file(path, &file));
     brazen_status *status = npy_recognizes(file.bytes, file.size)
@@ -61,7 +61,7 @@ brazen_status *cli_feed_files(cli_session *session) {
         const char *path = NULL;
         brazen_tensor tensor;
         STATUS_TRY(find_feed(session, call->arguments[index].value, &feed, &path));
-        STATUS_TRY(read_tensor(path, feed->port->type, call->arena, &tensor));
+        STATUS_TRY(cli_read_tensor(path, feed->port->type, call->arena, &tensor));
         STATUS_TRY_AT(cli_session_feed(session, feed, tensor), "%s", path);
     }
     return NULL;

@@ -40,6 +40,10 @@ size_t cli_tensor_size(const brazen_tensor *tensor);
 // Binds a copy of a host tensor to an input, after those that a sequence already has.
 brazen_status *cli_session_feed(cli_session *session, cli_feed *feed, brazen_tensor tensor);
 
+// Reads a .npy or .pb file into the arena. `wanted` is as for `npy_decode`.
+brazen_status *cli_read_tensor(const char *path, brazen_type wanted, arena *arena,
+                               brazen_tensor *tensor);
+
 // Feeds the files of `--input`.
 brazen_status *cli_feed_files(cli_session *session);
 

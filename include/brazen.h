@@ -371,14 +371,51 @@ BRAZEN_API brazen_status *brazen_generator_output(brazen_generator *generator, c
 
 // --- Quantization -----------------------------------------------------------------------------
 
-// Writes the ONNX model at `source` to `target` with the weights of its MatMuls quantized. A
-// failure leaves `target` as it was. `settings` are "KEY=VALUE" as in docs/quantization.md, and
-// then null. `options` give the threads, the allocator and the logger. The last three arguments may
-// be null.
+// The inputs of one run.
+typedef struct brazen_sample {
+    const char *const *names;
+    const brazen_tensor *tensors; // on the host
+    size_t count;
+} brazen_sample;
+
+// `read` gives sample number `index`, valid until its next call, or a `count` of 0 past the last.
+// Each pass over the samples counts up from 0. A result other than 0 cancels the work.
+typedef struct brazen_samples {
+    int (*read)(void *self, size_t index, brazen_sample *sample);
+    void *self;
+    size_t expected; // how many there are, for the progress alone; 0 if unknown
+} brazen_samples;
+
+// Writes the ONNX model at `source` to `target`, quantized. A failure leaves `target` as it was.
+// `settings` are "KEY=VALUE" as in docs/quantization.md, and then null. Static quantization runs
+// the model on `samples`, as `options` say. The last four arguments may be null. The static library
+// needs json-c here.
 BRAZEN_API brazen_status *brazen_quantize(const char *source, const char *target,
                                           const char *const *settings,
+                                          const brazen_samples *samples,
                                           const brazen_options *options,
                                           const brazen_progress *progress);
+
+// Errors are root mean squares, relative to the float model's values. Later releases may add fields
+// at the end.
+typedef struct brazen_layer_error {
+    const char *node, *type, *output; // as the float model names them
+    double own;                       // given the float model's values as its inputs
+    double accumulated;               // with the errors of the layers before it
+} brazen_layer_error;
+
+typedef struct brazen_layer_report {
+    void (*write)(void *self, const brazen_layer_error *layer);
+    void *self;
+} brazen_layer_report;
+
+// Runs a float model and its quantized form, and reports each layer, the worst own error first.
+// The last two arguments may be null.
+BRAZEN_API brazen_status *brazen_compare_layers(const char *source, const char *quantized,
+                                                const brazen_samples *samples,
+                                                brazen_layer_report report,
+                                                const brazen_options *options,
+                                                const brazen_progress *progress);
 
 #ifdef __cplusplus
 }

@@ -275,15 +275,22 @@ def test_an_attribute_keeps_its_zero_bytes():
     ("model", "message"),
     [
         (chain(11), "the model has 11"),
-        (chain(17, [node("ReduceMean", "y", "z", axes=[1])]), "ReduceMean.*changed at 18"),
-        (chain(13, [node("Split", "y", "p q", axis=1)]), "Split.*changed at 18"),
+        (chain(18, [node("GridSample", "y y", "z", mode="bilinear")]), "GridSample.*changed at 20"),
     ],
-    ids=["old", "reduction", "split"],
+    ids=["old", "sampling"],
 )
 def test_qdq_does_not_change_what_nodes_mean(model, message):
     with pytest.raises(brazen.UnsupportedError, match=message):
         quantized(model, quant_format=QuantFormat.QDQ)
     assert types_of(quantized(model))[0] == "MatMulNBits"
+
+
+def test_qdq_brings_reductions_and_splits_up_to_date():
+    nodes = [node("MatMul", "x w", "h"), node("Split", "h", "p q", axis=1)]
+    nodes += [node("ReduceMean", "q", "y", axes=[1])]
+    model = make_model(nodes, X, {"y": X["x"]}, {"w": noise(64, 64) + 1}, 13)
+    small = quantized(model, block_size=16, quant_format=QuantFormat.QDQ)
+    assert relative_error(run_reference(small, X)[0], run_reference(model, X)[0]) < 0.05
 
 
 # --- Python ---
@@ -398,7 +405,7 @@ def test_no_model_is_written_without_its_data(source):
 def test_cancelling(source):
     job = Job(lambda *_: 1 / 0)
     with pytest.raises(brazen.Error, match="cancelled"):
-        library.brazen_quantize(bytes(source), bytes(source) + b"2", None, None, job.progress)
+        library.brazen_quantize(bytes(source), bytes(source) + b"2", None, None, None, job.progress)
     assert os.listdir(source.parent) == ["model.onnx"]
 
 
@@ -412,4 +419,4 @@ def test_a_result_over_2_gb_needs_external_data(source):
         file.truncate(2**31)  # a hole, which takes no room
     settings = (ctypes.c_char_p * 2)(b"external_data=off")
     with pytest.raises(brazen.InvalidArgumentError, match="over 2 GB"):
-        library.brazen_quantize(bytes(source), bytes(source) + b"2", settings, None, None)
+        library.brazen_quantize(bytes(source), bytes(source) + b"2", settings, None, None, None)

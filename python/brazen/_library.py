@@ -98,6 +98,32 @@ class CWriter(ctypes.Structure):
     _fields_ = (("write", WriteFunction), ("self", c_void_p))
 
 
+class CSample(ctypes.Structure):
+    _fields_ = (("names", POINTER(c_char_p)), ("tensors", POINTER(CTensor)), ("count", c_size_t))
+
+
+class CLayerError(ctypes.Structure):
+    _fields_ = (
+        ("node", c_char_p),
+        ("type", c_char_p),
+        ("output", c_char_p),
+        ("own", ctypes.c_double),
+        ("accumulated", ctypes.c_double),
+    )
+
+
+ReadFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(CSample))
+LayerFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(CLayerError))
+
+
+class CSamples(ctypes.Structure):
+    _fields_ = (("read", ReadFunction), ("self", c_void_p), ("expected", c_size_t))
+
+
+class CLayerReport(ctypes.Structure):
+    _fields_ = (("write", LayerFunction), ("self", c_void_p))
+
+
 def decode(text: bytes | None) -> str:
     """Decode text from a model so that `encode` gives the same bytes, even if they are no UTF-8."""
     return (text or b"").decode(errors="surrogateescape")
@@ -121,6 +147,7 @@ def _check(status: int | None, *_: object) -> None:
 _STATUS = object()
 _HANDLE, _NEW_HANDLE, _TENSORS = c_void_p, POINTER(c_void_p), POINTER(CTensor)
 _RESULT = c_void_p, POINTER(c_size_t)  # where a pointer to it goes, and its size
+_JOB = _HANDLE, POINTER(CProgress)  # its options, and its progress
 
 # The result, then the parameters.
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
@@ -144,7 +171,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "engine_save": (_STATUS, _HANDLE, c_char_p, POINTER(CProgress)),
     "engine_write": (_STATUS, _HANDLE, CWriter, POINTER(CProgress)),
     "convert": (_STATUS, *[c_char_p] * 4, POINTER(c_char_p), _HANDLE, POINTER(CProgress)),
-    "quantize": (_STATUS, c_char_p, c_char_p, POINTER(c_char_p), _HANDLE, POINTER(CProgress)),
+    "quantize": (_STATUS, c_char_p, c_char_p, POINTER(c_char_p), POINTER(CSamples), *_JOB),
+    "compare_layers": (_STATUS, c_char_p, c_char_p, POINTER(CSamples), CLayerReport, *_JOB),
     "language_model_open": (_STATUS, c_char_p, c_char_p, _HANDLE, _NEW_HANDLE),
     "language_model_destroy": (None, _HANDLE),
     "language_model_property": (c_char_p, _HANDLE, c_char_p),

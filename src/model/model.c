@@ -60,7 +60,12 @@ int model_opset_version(const model *model, const model_function *function, cons
     return version || !*domain ? version : 1;
 }
 
+const model_attribute *model_find_attribute(const model_node *node, const char *name) {
+    for (size_t index = 0; index < node->attribute_count; index++)
+        if (strcmp(node->attributes[index].name, name) == 0) return &node->attributes[index];
+    return NULL;
+}
+
 brazen_status *model_at_node(brazen_status *status, const model_node *node) {
-    const char *name = *node->name || node->output_count == 0 ? node->name : node->outputs[0];
-    return status_at(status, "node '%s' (%s)", name, node->type);
+    return status_at(status, "node '%s' (%s)", model_node_label(node), node->type);
 }

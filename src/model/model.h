@@ -145,7 +145,15 @@ bool model_has_source(const model *model, const char *path);
 // that is read is defined once. Nodes that are in order keep it. Reading a model does this.
 brazen_status *model_sort(model *model);
 
-// Puts "node 'name' (Type): " before the message. A node with no name goes by its first output.
+// A node with no name goes by its first output.
+static inline const char *model_node_label(const model_node *node) {
+    return *node->name || node->output_count == 0 ? node->name : node->outputs[0];
+}
+
+// Null if the node has none of that name.
+const model_attribute *model_find_attribute(const model_node *node, const char *name);
+
+// Puts "node 'name' (Type): " before the message.
 brazen_status *model_at_node(brazen_status *status, const model_node *node);
 
 // The opset of a domain, inside `function` if that is not null. Where the model does not say, it is

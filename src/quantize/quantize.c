@@ -1,9 +1,8 @@
 // From an ONNX file to its quantized one, with the external data beside it if need be.
 #include <string.h>
 
-#include "engine/options.h"
 #include "model/write.h"
-#include "quantize/rewrite.h"
+#include "quantize/job.h"
 
 enum {
     LEAST_EXTERNAL_BYTES = 1024, // shape inference wants small tensors inside
@@ -62,15 +61,15 @@ static brazen_status *check_spares_source(model *model, const char *path) {
                          path);
 }
 
-static brazen_status *save(output *output, quantize_data data) {
+static brazen_status *save(output *output, quantize_switch outside) {
     model *model = output->model;
     STATUS_TRY(model_write(model, (model_placer){place_outside, output}, &output->file));
     const bool fits = output->data_size + (int64_t)output->file.length < LARGEST_MESSAGE;
-    if (!fits && data == QUANTIZE_INSIDE)
+    if (!fits && outside == QUANTIZE_OFF)
         return status_create(
             BRAZEN_INVALID_ARGUMENT,
             "the result is over 2 GB, which one ONNX file cannot hold; allow external data");
-    if (output->piece_count && (!fits || data == QUANTIZE_OUTSIDE)) {
+    if (output->piece_count && quantize_is_on(outside, !fits)) {
         STATUS_TRY(check_spares_source(model, output->data_path));
         return os_stream_file(output->path, write_both, output);
     }
@@ -92,27 +91,46 @@ static brazen_status *check_ports(const brazen_port *ports, size_t count, bool a
     return NULL;
 }
 
-static void log_outcome(const quantize_settings *settings, size_t count, brazen_logger logger) {
-    for (size_t index = 0; index < settings->filter_count; index++)
-        if (!settings->filters[index].has_matched)
-            status_log(logger, BRAZEN_WARNING,
-                       "'%s' names no MatMul of a constant matrix; check the name",
-                       settings->filters[index].pattern);
+static const struct method {
+    brazen_status *(*rewrite)(quantize_job *job);
+    const char *subject; // what it quantizes; null if nothing
+} methods[] = {
+    [QUANTIZE_WEIGHT_ONLY] = {quantize_weight_only, "MatMul of a constant float matrix"},
+    [QUANTIZE_DYNAMIC] = {quantize_dynamic, "product or Gather of constant floats"},
+    [QUANTIZE_STATIC] = {quantize_static, "node of floats among the chosen operators"},
+    [QUANTIZE_PREPARE] = {quantize_prepare},
+};
+
+static void log_unmatched(quantize_list names, const char *subject, brazen_logger logger) {
+    for (size_t index = 0; index < names.count; index++)
+        if (!names.words[index].has_matched)
+            status_log(logger, BRAZEN_WARNING, "'%s' names no %s; check the name",
+                       names.words[index].text, subject);
+}
+
+static void log_outcome(const quantize_job *job) {
+    const quantize_settings *settings = &job->settings;
+    const brazen_logger logger = job->options->logger;
+    const char *subject = methods[settings->method].subject;
+    if (!subject) return;
+    log_unmatched(settings->included, subject, logger);
+    log_unmatched(settings->excluded, subject, logger);
     if (settings->form != QUANTIZE_QDQ && settings->block_size > LARGEST_ONNXRUNTIME_BLOCK)
         status_log(logger, BRAZEN_WARNING,
                    "ONNX Runtime 1.24 cannot run blocks of over 256 on a CPU; choose smaller ones "
                    "for it");
-    if (count == 0)
-        status_log(logger, BRAZEN_WARNING,
-                   "nothing was quantized; only a MatMul of a constant float matrix can be");
+    if (job->node_count == 0)
+        status_log(logger, BRAZEN_WARNING, "nothing was quantized; only a %s can be", subject);
     else
-        status_log(logger, BRAZEN_DETAIL, "MatMul nodes quantized: %zu", count);
+        status_log(logger, BRAZEN_DETAIL, "nodes quantized: %zu", job->node_count);
 }
 
-static brazen_status *quantize(model *model, const char *target, const char *const *words,
-                               const brazen_options *options, brazen_progress progress) {
-    quantize_settings settings;
-    STATUS_TRY(quantize_settings_read(words, &model->arena, &settings));
+static brazen_status *quantize(quantize_job *job, const char *target, const char *const *words) {
+    model *model = job->survey.model;
+    STATUS_TRY(quantize_settings_read(words, &model->arena, &job->settings));
+    if (job->samples.read && job->settings.method != QUANTIZE_STATIC)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "only static quantization reads samples; ask for it, or give none");
     STATUS_TRY(check_ports(model->graph.inputs, model->graph.input_count, true));
     STATUS_TRY(check_ports(model->graph.outputs, model->graph.output_count, false));
     STATUS_TRY(check_spares_source(model, target));
@@ -121,28 +139,25 @@ static brazen_status *quantize(model *model, const char *target, const char *con
         model, target, arena_print(&model->arena, "%s.data", target), {.arena = &model->arena}};
     STATUS_TRY_MEMORY(output.data_path);
 
-    thread_pool *pool;
-    size_t count;
-    STATUS_TRY(thread_pool_create(model->arena.allocator, options->threads, &pool));
-    brazen_status *status = quantize_rewrite(model, &settings, pool, progress, &count);
-    thread_pool_destroy(pool);
-    STATUS_TRY(status);
-    STATUS_TRY(save(&output, (quantize_data)settings.data));
-    log_outcome(&settings, count, options->logger);
+    STATUS_TRY(methods[job->settings.method].rewrite(job));
+    quantize_remove_replaced(&job->survey);
+    STATUS_TRY(save(&output, (quantize_switch)job->settings.external_data));
+    log_outcome(job);
     return NULL;
 }
 
 brazen_status *brazen_quantize(const char *source, const char *target, const char *const *settings,
-                               const brazen_options *options, const brazen_progress *progress) {
+                               const brazen_samples *samples, const brazen_options *options,
+                               const brazen_progress *progress) {
     if (!source || !target)
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "a path is null; give the model's and the result's");
-    options = options_or_defaults(options);
-    const model_options reading = options_for_model(options);
+    const model_options reading = options_for_model(options_or_defaults(options));
     model *model;
     STATUS_TRY(model_read_file(source, &reading, &model));
-    brazen_status *status =
-        quantize(model, target, settings, options, progress ? *progress : (brazen_progress){0});
+    quantize_job job;
+    brazen_status *status = quantize_job_begin(model, samples, options, progress, &job);
+    if (!status) status = quantize(&job, target, settings);
     model_destroy(model);
     return status;
 }

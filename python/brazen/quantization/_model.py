@@ -1,10 +1,11 @@
 """The model that a quantizer holds: a file, until someone asks for its ModelProto."""
 
+import contextlib
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from ctypes import c_char_p
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from brazen._build import Path
 from brazen._engine import EngineOptions, _c_options
 from brazen._job import Job
 from brazen._library import encode, library
+from brazen.quantization._samples import Samples
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -19,23 +21,35 @@ if TYPE_CHECKING:
 _ERRORS_ONLY = 3
 
 
-def _quantize(source: Path, target: Path, settings: Sequence[str], log_severity: int) -> None:
-    paths = [encode(os.fsencode(path)) for path in (source, target)]
-    words = (c_char_p * (len(settings) + 1))(*map(encode, settings))
-    job = Job()
-    with _c_options(EngineOptions({}, log_severity=log_severity)) as options:
-        job.run(lambda: library.brazen_quantize(*paths, words, options, job.progress))
-
-
-def _store(model: "ModelProto", folder: str) -> str:
-    """Write a model of any size. Saving strips a ModelProto of its data, so it gets a copy."""
+@contextlib.contextmanager
+def as_file(model: "ModelProto | Path") -> Iterator[bytes]:
+    """The path of a model of any size. Saving strips a ModelProto of its data, so it gets a copy."""
+    if isinstance(model, str | os.PathLike):
+        yield encode(os.fsencode(model))
+        return
     import onnx
 
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
-    path = os.path.join(folder, "model.onnx")
-    onnx.save(copy, path, save_as_external_data=True, location=os.path.basename(folder))
-    return path
+    with tempfile.TemporaryDirectory(prefix="brazen-") as folder:
+        path = os.path.join(folder, "model.onnx")
+        onnx.save(copy, path, save_as_external_data=True, location=os.path.basename(folder))
+        yield os.fsencode(path)
+
+
+def write_quantized(
+    model: "ModelProto | Path",
+    target: Path,
+    settings: Sequence[str],
+    samples: Samples | None = None,
+    options: EngineOptions | None = None,
+) -> None:
+    path = encode(os.fsencode(target))
+    words = (c_char_p * (len(settings) + 1))(*map(encode, settings))
+    job = Job()
+    reader = samples.for_job(job) if samples else None
+    with as_file(model) as source, _c_options(options or EngineOptions({})) as handle:
+        job.run(lambda: library.brazen_quantize(source, path, words, reader, handle, job.progress))
 
 
 class ONNXModel:
@@ -54,7 +68,9 @@ class ONNXModel:
     def save_model_to_file(self, output_path: Path, use_external_data_format: bool = False) -> None:
         """The weights go to `output_path` + ".data" if that is asked for, or they are over 2 GB."""
         data = "on" if use_external_data_format else "auto"
-        self._write(output_path, ["exclude=*", f"external_data={data}"], _ERRORS_ONLY)
+        settings = ["exclude=*", f"external_data={data}"]
+        quiet = EngineOptions({}, log_severity=_ERRORS_ONLY)
+        write_quantized(self._source, output_path, settings, options=quiet)
 
     def quantized(self, settings: Sequence[str]) -> "ONNXModel":
         """The result lies in a temporary folder for as long as it lives."""
@@ -62,12 +78,5 @@ class ONNXModel:
         path = os.path.join(folder, "model.onnx")
         result = ONNXModel(path)
         weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
-        self._write(path, [*settings, "external_data=on"])
+        write_quantized(self._source, path, [*settings, "external_data=on"])
         return result
-
-    def _write(self, target: Path, settings: Sequence[str], log_severity: int = -1) -> None:
-        if isinstance(self._source, str | os.PathLike):
-            _quantize(self._source, target, settings, log_severity)
-            return
-        with tempfile.TemporaryDirectory(prefix="brazen-") as folder:
-            _quantize(_store(self._source, folder), target, settings, log_severity)

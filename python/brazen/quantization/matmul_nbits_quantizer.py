@@ -1,21 +1,16 @@
 """Quantizes the weights of MatMul nodes to 2, 4 or 8 bits. See docs/quantization.md."""
 
 import dataclasses
-import enum
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from brazen._build import Path
 from brazen._library import UnsupportedError
 from brazen.quantization._model import ONNXModel
+from brazen.quantization.quant_utils import QuantFormat
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-
-class QuantFormat(enum.Enum):
-    QOperator = 0
-    QDQ = 1
 
 
 @dataclasses.dataclass

@@ -1,0 +1,21 @@
+// The samples of `--calibration`, read from their files as they are asked for.
+#pragma once
+
+#include "command.h"
+#include "model/model.h"
+
+// Ready for use as `{.call = call}`, and to be closed however far it got.
+typedef struct cli_samples {
+    const cli_call *call;
+    model *model; // for its inputs
+    struct cli_source *sources;
+    const char **names;
+    brazen_tensor *tensors;
+    size_t count;          // of inputs that have files
+    brazen_status *status; // why a sample could not be read
+} cli_samples;
+
+brazen_status *cli_samples_open(cli_samples *samples, brazen_samples *reader);
+
+// Returns the samples' own failure, if they had one, in place of the failure that it caused.
+brazen_status *cli_samples_close(cli_samples *samples, brazen_status *status);

@@ -1,0 +1,1 @@
+"""Configs for the quantized models of other runtimes."""

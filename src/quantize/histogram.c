@@ -1,0 +1,83 @@
+#include "quantize/histogram.h"
+
+enum { SIDE = QUANTIZE_BINS_A_SIDE, CANDIDATE_STEP = 8 };
+
+static double sum_of(const double *counts, int first, int end) {
+    double sum = 0;
+    for (int bin = first; bin < end; bin++) sum += counts[bin];
+    return sum;
+}
+
+static void fold(const quantize_histogram *histogram, double magnitudes[SIDE]) {
+    for (int bin = 0; bin < SIDE; bin++)
+        magnitudes[bin] = histogram->counts[SIDE + bin] + histogram->counts[SIDE - 1 - bin];
+}
+
+// The first bin by whose end a share of the values has been seen.
+static int find_share(const double *counts, int count, double share) {
+    double missing = share * sum_of(counts, 0, count);
+    int bin = 0;
+    while (bin < count - 1 && (missing -= counts[bin]) > 0) bin++;
+    return bin;
+}
+
+quantize_range quantize_by_percentile(const quantize_histogram *histogram, double percentile,
+                                      bool is_symmetric) {
+    const double width = histogram->reach / SIDE, cut = 1 - percentile / 100;
+    if (!is_symmetric)
+        return (quantize_range){
+            (find_share(histogram->counts, QUANTIZE_BINS, cut / 2) - SIDE) * width,
+            (find_share(histogram->counts, QUANTIZE_BINS, 1 - cut / 2) + 1 - SIDE) * width};
+    double magnitudes[SIDE];
+    fold(histogram, magnitudes);
+    const double reach = (find_share(magnitudes, SIDE, 1 - cut) + 1) * width;
+    return (quantize_range){-reach, reach};
+}
+
+// The Kullback-Leibler divergence between the first `end` bins, with all later values clipped into
+// the last, and what is left of those bins when each level spreads its count over its occupied
+// ones.
+static double divergence(const double *counts, int end, int levels) {
+    const double kept = sum_of(counts, 0, end), clipped = sum_of(counts, end, SIDE);
+    double sum = 0;
+    for (int level = 0; level < levels; level++) {
+        const int first = level * end / levels, last = (level + 1) * end / levels;
+        int occupied = 0;
+        for (int bin = first; bin < last; bin++) occupied += counts[bin] > 0;
+        const double spread = occupied ? sum_of(counts, first, last) / occupied : 0;
+        for (int bin = first; bin < last; bin++) {
+            const double count = counts[bin] + (bin == end - 1 ? clipped : 0);
+            if (count > 0 && spread == 0) return INFINITY;
+            if (count > 0) sum += count * log(count / spread);
+        }
+    }
+    return sum / (kept + clipped) + log(kept / (kept + clipped));
+}
+
+quantize_range quantize_by_entropy(const quantize_histogram *histogram, int levels) {
+    double magnitudes[SIDE];
+    fold(histogram, magnitudes);
+    // Zero has a code on every grid, so the zeros of a ReLU must not draw the levels to them.
+    magnitudes[0] = MIN(magnitudes[0], magnitudes[1]);
+    int best = SIDE;
+    double least = divergence(magnitudes, best, MIN(levels, SIDE));
+    for (int end = SIDE - CANDIDATE_STEP; end >= levels; end -= CANDIDATE_STEP) {
+        const double found = divergence(magnitudes, end, levels);
+        if (!(found < least)) continue;
+        least = found;
+        best = end;
+    }
+    const double reach = histogram->reach * best / SIDE;
+    return (quantize_range){-reach, reach};
+}
+
+quantize_range quantize_by_distribution(const quantize_histogram *histogram) {
+    const double reach = histogram->reach, total = sum_of(histogram->counts, 0, QUANTIZE_BINS);
+    double mean = 0, square = 0;
+    for (int bin = 0; bin < QUANTIZE_BINS; bin++) {
+        const double middle = (bin + 0.5 - SIDE) * reach / SIDE;
+        mean += histogram->counts[bin] / total * middle;
+        square += histogram->counts[bin] / total * middle * middle;
+    }
+    return (quantize_range){-reach, reach, sqrt(MAX(square - mean * mean, 0))};
+}
