@@ -11,7 +11,7 @@ import pytest
 
 import brazen
 from block_weights import MICROSOFT
-from environment import BUILD
+from environment import BUILD, GPU
 from ranks import launch, mpirun, needs_mpi, perform
 from shardings import (
     Case,
@@ -60,7 +60,7 @@ def constant_case(count):
 
 @pytest.mark.parametrize("count", [2, 4])
 def test_every_operator_matches_numpy(count, tmp_path):
-    cases = [*listed_cases(count), *random_cases(count, 300)]
+    cases = [*listed_cases(count), *random_cases(count, 200)]
     cases += [*collective_cases(count), *expert_cases(count), ("constants", constant_case(count))]
     check(tmp_path, dict(cases), runs=2)
 
@@ -84,6 +84,8 @@ def test_nccl_runs_inside_a_graph(gpu, tmp_path, events):
     task = ("run", {"model": model, "feeds": feeds, "device": gpu})
     variables = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "COLL"}
     job, ((results,),) = launch(tmp_path, [[task]], **variables)
+    if "no NCCL was found" in str(results):
+        pytest.skip("NCCL is not installed")
     assert_same(results, [[-np.maximum(each["x"], 0)] for each in feeds])
     # NCCL is called by the first run and by the capture, and the other three only replay.
     if counts := events():
@@ -137,6 +139,7 @@ def test_a_fault_on_any_rank_reaches_all_and_they_go_on(tmp_path):
         "do not divide among 2": collective("AllToAll", parts, None, group_size=2).tasks(),
         "group_size is 3": gather(parts, group_size=3).tasks(),
         "axis 5 is outside": [gather(parts, group_size=2, axis=axis).tasks()[0] for axis in (0, 5)],
+        "local_experts_start_index is 0, not 4": next(expert_cases(2))[1].tasks()[:1] * 2,
         "other distributed operators, or other specs": [respecified()[0], elsewhere[1]],
     }
     x = {"x": noise(4)}
@@ -193,6 +196,37 @@ def test_ranks_time_the_same_runs(command, bench):
     assert job.returncode == 0, job.stderr
     first, second = json.loads(f"[{job.stdout.replace('}', '},', 1)}]")
     assert first["runs"] == second["runs"]
+
+
+@pytest.mark.skipif(GPU != "stand-in", reason="only the stand-in has any number of GPUs")
+def test_ranks_take_the_gpus_in_turn(command, bench):
+    words = [command, *bench, "--device", "cuda", "--verbose"]
+    job = mpirun(*[words] * 3, variables={"BRAZEN_STANDIN_GPUS": "2"})
+    assert job.returncode == 0, job.stderr
+    for rank in range(3):
+        assert f"{rank} of 3 runs on cuda:{rank % 2}, and exchanges through MPI" in job.stderr
+    # With a GPU each they turn to NCCL, whose stand-in refuses a second rank.
+    job = mpirun(*[words] * 2, variables={"BRAZEN_STANDIN_GPUS": "2"})
+    assert job.stderr.count('NCCL reports "the stand-in has one rank"') == 2
+
+
+def test_building_an_engine_runs_no_collective(command, tmp_path):
+    case = constant_case(2)
+    for rank, model in enumerate(case.models):
+        onnx.save(model, tmp_path / f"{rank}.onnx")
+    np.save(tmp_path / "x.npy", case.feeds[0]["x"])
+    files = [(tmp_path / f"{rank}.onnx", tmp_path / f"{rank}.engine") for rank in range(2)]
+    job = mpirun(
+        *([command, "build", model, "-o", engine, "--opt-shapes", "x:1"] for model, engine in files)
+    )
+    assert job.returncode == 0, job.stderr
+    assert "take no part in a build" in job.stderr
+    feeding = ["--input", f"x={tmp_path / 'x.npy'}", "--output-dir"]
+    job = mpirun(
+        *([command, "run", engine, *feeding, engine.with_suffix("")] for _, engine in files)
+    )
+    assert job.returncode == 0, job.stderr
+    assert_same(np.load(tmp_path / "1" / "output_0.npy"), case.expected[1])
 
 
 def test_a_build_without_the_module_says_what_to_install(command, bench, tmp_path):

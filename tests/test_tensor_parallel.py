@@ -72,6 +72,8 @@ def compare(folder, folders, count, tolerances, variables=None, **options):
     for name, tolerance in tolerances.items():
         alone = rank_worker.generate(**tasks[name], tensor_parallel="off")
         for rank, own in enumerate(results[name]):
+            if "no NCCL was found" in str(own):
+                pytest.skip("NCCL is not installed")
             assert not isinstance(own, str), own
             assert relative_error(np.array(own["logits"]), np.array(alone["logits"])) < tolerance, (
                 name

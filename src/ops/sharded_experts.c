@@ -42,18 +42,24 @@ static graph_value *sharded_lower(graph_builder *builder, op_node *node) {
     if (!op_check_rank(node, node->inputs[1], "the router's logits", 2, 2)) return NULL;
     const int64_t count = experts.layers[OP_EXPERT_DOWN].weights->shape.extents[0];
     const int64_t total = node->inputs[1]->shape.extents[1];
-    if (shards == 1 && count * rank_count == total && (first >= 0 || rank_count == 1)) {
-        experts.first = MAX(first, 0);
-        return sum_over_ranks(node, &experts, false);
-    }
     if (shards == rank_count && count == total && first <= 0)
         return sum_over_ranks(node, &experts, true);
-    return graph_fail(builder, BRAZEN_INVALID_ARGUMENT,
-                      "it has %" PRId64 " of %" PRId64 " experts and %" PRId64
-                      " tensor_shards, for "
-                      "%d ranks; give each rank an equal number of the experts, from its "
-                      "local_experts_start_index on, or else all of them in a shard for each rank",
-                      count, total, shards, rank_count);
+    if (shards != 1 || count * rank_count != total)
+        return graph_fail(builder, BRAZEN_INVALID_ARGUMENT,
+                          "it has %" PRId64 " of %" PRId64 " experts and %" PRId64
+                          " tensor_shards, "
+                          "for %d ranks; give each rank an equal number of the experts, or else a "
+                          "shard of every one",
+                          count, total, shards, rank_count);
+    // In any other order, no rank could tell that another has been given the same experts.
+    experts.first = builder->ranks.own * count;
+    if (first != experts.first)
+        return graph_fail(
+            builder, BRAZEN_INVALID_ARGUMENT,
+            "its local_experts_start_index is %" PRId64 ", not %" PRId64
+            "; give each rank its own file, with the experts in the order of the ranks",
+            first, experts.first);
+    return sum_over_ranks(node, &experts, false);
 }
 
 // --- MoE and QMoE, of which a rank takes its share. Parts of every expert keep all ranks equally
