@@ -1,26 +1,58 @@
-"""Times weight-only quantization from file to file, against ONNX Runtime's quantizer.
+"""Times quantization from file to file, against ONNX Runtime's tools, on the CPU.
 
-    python bench/quantize.py [--gigabytes 1]
+    python bench/quantize.py [NAME ...] [--folder DIR] [--samples 32] [--judged 500]
 
-Both get the same script: 4 bits, blocks of 32, and external data. ONNX Runtime's needs onnx_ir.
-It exits 1 if their files differ in any weight.
+Both packages get the same script. It prints a Markdown table: the seconds, and those of all threads
+together; the largest relative difference between the two files' scales; and how often each file, on
+ONNX Runtime, names the float model's top class. The pictures are seeded crops of ../shared/photos.
+It needs timm, Pillow and onnx_ir, and fetches timm's ResNet-50 and Xenova's MiniLM. A folder keeps
+the models for the next time.
 """
 
 import argparse
+import contextlib
+import functools
 import importlib
+import logging
+import os
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
+from numpy.typing import NDArray
 
+from cpu_models import link_minilm
 from loading import WIDTH, generate
 
+SHARED = Path(os.environ.get("BRAZEN_SHARED") or Path(__file__).resolve().parents[2] / "shared")
+PACKAGES = ("brazen", "onnxruntime")
+COLUMNS = [
+    "Method",
+    "brazen, s",
+    "ONNX Runtime, s",
+    "Times as fast",
+    "In CPU time",
+    "Scales differ",
+]
+COLUMNS += ["Top-1 kept, brazen", "Top-1 kept, ONNX Runtime"]
+SIDE = 224
+MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
-def generate_matmuls(path: Path, gigabytes: float) -> None:
-    generate(path, gigabytes, np.ones((1, WIDTH), np.float32))
+Feed = dict[str, NDArray[np.float32]]
+
+
+# --- Models and pictures ---
+
+
+def make_matmuls(path: Path) -> None:
+    """1 GB of them."""
+    generate(path, 1, np.ones((1, WIDTH), np.float32))
     model = onnx.load(path, load_external_data=False)
     for node in model.graph.node:
         node.op_type = "MatMul"
@@ -30,25 +62,136 @@ def generate_matmuls(path: Path, gigabytes: float) -> None:
     onnx.save(model, path)
 
 
-def quantize(package: str, source: Path) -> dict[str, bytes]:
-    module = importlib.import_module(f"{package}.quantization.matmul_nbits_quantizer")
-    target = str(source.with_name(f"{package}.onnx"))
-    start = time.perf_counter()
-    quantizer = module.MatMulNBitsQuantizer(str(source), bits=4, block_size=32)
+def make_resnet(path: Path) -> None:
+    timm, torch = map(importlib.import_module, ("timm", "torch"))
+    model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+    example = torch.zeros(1, 3, SIDE, SIDE)
+    torch.onnx.export(model, example, path, input_names=["input"], opset_version=17, dynamo=False)
+
+
+def crop_pictures(count: int, seed: int) -> Iterator[Feed]:
+    image = importlib.import_module("PIL.Image")
+    photos = [image.open(path).convert("RGB") for path in sorted(SHARED.glob("photos/*.png"))]
+    random = np.random.default_rng(seed)
+    for index in range(count):
+        photo = photos[index % len(photos)]
+        side = random.uniform(0.3, 1) * min(photo.size)
+        left, top = (random.uniform(0, extent - side) for extent in photo.size)
+        crop = photo.resize((SIDE, SIDE), box=(left, top, left + side, top + side))
+        pixels = (np.asarray(crop, np.float32) / 255 - MEAN) / DEVIATION
+        yield {"input": pixels[:, :: random.choice([1, -1])].transpose(2, 0, 1)[None].copy()}
+
+
+class Reader:
+    def __init__(self, feeds: list[Feed]) -> None:
+        self.feeds = iter(feeds)
+
+    def get_next(self) -> Feed | None:
+        return next(self.feeds, None)
+
+
+# --- The scripts ---
+
+
+def weight_only(tools: Any, source: Path, target: Path, _: list[Feed]) -> None:
+    quantizer = tools.matmul_nbits_quantizer.MatMulNBitsQuantizer(str(source), 4, block_size=32)
     quantizer.process()
-    quantizer.model.save_model_to_file(target, True)
-    print(f"{package:12}{time.perf_counter() - start:6.2f} s")
-    return {weight.name: weight.raw_data for weight in onnx.load(target).graph.initializer}
+    quantizer.model.save_model_to_file(str(target), True)
 
 
-def main() -> int:
+def dynamic(tools: Any, source: Path, target: Path, _: list[Feed]) -> None:
+    tools.quantize_dynamic(source, target, per_channel=True)
+
+
+def static(method: str, tools: Any, source: Path, target: Path, feeds: list[Feed]) -> None:
+    tools.quantize_static(
+        source,
+        target,
+        Reader(feeds),
+        per_channel=True,
+        calibrate_method=tools.CalibrationMethod[method],
+        calibration_providers=["CPUExecutionProvider"],
+    )
+
+
+Script = Callable[[Any, Path, Path, list[Feed]], None]
+CASES: dict[str, tuple[Callable[[Path], None], Script]] = {
+    "weight-only": (make_matmuls, weight_only),
+    "dynamic": (link_minilm, dynamic),
+    "min-max": (make_resnet, functools.partial(static, "MinMax")),
+    "percentile": (make_resnet, functools.partial(static, "Percentile")),
+    "entropy": (make_resnet, functools.partial(static, "Entropy")),
+}
+
+
+# --- Measuring ---
+
+
+def time_script(script: Script, package: str, source: Path, target: Path, feeds: list[Feed]) -> Any:
+    """The seconds that pass, and those of the CPU."""
+    importlib.import_module(f"{package}.quantization.matmul_nbits_quantizer")
+    tools = importlib.import_module(f"{package}.quantization")
+    start = np.array([time.perf_counter(), time.process_time()])
+    with contextlib.redirect_stdout(sys.stderr):
+        script(tools, source, target, feeds)
+    return np.array([time.perf_counter(), time.process_time()]) - start
+
+
+def compare_scales(targets: list[Path]) -> float:
+    ours, theirs = (
+        {weight.name: weight for weight in onnx.load(path).graph.initializer} for path in targets
+    )
+    pairs = (
+        [onnx.numpy_helper.to_array(side[name]) for side in (ours, theirs)]
+        for name in theirs
+        if name.endswith(("_scale", "_scales"))
+    )
+    return max(float(np.max(abs(a - b) / abs(b))) for a, b in pairs)
+
+
+@functools.cache
+def top_classes(model: Path, count: int) -> NDArray[np.int64]:
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return np.array([session.run(None, feed)[0].argmax() for feed in crop_pictures(count, seed=1)])
+
+
+def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
+    make, script = CASES[name]
+    source, classifies = folder / f"{make.__name__.partition('_')[2]}.onnx", make is make_resnet
+    if not source.exists():
+        make(source)
+    feeds = list(crop_pictures(options.samples, seed=0)) if classifies else []
+    targets = [folder / f"{name}-{package}.onnx" for package in PACKAGES]
+    for path in targets:  # onnx appends to external data that exist
+        path.with_suffix(".onnx.data").unlink(missing_ok=True)
+    ours, theirs = (
+        time_script(script, package, source, target, feeds)
+        for package, target in zip(PACKAGES, targets, strict=True)
+    )
+    cells = [name, f"{ours[0]:.2f}", f"{theirs[0]:.2f}", *(f"{each:.1f}" for each in theirs / ours)]
+    cells.append(f"{compare_scales(targets):.0e}")
+    for path in targets:
+        if classifies and options.judged:
+            kept = top_classes(path, options.judged) == top_classes(source, options.judged)
+            cells.append(f"{kept.mean():.1%}")
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=1)
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, "model.onnx")
-        generate_matmuls(source, parser.parse_args().gigabytes)
-        return quantize("brazen", source) != quantize("onnxruntime", source)
+    parser.add_argument("names", nargs="*", default=list(CASES))
+    parser.add_argument("--folder", type=Path)
+    parser.add_argument("--samples", type=int, default=32, help="pictures to calibrate on")
+    parser.add_argument("--judged", type=int, default=500, help="other pictures to classify")
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = options.folder or Path(temporary)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in options.names:
+            compare(name, folder, options)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

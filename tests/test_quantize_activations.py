@@ -558,7 +558,7 @@ def test_the_report_finds_the_layer_to_exclude(quantized):
     model = build(rows, feeds, noise(1), weights, 17)
     small = quantized(model, feeds)
     layers = ours.layer_errors(model, small, Reader(feeds), CPU)
-    assert [layer[:3] for layer in layers][0] == ("b_node", "MatMul", "r")
+    assert layers[0][:3] == ("b_node", "MatMul", "r")
     assert len(layers) == 3
     assert layers[0].own > 10 * layers[1].own > 10 * layers[2].own > 0
 

@@ -23,7 +23,7 @@ _ERRORS_ONLY = 3
 
 @contextlib.contextmanager
 def as_file(model: "ModelProto | Path") -> Iterator[bytes]:
-    """The path of a model of any size. Saving strips a ModelProto of its data, so it gets a copy."""
+    """The path of a model of any size. Saving strips a ModelProto, so it gets a copy."""
     if isinstance(model, str | os.PathLike):
         yield encode(os.fsencode(model))
         return
