@@ -149,12 +149,12 @@ def psnr(actual, expected, peak=1.0):
     return 10 * np.log10(peak**2 / error) if error else np.inf
 
 
-def plan_tactics(model, feeds, folder):
-    """The tactics of a model's kernels in fp16 on an H100, which need not be there."""
+def plan_tactics(model, feeds, folder, options=("--fp16",)):
+    """The tactics of a model's kernels on a GPU that need not be there, by default an H100."""
     program = BUILD / "compile_tactics"
     if not program.exists():
         pytest.skip("compile_tactics is not built")
     onnx.save(model, folder / "planned.onnx")
     shapes = ["x".join(map(str, array.shape)) for array in feeds.values()]
-    words = [program, "--fp16", "--schedule", folder / "planned.onnx", *shapes]
+    words = [program, *options, "--schedule", folder / "planned.onnx", *shapes]
     return [line.split()[0] for line in subprocess.check_output(words, text=True).splitlines()[:-1]]

@@ -17,7 +17,7 @@ TACTICS = [f"attention_mma_{tile}" for tile in ("64x64", "128x64")]
 TACTICS += [
     f"attention_wgmma_{tile}" for tile in ("64x64", "64x112", "64x128", "128x64", "128x128")
 ]
-HALF_UNITS = {"fp16": 2**-11, "bf16": 2**-8}
+HALF_UNITS = {"fp16": 2**-11, "bf16": 2**-8, "model": 2**-11}
 
 
 @dataclass(frozen=True)
@@ -107,3 +107,12 @@ def test_family(gpu, kernels, precision, case):
     if environment.GPU == "stand-in" and (kernels, case) != ("rtx", "windows"):
         pytest.skip("the stand-in runs a sample")
     check(CASES[case], gpu, precision, kernels=kernels)
+
+
+@pytest.mark.parametrize("case", [name for name in CASES if isinstance(CASES[name], Packed)])
+@pytest.mark.parametrize("tile", ["64x64", "128x64"])
+def test_tf32(gpu, monkeypatch, tile, case):
+    if environment.GPU == "stand-in" and (tile, case) != ("64x64", "causal"):
+        pytest.skip("the stand-in runs a sample")
+    monkeypatch.setenv("BRAZEN_TACTIC", f"attention_mma_{tile}")
+    check(CASES[case], gpu, "model", kernels="rtx")

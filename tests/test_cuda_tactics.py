@@ -12,6 +12,7 @@ import environment
 from kv_caches import Step
 from quantized_graphs import E4M3, E5M2, Graph
 from support import ints, make_model, node, noise
+from test_attention_kernels import Packed
 
 PROGRAM = environment.BUILD / "compile_tactics"
 ARCHITECTURES = [75, 86, 89, 90, 120]
@@ -119,3 +120,18 @@ def test_decoding_with_an_append_compiles(tmp_path, architecture, kind):
     onnx.save(step.model(), tmp_path / "step.onnx")
     shapes = ["x".join(map(str, feed.shape)) for feed in step.feeds().values()]
     assert "decode" in compile_tactics("--sm", architecture, tmp_path / "step.onnx", *shapes)
+
+
+@pytest.mark.parametrize(
+    ("options", "case"),
+    [
+        (("--sm", 86, "--fp16"), Packed(1024, 128, causal=True)),
+        (("--sm", 90), Packed(1024, 64, causal=True, biased=True)),
+    ],
+    ids=["fp16", "tf32"],
+)
+def test_causal_attention_spills_nothing(tmp_path, options, case):
+    onnx.save(case.model(), tmp_path / "model.onnx")
+    shapes = ["x".join(map(str, feed.shape)) for feed in case.feeds().values()]
+    named = ["--tactic", "attention_mma_64x64", "--tactic", "attention_mma_128x64"]
+    assert compile_tactics(*options, *named, tmp_path / "model.onnx", *shapes)

@@ -117,6 +117,18 @@ def test_is_one_kernel(tmp_path, case):
     assert (before, last) == (others, "attention")
 
 
+@pytest.mark.parametrize(
+    ("architecture", "tokens", "tactic"),
+    [("90", 70, "attention_mma"), ("86", 70, "attention_mma"), ("75", 9000, "decode")],
+)
+def test_float32_is_fused_as_tf32_or_where_the_scores_are_vast(
+    tmp_path, architecture, tokens, tactic
+):
+    model, feeds = spelled_out(heads(tokens, tokens, 32))
+    (only,) = plan_tactics(model, feeds, tmp_path, ("--sm", architecture))
+    assert only.startswith(tactic)
+
+
 def test_the_operator_zeroes_blind_rows_but_hides_no_nan(device):
     seen = np.ones((40, 40), bool)
     seen[3] = False

@@ -6,6 +6,7 @@
 enum { LARGEST_HEAD = 256, STEP = 16, PANEL = 32, LINE_PADDING = 16, BARRIER_BYTES = 128 };
 enum { TEAM = 128, TEAM_QUERIES = 64, MOST_RING = 4 };
 enum { REGISTERS = 65536, MOST_REGISTERS = 256, SPARE_REGISTERS = 32 };
+enum { RANGE_REGISTERS = 10, ROUNDING_REGISTERS = 24 }; // what `mma.sync` needs besides
 
 enum { QUERY, KEY, VALUE };
 
@@ -20,16 +21,19 @@ typedef struct attention_settings {
 typedef struct attention_plan {
     attention_lines lines[KERNEL_ATTENTION_OPERANDS];
     int64_t key_size, value_size; // padded
+    int element_bytes;
     int keys, threads, ring;
     int blocks; // that can share a multiprocessor
     double scale;
-    bool has_plain_scores;
+    bool has_plain_scores, has_range;
     int score_loads;
 } attention_plan;
 
 bool cuda_fuses_attention(const cuda_limits *limits, const attention_outline *outline) {
-    return tensor_core_takes(limits, outline->type) && number_is_16_bit_float(outline->type) &&
-           MAX(outline->key_size, outline->value_size) <= LARGEST_HEAD;
+    const bool is_taken = outline->allows_tf32 ? tensor_core_has_tf32(limits)
+                                               : tensor_core_takes(limits, outline->type) &&
+                                                     number_is_16_bit_float(outline->type);
+    return is_taken && MAX(outline->key_size, outline->value_size) <= LARGEST_HEAD;
 }
 
 // --- Planning ---
@@ -40,7 +44,8 @@ static bool has_one_round(const attention_plan *plan) {
 
 static int64_t shared_bytes(const attention_settings *settings, const attention_plan *plan) {
     const int padding = settings->wgmma ? 0 : LINE_PADDING;
-    const int64_t key = 2 * plan->key_size + padding, value = 2 * plan->value_size + padding;
+    const int64_t key = plan->element_bytes * plan->key_size + padding;
+    const int64_t value = plan->element_bytes * plan->value_size + padding;
     return settings->queries * key + (key + value) * plan->keys * plan->ring +
            (settings->wgmma ? BARRIER_BYTES : 0);
 }
@@ -53,7 +58,9 @@ static int64_t count_registers(const attention_settings *settings, const attenti
                              ? MAX(plan->value_size / 2 + plan->keys / 4, plan->keys / 2)
                              : plan->value_size / 2 + scores;
     const int64_t loads = MIN(plan->score_loads, 2) * MIN(plan->keys / 4, 16);
-    return fragments * (sums + 8) + loads + SPARE_REGISTERS;
+    const int64_t ranges = plan->has_range && !settings->wgmma ? RANGE_REGISTERS : 0;
+    const int64_t rounding = plan->element_bytes == sizeof(float) ? ROUNDING_REGISTERS : 0;
+    return fragments * (sums + ranges + 8) + loads + rounding + SPARE_REGISTERS;
 }
 
 static bool fits(const attention_settings *settings, const attention_plan *plan,
@@ -83,20 +90,22 @@ static bool share_multiprocessor(const attention_settings *settings, const cuda_
 
 static bool plan_attention(const attention_settings *settings, const kernel *kernel,
                            const cuda_limits *limits, attention_plan *plan) {
-    const attention_outline outline = {kernel->operand_type,
+    const attention_outline outline = {kernel->operand_type, kernel->allows_tf32,
                                        .key_size = kernel->operands[QUERY].space.extents[2],
                                        .value_size = kernel->body.space.extents[2]};
     if (kernel_appends(kernel) || !cuda_fuses_attention(limits, &outline)) return false;
     const int step = settings->wgmma ? PANEL : STEP;
     *plan = (attention_plan){.key_size = round_up(outline.key_size, step),
                              .value_size = round_up(outline.value_size, step),
+                             .element_bytes = (int)number_bytes(kernel->operand_type),
+                             .has_range = kernel_has_range(kernel),
                              .keys = settings->keys,
                              .threads = settings->wgmma ? 2 * settings->queries : TEAM};
     for (int index = QUERY; index <= VALUE; index++)
         plan->lines[index] = attention_describe_lines(&kernel->operands[index],
                                                       index == KEY ? 1 : 2, kernel->operand_type);
-    if (settings->wgmma &&
-        !(limits->has_wgmma && plan->lines[KEY].stride && plan->lines[VALUE].stride))
+    if (settings->wgmma && !(limits->has_wgmma && !kernel->allows_tf32 && plan->lines[KEY].stride &&
+                             plan->lines[VALUE].stride))
         return false;
     double factor = 1;
     plan->has_plain_scores =
@@ -117,9 +126,9 @@ static double attention_estimate(const cuda_tactic *tactic, const kernel *kernel
     const double turns = (double)divide_up(extents[0] * divide_up(extents[1], settings->queries),
                                            limits->multiprocessors);
     const double together = MIN(turns, plan.blocks);
-    const double sizes = (double)(plan.key_size + plan.value_size);
-    const double products = sizes / (settings->wgmma ? 1700 : 1100), softmax = 1.0 / 16;
-    const double round = plan.keys * (settings->queries * (products + softmax) + sizes / 64);
+    const double bytes = (double)(plan.element_bytes * (plan.key_size + plan.value_size));
+    const double products = bytes / (settings->wgmma ? 3400 : 2200), softmax = 1.0 / 16;
+    const double round = plan.keys * (settings->queries * (products + softmax) + bytes / 128);
     return turns * ((double)divide_up(extents[2], plan.keys) * (round + ROUND_CYCLES / together) +
                     BLOCK_CYCLES / together);
 }

@@ -8,7 +8,7 @@
 #include "cuda/lanes.h"
 
 // A copy moves 4 to 16 bytes.
-enum { LEAST_LANES = 2, MOST_LANES = 8, ELEMENT_BYTES = 2, LONGEST_ADDRESS = 128 };
+enum { LEAST_LANES = 2, UNIT_BYTES = 16, LONGEST_ADDRESS = 128 };
 
 // --- Describing ---
 
@@ -57,7 +57,7 @@ static int count_lanes(const attention_lines *lines, const program_instruction *
     const program address = up_to(lines->program, load);
     lane_pattern patterns[LONGEST_ADDRESS];
     if (address.count > LONGEST_ADDRESS) return 1;
-    int lanes = cuda_lanes_dividing(lines->size, MOST_LANES);
+    int lanes = cuda_lanes_dividing(lines->size, lines->unit);
     for (; lanes > 1; lanes /= 2) {
         lanes_analyse(&address, lines->along, lanes, patterns);
         if (lanes_access_is_vector(load, patterns)) break;
@@ -69,8 +69,8 @@ static int count_lanes(const attention_lines *lines, const program_instruction *
 static int64_t find_stride(const attention_lines *lines) {
     const program_instruction *all = lines->program->instructions;
     const program_instruction *sum = &all[lines->load->operands[0]];
-    if (lines->lanes != MOST_LANES || sum->opcode != PROGRAM_SUM ||
-        lines->load->buffer->count / MOST_LANES >= INT32_MAX)
+    if (lines->lanes != lines->unit || sum->opcode != PROGRAM_SUM ||
+        lines->load->buffer->count / lines->unit >= INT32_MAX)
         return 0;
     int64_t stride = 0;
     for (const program_term *term = sum->terms; term < sum->terms + sum->term_count; term++) {
@@ -84,7 +84,11 @@ static int64_t find_stride(const attention_lines *lines) {
 
 attention_lines attention_describe_lines(const program *program, int along, brazen_type type) {
     const int64_t *extents = program->space.extents;
-    const attention_lines computed = {program, along, extents[3 - along], extents[along],
+    const attention_lines computed = {program,
+                                      along,
+                                      extents[3 - along],
+                                      extents[along],
+                                      .unit = UNIT_BYTES / (int)number_bytes(type),
                                       .factor = 1};
     attention_lines lines = computed;
     lines.load = attention_unscaled_result(program, &lines.factor);
@@ -130,19 +134,19 @@ void attention_add_lines(cuda_launch *launch, const char *name, const attention_
     cuda_add_field(launch, "OPERAND *", source_of(name).characters, &none, sizeof none);
     cuda_generate(
         launch, lines->program,
-        (cuda_program_form){name, lines->along, cuda_lanes_dividing(lines->size, MOST_LANES)});
+        (cuda_program_form){name, lines->along, cuda_lanes_dividing(lines->size, lines->unit)});
 }
 
 // The third axis counts units of 16 bytes, so that any batch's first line can be named.
 void attention_add_mapped_lines(cuda_launch *launch, const char *name, const attention_lines *lines,
                                 int width, int count) {
-    const uint64_t unit = (uint64_t)MOST_LANES * ELEMENT_BYTES;
+    const int bytes = UNIT_BYTES / lines->unit;
     const cuda_tensor_map map = {
         .extents = {(uint64_t)lines->size, (uint64_t)lines->count,
-                    (uint64_t)lines->load->buffer->count / MOST_LANES, 1, 1},
-        .strides = {(uint64_t)lines->stride * ELEMENT_BYTES, unit, unit, unit},
+                    (uint64_t)(lines->load->buffer->count / lines->unit), 1, 1},
+        .strides = {(uint64_t)(lines->stride * bytes), UNIT_BYTES, UNIT_BYTES, UNIT_BYTES},
         .box = {(uint32_t)width, (uint32_t)count, 1, 1, 1},
-        .swizzle_bytes = width * ELEMENT_BYTES};
+        .swizzle_bytes = width * bytes};
     cuda_add_tensor_maps(launch, source_of(name).characters, &lines->load->buffer, &map, 1);
     add_address(launch, name, lines);
 }

@@ -8,6 +8,7 @@ typedef struct attention_lines {
     const program *program;
     int along;           // the axis, 1 or 2, that a line runs along
     int64_t count, size; // of the lines, and of each
+    int unit;            // the elements in 16 bytes
     // If the lines are `factor` times what this load gives, `lanes` neighbours at a time, they are
     // copied as they lie. Else it is null, and the factor is 1.
     const program_instruction *load;

@@ -3,7 +3,7 @@
 #include "cuda/tensor_core.h"
 
 enum { MOST_ROWS = 8, MOST_WARPS = 8, LEAST_WARPS = 2, MOST_SPLITS = 46 };
-enum { LARGEST_HEAD = 384, MANY_KEYS = 128 };
+enum { LARGEST_HEAD = 384, MANY_KEYS = 128, MOST_STORED_SCORES = 1 << 28 };
 enum { STEP = 32, UNIT_BYTES = 16, SPAN_BYTES = 32, LETTER_BYTES = 16 };
 enum { SMALL_HEADS = 256 }; // a key and a value that take half of a thread's 128 registers
 enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN };
@@ -26,9 +26,11 @@ static bool is_decoding(int64_t queries, int64_t keys) {
     return queries <= CUDA_FEW_QUERIES && keys >= MANY_KEYS;
 }
 
+// Two matmuls run many queries faster, but their scores and weights may not fit in memory.
 bool cuda_decodes(const cuda_limits *limits, const attention_outline *outline) {
+    const bool is_vast = outline->batch * outline->queries * outline->keys > MOST_STORED_SCORES;
     return number_compute_type(outline->type) == BRAZEN_FLOAT32 &&
-           (outline->reads_cache || is_decoding(outline->queries, outline->keys)) &&
+           (outline->reads_cache || is_vast || is_decoding(outline->queries, outline->keys)) &&
            decode_fits(limits, outline->keys, outline->key_size, outline->value_size);
 }
 

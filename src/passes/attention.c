@@ -132,6 +132,8 @@ static bool target_accepts(const scheduler *scheduler, const graph_value *mix,
     const graph_value *product = attention->product;
     const schedule_target *target = scheduler->options->target;
     const attention_outline outline = {.type = layout_operand_type(scheduler, mix),
+                                       .allows_tf32 = layout_allows_tf32(scheduler, product) &&
+                                                      !layout_is_pinned(scheduler, mix),
                                        .batch = product->shape.extents[0],
                                        .queries = product->shape.extents[1],
                                        .keys = product->shape.extents[2],

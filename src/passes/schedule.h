@@ -37,8 +37,7 @@ typedef enum kernel_kind {
     KERNEL_CONV,
     // `operands` over [batch, m, d], [batch, d, n] and [batch, n, e]; `scores` makes a result of
     // the first two's product, over [batch, m, n]; `body` over [batch, m, e]. Query heads that
-    // share
-    // their keys are further rows of one batch.
+    // share their keys are further rows of one batch.
     KERNEL_ATTENTION,
     // A convolution whose one source its `producer` makes in the same launch.
     KERNEL_CHAIN,
@@ -95,6 +94,7 @@ double kernel_bytes(const kernel *kernel);
 // An attention that the passes have found.
 typedef struct attention_outline {
     brazen_type type; // of its operands
+    bool allows_tf32;
     int64_t batch, queries, keys, key_size, value_size;
     bool reads_cache; // which only a fused kernel reads no further than it is filled
 } attention_outline;

@@ -11,13 +11,13 @@ constexpr int ROWS = 2 * QUERIES / THREADS;
 // A line of 16 more bytes than its values spreads any 8 lines over the banks. Keys and their
 // values are in the order that gives a thread the scores of ADJACENT ones.
 template <int COUNT, int VALUES, bool OF_KEYS> struct Lines {
-    static constexpr int LINES = COUNT, SIZE = VALUES, STRIDE = 2 * SIZE + 16;
+    static constexpr int LINES = COUNT, SIZE = VALUES, STRIDE = OPERAND_BYTES * SIZE + 16;
     static constexpr int BYTES = LINES * STRIDE;
     static constexpr bool ADDS_OFFSETS = true;
 
     static INLINE unsigned offset(unsigned line, unsigned along) {
         if (OF_KEYS && ADJACENT == 4) line = (line & ~14) + (line & 12) / 2 + (line & 2) * 4;
-        return line * STRIDE + 2 * along;
+        return line * STRIDE + OPERAND_BYTES * along;
     }
 };
 
@@ -29,7 +29,7 @@ INLINE void multiply_keys(float (&scores)[ROWS][KEYS / 2], unsigned queries, uns
     const int lane = threadIdx.x % 32;
     queries += (threadIdx.x / 32 * 16 * ROWS + lane % 16) * QueryLines::STRIDE + lane / 16 * 16;
     keys += (lane / 16 * 8 + lane % 8) * KeyLines::STRIDE + lane / 8 % 2 * 16;
-    UNROLLED (step, KEY_SIZE / 16) {
+    UNROLLED (step, KEY_SIZE / (2 * PER_UNIT)) {
         unsigned left[ROWS][4], right[4];
         UNROLLED (row, ROWS)
             load_matrices(left[row], queries + 16 * row * QueryLines::STRIDE + 32 * step);
@@ -40,14 +40,26 @@ INLINE void multiply_keys(float (&scores)[ROWS][KEYS / 2], unsigned queries, uns
     }
 }
 
-INLINE void mix_values(float (&mixed)[ROWS][VALUE_SIZE / 2], const Weights (&weights)[ROWS],
-                       unsigned values) {
+// 16 columns of a step's values. No instruction transposes floats, so each thread picks its own.
+INLINE void load_values(unsigned (&right)[4], const char *tile, int step, int block) {
     const int lane = threadIdx.x % 32;
-    values += lane % 16 * ValueLines::STRIDE + lane / 16 * 16;
-    UNROLLED (step, KEYS / 16)
+#if OPERAND_BYTES == 4
+    tile += lane % 4 * 2 * ValueLines::STRIDE + lane / 4 * 4;
+    UNROLLED (index, 4)
+        right[index] = *reinterpret_cast<const unsigned *>(
+            tile + (8 * step + index % 2) * ValueLines::STRIDE + 64 * block + index / 2 * 32);
+#else
+    const unsigned own = shared_address(tile) + (lane % 16 * ValueLines::STRIDE + lane / 16 * 16);
+    load_transposed_matrices(right, own + 16 * step * ValueLines::STRIDE + 32 * block);
+#endif
+}
+
+INLINE void mix_values(float (&mixed)[ROWS][VALUE_SIZE / 2], const Weights (&weights)[ROWS],
+                       const char *values) {
+    UNROLLED (step, KEYS / (2 * PER_UNIT))
         UNROLLED (block, VALUE_SIZE / 16) {
             unsigned right[4];
-            load_transposed_matrices(right, values + 16 * step * ValueLines::STRIDE + 32 * block);
+            load_values(right, values, step, block);
             UNROLLED (row, ROWS)
                 multiply_16x16x16(mixed[row], 16 * block, weights[row][step], right);
         }
@@ -123,7 +135,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
             if (!ONE_ROUND) softmax[row].rescale_sums(mixed[row]);
             Softmax::pack(weights[row], scores[row]);
         }
-        mix_values(mixed, weights, shared_address(values.tile(round)));
+        mix_values(mixed, weights, values.tile(round));
     }
     wait_for_copies<0>();
     UNROLLED (row, ROWS) softmax[row].store(arguments, batch, mixed[row]);

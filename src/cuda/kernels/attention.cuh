@@ -82,7 +82,7 @@ template <int COUNT> struct Reach {
     INLINE bool sees_all(int key) const { return key >= all.first && key + KEYS <= all.end; }
 };
 
-using Weights = unsigned[KEYS / 16][4];
+using Weights = unsigned[KEYS / (2 * PER_UNIT)][4];
 
 // A thread's share of 16 queries: two rows, 8 apart. The keys are so ordered that its scores are
 // those of ADJACENT ones in each 4 * ADJACENT.
@@ -170,10 +170,16 @@ struct Softmax {
         UNROLLED (index, VALUE_SIZE / 2) mixed[index] *= rescale[index / 2 % 2];
     }
 
+    // In TF32 a thread's two keys of each 8 stand for numbers n and n + 4 of the product's depth.
     static INLINE void pack(Weights &weights, const float (&scores)[KEYS / 2]) {
+#if OPERAND_BYTES == 4
+        UNROLLED (index, KEYS / 2)
+            weights[index / 4][index % 2 * 2 + index / 2 % 2] = bit_cast<unsigned>(scores[index]);
+#else
         UNROLLED (pair, KEYS / 4)
             weights[pair / 4][pair % 4] =
                 Vector<OPERAND, 2>::of({scores[2 * pair], scores[2 * pair + 1]}).words[0];
+#endif
     }
 
     // If `Body` takes four neighbours, pairs of threads swap halves, and so store whole sectors.

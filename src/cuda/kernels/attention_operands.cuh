@@ -56,7 +56,7 @@ template <class Program, int ALONG> struct Operand {
         UNROLLED (call, CALLS)
             each(call, [&](char *target, int line, int along, bool inside) {
                 const int64_t place = IS_GATHERED && !inside ? 0 : address(line, along);
-                copy_async<2 * LANES>(shared_address(target), source + place, inside);
+                copy_async<OPERAND_BYTES * LANES>(shared_address(target), source + place, inside);
             });
     }
 
