@@ -178,10 +178,7 @@ static void adopt(graph_builder *builder, graph_value *mix, graph_attention atte
     mix->attention = attention;
 }
 
-void attention_recognise(scheduler *scheduler, graph_value *mix) {
-    if (mix->primitive != GRAPH_MATMUL || graph_multiplies_codes(mix) ||
-        !scheduler->options->target->fuses_attention || scheduler->options->unfused)
-        return;
+static void recognise_upright(scheduler *scheduler, graph_value *mix) {
     const graph_shape *shape = &mix->inputs[0]->shape;
     graph_attention attention = {0};
     attention.scores = scores_of(take_zeroing(scheduler->builder, mix->inputs[0], &attention));
@@ -191,10 +188,51 @@ void attention_recognise(scheduler *scheduler, graph_value *mix) {
     if (number_compute_type(attention.scores->type) != BRAZEN_FLOAT32) return;
     const attention_limits limits = attention_take_ranges(scheduler->builder, &attention);
     attention.product = find_product(attention.scores, shape, NULL, 0);
-    if (!attention.product || !target_accepts(scheduler, mix, &attention)) return;
+    if (attention.product && target_accepts(scheduler, mix, &attention))
+        adopt(scheduler->builder, mix, attention, limits);
+}
+
+// Whether a value only swaps the last two axes of its input, and ends in these extents.
+static bool is_transpose(const graph_value *value, int64_t rows, int64_t columns) {
+    const int last = value->shape.rank - 1;
+    if (value->primitive != GRAPH_VIEW || !graph_is_rearrangement(value) || last < 1 ||
+        value->inputs[0]->shape.rank != value->shape.rank ||
+        value->shape.extents[last - 1] != rows || value->shape.extents[last] != columns)
+        return false;
+    for (int axis = 0; axis <= last; axis++)
+        if (value->shape.extents[axis] > 1 &&
+            value->view.sources[axis] != (axis < last - 1 ? axis : 2 * last - 1 - axis))
+            return false;
+    return true;
+}
+
+// Convolutional networks keep the tokens last, and multiply the values by the weights' transpose.
+static void recognise_transposed(scheduler *scheduler, graph_value *mix) {
+    graph_builder *builder = scheduler->builder;
+    const int64_t *extents = mix->inputs[1]->shape.extents;
+    const graph_value *turned = without_reshapes_and_casts(mix->inputs[1]);
+    if (!is_transpose(turned, extents[1], extents[2]) ||
+        !scores_of(without_reshapes_and_casts(turned->inputs[0])))
+        return;
+    graph_value *weights =
+        graph_reshape(builder, turned->inputs[0], GRAPH_SHAPE(extents[0], extents[2], extents[1]));
+    graph_value *upright =
+        graph_matmul(builder, graph_cast(builder, weights, mix->type),
+                     graph_permute(builder, mix->inputs[0], GRAPH_AXES(0, 2, 1)));
+    if (upright->primitive == GRAPH_MATMUL) recognise_upright(scheduler, upright);
+    const graph_value *result = graph_permute(builder, upright, GRAPH_AXES(0, 2, 1));
+    if (upright->primitive == GRAPH_ATTENTION && result->primitive == GRAPH_VIEW)
+        scheduler_become_view(mix, result);
+}
+
+void attention_recognise(scheduler *scheduler, graph_value *mix) {
+    if (mix->primitive != GRAPH_MATMUL || graph_multiplies_codes(mix) ||
+        !scheduler->options->target->fuses_attention || scheduler->options->unfused)
+        return;
     const char *node = scheduler->builder->node;
     scheduler->builder->node = mix->node;
-    adopt(scheduler->builder, mix, attention, limits);
+    recognise_upright(scheduler, mix);
+    if (mix->primitive == GRAPH_MATMUL) recognise_transposed(scheduler, mix);
     scheduler->builder->node = node;
 }
 

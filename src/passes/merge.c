@@ -208,13 +208,7 @@ static void become_slice(graph_builder *builder, graph_value *piece, graph_value
     shape.extents[shape.rank - 1] = columns_of(whole);
     const graph_value *slice = graph_slice(builder, graph_reshape(builder, whole, shape),
                                            shape.rank - 1, start, columns_of(piece), 1);
-    if (graph_failed(builder)) return;
-    piece->primitive = GRAPH_VIEW;
-    piece->function = slice->function;
-    piece->node = ""; // its readers' kernels do none of that node's work
-    piece->view = slice->view;
-    piece->inputs = slice->inputs;
-    piece->input_count = 1;
+    if (!graph_failed(builder)) scheduler_become_view(piece, slice);
 }
 
 static void merge_pieces(merger *merger) {

@@ -148,6 +148,9 @@ void memory_pass(scheduler *scheduler);
 // Zeroed. Null, and a failed builder, if there is no memory.
 void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size);
 
+// Makes a value the same as a view, in place, so that its readers stay as they are.
+void scheduler_become_view(graph_value *value, const graph_value *view);
+
 // Turns a concat into GRAPH_ROTATE, if it is one.
 void rotation_recognise(graph_value *concat);
 
@@ -155,7 +158,8 @@ void rotation_recognise(graph_value *concat);
 emitter_point rotation_move(emitter *emitter, emitter_point point, const graph_value *rotation,
                             bool into_input);
 
-// Turns a matmul into GRAPH_ATTENTION, if it is one and the target has a kernel for it.
+// Turns a matmul into GRAPH_ATTENTION or its transpose, if it is one and the target has a kernel
+// for it.
 void attention_recognise(scheduler *scheduler, graph_value *mix);
 
 // Makes one of the matmuls with weights that share an input. If it returns true, the scheduler's
