@@ -70,6 +70,54 @@ def layer_norm():
     return between(nodes, scale=exact(32), bias=exact(32))
 
 
+def narrow_norms():
+    """Of channels that do not fill their planes."""
+    nodes = [
+        node("Conv", "a narrowing", "few"),
+        node("InstanceNormalization", "few scale bias", "normal"),
+        node("Conv", "normal w", "fewer"),
+        node("Transpose", "fewer", "tokens", perm=[0, 2, 3, 1]),
+        node("LayerNormalization", "tokens gain", "even"),
+        node("Transpose", "even", "b", perm=[0, 3, 1, 2]),
+    ]
+    weights = {"narrowing": filters(24, 32, 1, 1), "w": filters(21, 24, 1, 1), "gain": exact(21)}
+    return between(nodes, 21, scale=exact(24), bias=exact(24, seed=1), **weights)
+
+
+def dense_block(layers=11):
+    """As in DenseNet, whose layers activate a concat of all the pictures before them."""
+    nodes, pieces, weights = [], ["a"], {}
+    for at in range(layers):
+        weights[f"w{at}"] = filters(16, 32 + 16 * at, 1, 1)
+        nodes += [
+            node("Concat", " ".join(pieces), f"all{at}", axis=1),
+            node("Relu", f"all{at}", f"active{at}"),
+            node("Conv", f"active{at} w{at}", f"new{at}"),
+        ]
+        pieces.append(f"new{at}")
+    nodes.append(node("Concat", " ".join(pieces), "b", axis=1))
+    return between(nodes, 32 + 16 * layers, (1, 32, 4, 5), **weights)
+
+
+def attention():
+    """As in YOLO11, with the tokens last: the values are multiplied by the weights' transpose."""
+    nodes = [
+        node("Conv", "a projecting", "qkv"),
+        node("Reshape", "qkv by_head", "heads"),
+        node("Split", "heads sizes", "q k v", axis=2),
+        node("Transpose", "q", "queries", perm=[0, 1, 3, 2]),
+        node("MatMul", "queries k", "raw"),
+        node("Mul", "raw scale", "scores"),
+        node("Softmax", "scores", "weights", axis=-1),
+        node("Transpose", "weights", "turned", perm=[0, 1, 3, 2]),
+        node("MatMul", "v turned", "mixed"),
+        node("Reshape", "mixed picture", "b"),
+    ]
+    shapes = {"by_head": ints(2, 2, 64, -1), "picture": ints(2, 64, 9, 11)}
+    weights = {"projecting": filters(128, 32, 1, 1), "scale": np.float32(0.25)}
+    return between(nodes, 64, sizes=ints(16, 16, 32), **shapes, **weights)
+
+
 def bilinear():
     nodes = [node("Resize", "a _ scales", "b", mode="linear")]
     return between(nodes, scales=np.array([1, 1, 1.5, 2], np.float32))
@@ -115,6 +163,8 @@ NETWORKS = {
     "squeeze-excite": (squeeze_excite, 6),
     "group-norm": (group_norm, 4),
     "layer-norm": (layer_norm, 4),
+    "narrow-norms": (narrow_norms, 7),
+    "attention": (attention, 5),
     "bilinear": (bilinear, 4),
     "transposed": (transposed, 4),
     "upsample": (upsample, 4),
@@ -178,6 +228,38 @@ def test_networks_convert_only_at_their_ends(tmp_path, name):
     assert len(kernels) == count
     plain = [word for kernel in kernels for word in kernel.split() if word.endswith(":float32")]
     assert len(plain) == len(case()[1]) + 1
+
+
+def test_a_norm_clears_the_padding_of_its_planes(gpu):
+    """Another branch leaves NaNs all over the memory, and a weight of zero does not hide one."""
+    nodes, feeds, weights = narrow_norms()
+    feeds["spoilt"] = feeds["x"] * np.nan
+    spoiling = [node("Conv", "spoilt first", "rot"), node("Conv", "rot first", "z")]
+    model = make_model(spoiling + nodes, feeds, "y z", weights)
+    actual = run(model, feeds, gpu, precision="fp16")[0]
+    assert relative_error(actual, run_reference(model, feeds)[0]) < 2.0**-10
+
+
+def test_a_long_dense_block_stays_in_planes(tmp_path):
+    *kernels, _ = schedule_of(lambda: dense_block(24), tmp_path)
+    assert len(kernels) <= 2 * 24 + 6
+    assert " ".join(kernels).count(":float32") == 2
+
+
+@pytest.mark.heavy
+def test_a_long_dense_block(gpu):
+    assert_close(dense_block, gpu, 2.0**-10, precision="fp16")
+
+
+def test_many_pieces_keep_their_order(gpu):
+    feeds = {"x": exact(2, 67 * 9, 3)}
+    pieces = [f"piece{at}" for at in range(67)]
+    nodes = [
+        node("Split", "x", " ".join(pieces), axis=1, num_outputs=67),
+        node("Concat", " ".join(reversed(pieces)), "y", axis=1),
+    ]
+    (actual,) = run(make_model(nodes, feeds), feeds, gpu)
+    assert np.array_equal(actual, np.concatenate(np.split(feeds["x"], 67, 1)[::-1], 1))
 
 
 def test_memory_is_little_more_than_what_is_live(tmp_path):

@@ -52,6 +52,23 @@ static void store_with_padding(scheduler *scheduler, const buffer *planes, emitt
     store(scheduler, planes, &point, element);
 }
 
+// For a kernel that never comes to the padding: each of the last channels clears one of it.
+static void store_and_clear_padding(scheduler *scheduler, const buffer *planes, emitter_point point,
+                                    int element) {
+    emitter *emitter = &scheduler->emitter;
+    const graph_value *value = planes->value;
+    const int64_t padding = layout_channel_padding(value);
+    store(scheduler, planes, &point, element);
+    if (padding == 0) return;
+    const int among_last =
+        index_shift(emitter, point.indices[1], padding - value->shape.extents[1]);
+    point.guard = index_within(emitter, among_last, padding);
+    point.indices[1] = index_shift(emitter, point.indices[1], padding);
+    const program_instruction clear =
+        emitter_store(emitter, planes, &point, emitter_literal(emitter, value->type, 0));
+    emitter_add(emitter, &clear);
+}
+
 // --- Map kernels ---
 
 static void write_copy(scheduler *scheduler, graph_value *value, const buffer *target) {
@@ -142,7 +159,7 @@ static void record_member(scheduler *scheduler, graph_value *value, emitter_poin
     if (layout_is_conv_result(scheduler, value))
         store_with_padding(scheduler, member->planes, point, element);
     else
-        store(scheduler, member->planes, &point, element);
+        store_and_clear_padding(scheduler, member->planes, point, element);
 }
 
 static void write_reduction(scheduler *scheduler, graph_value *value, emitter_point point) {

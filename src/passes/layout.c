@@ -102,12 +102,17 @@ bool layout_stays_in_planes(const scheduler *scheduler, const graph_value *value
            (placement->anchor == PLACEMENT_NONE || layout_kernel_fills_planes(scheduler, value));
 }
 
+int64_t layout_channel_padding(const graph_value *value) {
+    return round_up(value->shape.extents[1], KERNEL_PLANE_STEP) - value->shape.extents[1];
+}
+
 bool layout_kernel_fills_planes(const scheduler *scheduler, const graph_value *value) {
     const graph_value *anchor = scheduler->values[placement_of(scheduler, value)->anchor];
     if (layout_is_conv_result(scheduler, value) && layout_reads_planes(scheduler, anchor))
         return true;
-    return (placement_is_product(anchor) || anchor->primitive == GRAPH_REDUCE) &&
-           value->shape.extents[1] % KERNEL_PLANE_STEP == 0;
+    const int64_t padding = layout_channel_padding(value);
+    if (anchor->primitive != GRAPH_REDUCE) return placement_is_product(anchor) && padding == 0;
+    return padding <= (scheduler->options->target->is_memory_bound ? value->shape.extents[1] : 0);
 }
 
 // Lists the pieces of nested concats along the channels. Returns false if they are too many.
@@ -137,6 +142,27 @@ bool layout_is_thin(const graph_value *value) { return value->shape.extents[1] <
 
 bool layout_is_stored_by_pieces(const graph_value *value) {
     return value->primitive == GRAPH_CONCAT && value->input_count > MAX_INLINE_PIECES;
+}
+
+void layout_group_pieces(scheduler *scheduler, graph_value *concat) {
+    if (!scheduler->options->target->is_memory_bound || !layout_is_stored_by_pieces(concat) ||
+        concat->origin != GRAPH_FROM_RUN || concat->axis != 1 || concat->shape.rank < 3 ||
+        concat->shape.extents[1] <= (int64_t)THIN_CHANNELS * concat->input_count)
+        return;
+    graph_builder *builder = scheduler->builder;
+    const char *node = builder->node;
+    builder->node = concat->node;
+    for (int first = 0; layout_is_stored_by_pieces(concat); first++) {
+        if (first + MAX_INLINE_PIECES > concat->input_count) first = 0;
+        graph_value **const pieces = concat->inputs + first;
+        graph_value *group = graph_concat(builder, pieces, MAX_INLINE_PIECES, 1);
+        if (graph_failed(builder)) break;
+        pieces[0] = group;
+        concat->input_count -= MAX_INLINE_PIECES - 1;
+        memmove(pieces + 1, pieces + MAX_INLINE_PIECES,
+                (size_t)(concat->input_count - first - 1) * sizeof(graph_value *));
+    }
+    builder->node = node;
 }
 
 int layout_sources(const scheduler *scheduler, const graph_value *conv, graph_value **sources) {
@@ -204,7 +230,6 @@ buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role 
         const int64_t channels = value->shape.extents[1];
         const int64_t padded = round_up(channels, KERNEL_PLANE_STEP);
         const int widest = scheduler->options->target->widest_plane;
-
         added->plane = padded % widest == 0 ? widest : KERNEL_PLANE_STEP;
         added->count = added->count / channels * padded;
     }

@@ -46,7 +46,10 @@ static void reach(scheduler *scheduler, graph_value *value) {
     const size_t order = (size_t)value->order;
     if (order < scheduler->value_count && scheduler->values[order] == value) return;
     attention_recognise(scheduler, value);
-    if (!scheduler->options->unfused) rotation_recognise(value);
+    if (!scheduler->options->unfused) {
+        rotation_recognise(value);
+        layout_group_pieces(scheduler, value);
+    }
     value->order = (int)scheduler->value_count;
     graph_value **entry =
         graph_check_memory(scheduler->builder, ARENA_APPEND(&scheduler->scratch, scheduler->values,

@@ -239,11 +239,18 @@ bool layout_stays_in_planes(const scheduler *scheduler, const graph_value *value
 // Whether a convolution would compute this input as it loads it.
 bool layout_is_thin(const graph_value *value);
 
+// The channels of zeros that follow a value's own in its planes.
+int64_t layout_channel_padding(const graph_value *value);
+
 // Whether a member's kernel can store it in planes, with their padding.
 bool layout_kernel_fills_planes(const scheduler *scheduler, const graph_value *value);
 
 // Whether a value is a concat of so many pieces that each gets a kernel.
 bool layout_is_stored_by_pieces(const graph_value *value);
+
+// Makes a concat of many pictures one of groups of them. The layers of a dense block then share
+// their groups, which are stored once, in planes.
+void layout_group_pieces(scheduler *scheduler, graph_value *concat);
 
 // The type in which a product reads its operands.
 brazen_type layout_operand_type(const scheduler *scheduler, const graph_value *product);
