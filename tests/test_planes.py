@@ -232,10 +232,16 @@ def test_networks_convert_only_at_their_ends(tmp_path, name):
 
 def test_a_norm_clears_the_padding_of_its_planes(gpu):
     """Another branch leaves NaNs all over the memory, and a weight of zero does not hide one."""
-    nodes, feeds, weights = narrow_norms()
-    feeds["spoilt"] = feeds["x"] * np.nan
-    spoiling = [node("Conv", "spoilt first", "rot"), node("Conv", "rot first", "z")]
-    model = make_model(spoiling + nodes, feeds, "y z", weights)
+    nodes = [
+        node("Conv", "spoilt wide", "rot"),
+        node("Conv", "rot wide", "z"),
+        node("Conv", "x first", "a"),
+        node("InstanceNormalization", "a gain gain", "b"),
+        node("Conv", "b last", "y"),
+    ]
+    feeds = {"spoilt": exact(2, 32, 9, 11) * np.nan, "x": exact(2, 3, 9, 11)}
+    weights = {"wide": filters(32, 32, 1, 1), "first": filters(24, 3, 1, 1), "gain": exact(24)}
+    model = make_model(nodes, feeds, "y z", weights | {"last": filters(16, 24, 1, 1)})
     actual = run(model, feeds, gpu, precision="fp16")[0]
     assert relative_error(actual, run_reference(model, feeds)[0]) < 2.0**-10
 
