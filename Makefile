@@ -60,6 +60,7 @@ test-build:
 	@$(INSTALL_PYTHON)
 ifndef PREBUILT
 	@$(INSTALL) build test
+	@$(INSTALL) mpi
 	@$(INSTALL) vapoursynth
 	@$(MAKE) all CMAKE_FLAGS="-DBRAZEN_TESTS=ON $(CMAKE_FLAGS)"
 endif
@@ -126,6 +127,7 @@ test-gpu-sanitizer: test-build
 
 lint:
 	@$(INSTALL) build test lint
+	@$(INSTALL) mpi
 	@$(INSTALL) vapoursynth
 	@$(INSTALL_PYTHON)
 	@cmake -S . -B $(BUILD) --log-level=WARNING -DBRAZEN_TESTS=ON $(CMAKE_FLAGS)

@@ -230,7 +230,9 @@ def test_building_an_engine_runs_no_collective(command, tmp_path):
 
 
 def test_a_build_without_the_module_says_what_to_install(command, bench, tmp_path):
-    assert "mpi" not in subprocess.check_output(["ldd", command, BUILD / "libbrazen.so"], text=True)
+    assert "libmpi" not in subprocess.check_output(
+        ["ldd", command, BUILD / "libbrazen.so"], text=True
+    )
     job = mpirun([shutil.copy(command, tmp_path), *bench])
     assert job.returncode == 1
     assert "libopenmpi-dev" in job.stderr

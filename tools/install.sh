@@ -3,6 +3,7 @@
 #
 #   install.sh [build] [test] [lint]   system packages
 #   install.sh arm                     Debian's cross compilers for ARM, and qemu
+#   install.sh mpi                     Debian's Open MPI
 #   install.sh python                  .venv, with tests/requirements.txt
 #   install.sh nvrtc DIR               NVIDIA's NVRTC wheel, linked into DIR
 #   install.sh nvrtc-for-gpu DIR       the same, but only where there is a driver
@@ -28,12 +29,12 @@ build  header:jpeglib.h            libjpeg-dev      libjpeg-turbo-devel  libjpeg
 build  header:json-c/json.h        libjson-c-dev    json-c-devel         json-c
 build  header:utf8proc.h           libutf8proc-dev  utf8proc-devel       libutf8proc
 test   program:c++                 g++              gcc-c++              gcc
-test   program:mpirun              openmpi-bin      openmpi              openmpi
-test   program:mpicc               libopenmpi-dev   openmpi-devel        openmpi
 test   program:ffmpeg              ffmpeg           ffmpeg-free          ffmpeg
 lint   program:clang-format        clang-format     clang-tools-extra    clang
 lint   program:clang-tidy          clang-tidy       clang-tools-extra    clang
 venv   module:ensurepip            python3-venv     python3              python
+mpi    program:mpirun              openmpi-bin
+mpi    program:mpicc               libopenmpi-dev
 arm    program:aarch64-linux-gnu-gcc    gcc-aarch64-linux-gnu
 arm    libc:aarch64-linux-gnu           libc6-dev-arm64-cross
 arm    program:arm-linux-gnueabihf-gcc  gcc-arm-linux-gnueabihf
@@ -117,6 +118,14 @@ install_arm() {
     echo "Installing $(missing debian arm)"
     apt_install arm || fail "The check for ARM needs Debian or Ubuntu; there, run as root:" \
         "  apt-get install $(missing debian arm)"
+}
+
+# The build goes on without it, and its tests skip, so this never fails.
+install_mpi() {
+    [ -n "$(missing debian mpi)" ] || return 0
+    echo "Installing $(missing debian mpi)"
+    if has_program apt-get && apt_install mpi; then return; fi
+    echo "There is no Open MPI on the PATH, so running on several ranks is left out" >&2
 }
 
 pip_install() {
@@ -224,6 +233,7 @@ install_onnxruntime_headers() {
 case ${1:?name a task} in
 onnxruntime-headers) install_onnxruntime_headers ;;
 arm) install_arm ;;
+mpi) install_mpi ;;
 python) install_python ;;
 vapoursynth) install_vapoursynth ;;
 exports) pip_install -r tests/requirements.txt -r tests/requirements-exports.txt ;;

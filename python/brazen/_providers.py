@@ -96,8 +96,10 @@ def _device(provider: str, options: dict[str, str], *, may_fall_back: bool) -> d
         return {"device": "cpu"}
     if provider == BRAZEN and "device_id" not in options:
         return {}
-    ordinal = options.get("device_id", "0")
-    return {"device": "auto" if may_fall_back and ordinal == "0" else f"cuda:{ordinal}"}
+    ordinal = options.get("device_id")
+    if may_fall_back and ordinal in {None, "0"}:
+        return {"device": "auto"}
+    return {"device": "cuda" if ordinal is None else f"cuda:{ordinal}"}
 
 
 def _settings(provider: str, options: dict[str, str]) -> dict[str, str]:

@@ -19,7 +19,7 @@ typedef struct world_note {
     uint32_t flags;
     brazen_code code; // of its failure, if it has one
     bool is_leaving;
-    char words[479]; // that failure's message, or else the occasion
+    char words[487]; // that failure's message, or else the occasion
 } world_note;
 
 typedef enum world_state {

@@ -37,6 +37,14 @@ typedef struct sharer {
     int steps;
 } sharer;
 
+// A share belongs to the node of its whole, which messages and `fp32_nodes` know it by. Returns the
+// node that new values belonged to.
+static const char *shares_speak_for(graph_builder *builder, const char *node) {
+    const char *before = builder->node;
+    builder->node = node;
+    return before;
+}
+
 // The same map, reshape or reduction, of other inputs.
 static graph_value *shares_repeat(graph_builder *builder, const graph_value *value,
                                   graph_value **inputs, graph_shape shape) {
@@ -157,7 +165,9 @@ static graph_value *cut_value(sharer *sharer, graph_value *value, cut cut) {
     if (graph_failed(sharer->builder) || cut.range.count == cut.period) return value;
     const bool may_pass = cut.range.count > 0 && sharer->steps++ < SHARES_MOST_STEPS &&
                           (value->origin == GRAPH_FROM_RUN || value->primitive == GRAPH_VIEW);
+    const char *reader = shares_speak_for(sharer->builder, value->node);
     graph_value *share = may_pass ? cut_through(sharer, value, cut) : NULL;
+    shares_speak_for(sharer->builder, reader);
     return share ? share : cut_by_slicing(sharer->builder, value, cut);
 }
 
@@ -183,8 +193,8 @@ static graph_value *depth_of_product(graph_builder *builder, const graph_value *
     return graph_all_reduce(builder, graph_matmul(builder, x, weights));
 }
 
-static graph_value *depth_of_value(sharer *sharer, graph_value *value, const char *node) {
-    if (value->node != node || value->origin != GRAPH_FROM_RUN ||
+static graph_value *depth_of_value(sharer *sharer, graph_value *value) {
+    if (value->node != sharer->builder->node || value->origin != GRAPH_FROM_RUN ||
         sharer->steps++ >= SHARES_MOST_STEPS)
         return value;
     if (value->primitive == GRAPH_MATMUL && value->inputs[1]->origin == GRAPH_FROM_WEIGHTS)
@@ -192,10 +202,13 @@ static graph_value *depth_of_value(sharer *sharer, graph_value *value, const cha
     if (value->primitive != GRAPH_MAP && value->primitive != GRAPH_RESHAPE) return value;
     graph_value *inputs[SHARES_MOST_OPERANDS] = {0};
     for (int index = 0; index < value->input_count; index++)
-        inputs[index] = depth_of_value(sharer, value->inputs[index], node);
+        inputs[index] = depth_of_value(sharer, value->inputs[index]);
     return shares_repeat(sharer->builder, value, inputs, value->shape);
 }
 
 graph_value *graph_share_depth(graph_builder *builder, graph_value *x) {
-    return depth_of_value(&(sharer){builder}, x, x->node);
+    const char *reader = shares_speak_for(builder, x->node);
+    x = depth_of_value(&(sharer){builder}, x);
+    shares_speak_for(builder, reader);
+    return x;
 }
