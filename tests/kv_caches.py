@@ -8,6 +8,7 @@ import numpy as np
 from support import exact, make_model, node, noise
 
 TYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+EPSILON = 0.125
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,15 @@ class Step:
     window: int = -1
     softcap: float = 0.0
     kind: str = "fp32"
+    norms_heads: bool = False
 
     def tables(self):
         angles = noise(self.capacity, self.rotary // 2)
         return {"cos": self.narrow(np.cos(angles)), "sin": self.narrow(np.sin(angles))}
+
+    def gains(self):
+        pair = self.narrow(exact(2, self.size, seed=3))
+        return {"query_gain": pair[0], "key_gain": pair[1]} if self.norms_heads else {}
 
     def narrow(self, array):
         return array.astype(TYPES[self.kind])
@@ -44,9 +50,10 @@ class Step:
         }
 
     def model(self, **attributes):
+        attributes |= {"qk_norm_epsilon": EPSILON} if self.norms_heads else {}
         attention = node(
             "GroupQueryAttention",
-            "qkv _ _ K V last total cos sin",
+            "qkv _ _ K V last total cos sin" + " _ _ _ _ _ query_gain key_gain" * self.norms_heads,
             "y keys values",
             domain="com.microsoft",
             num_heads=self.heads,
@@ -56,7 +63,7 @@ class Step:
             softcap=self.softcap,
             **attributes,
         )
-        weights = self.tables() | {"total": np.array(self.capacity, np.int32)}
+        weights = self.tables() | self.gains() | {"total": np.array(self.capacity, np.int32)}
         return make_model([attention], self.feeds(), weights=weights)
 
     def rotate(self, heads, fill):
@@ -84,6 +91,8 @@ class Step:
         for row, fill in enumerate(self.fills):
             heads = qkv[row].reshape(self.new, -1, self.size).transpose(1, 0, 2)
             query, key, value = np.split(heads, [self.heads, self.heads + self.kv_heads])
+            for part, gain in zip((query, key), self.gains().values(), strict=False):
+                part *= gain.astype(np.float64) / np.sqrt((part**2).mean(-1)[..., None] + EPSILON)
             end = fill + self.new
             keys[row, :, fill:end], values[row, :, fill:end] = self.rotate(key, fill), value
             query = self.rotate(query, fill)

@@ -51,6 +51,7 @@ STEPS = {
     "split": Step((300,), capacity=400, heads=3, kv_heads=1, kind="fp16"),
     "unequal": Step((0, 37, 63), softcap=1.5),
     "window": Step((90, 5), new=3, capacity=99, size=40, window=21, kind="bf16"),
+    "normalized": Step((20, 3), norms_heads=True),
     "prefill": Step((0, 70), new=45, capacity=200, window=50, kind="fp16"),
 }
 

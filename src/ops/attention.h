@@ -32,3 +32,7 @@ graph_value *op_keys_before(graph_builder *builder, const graph_value *scores, g
 // A pair is two neighbours if `interleaved`, and else one element from each half.
 graph_value *op_rotate_heads(graph_builder *builder, graph_value *x, graph_value *cosines,
                              graph_value *sines, bool interleaved);
+
+// Over the last axis, in the type of x.
+graph_value *op_root_mean_square_norm(graph_builder *builder, graph_value *x, graph_value *gain,
+                                      double epsilon);

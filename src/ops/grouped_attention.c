@@ -20,6 +20,8 @@ enum {
     GROUPED_SINKS,
     GROUPED_KEY_SCALE,
     GROUPED_VALUE_SCALE,
+    GROUPED_QUERY_GAIN,
+    GROUPED_KEY_GAIN,
     GROUPED_INPUTS,
 };
 
@@ -40,6 +42,16 @@ static bool grouped_split(const op_node *node, graph_value *heads[3]) {
     const graph_shape shape = GRAPH_SHAPE(extents[0], keys, extents[2], extents[3]);
     return op_check_shape(builder, heads[GROUPED_KEY], "the key heads", shape) &&
            op_check_shape(builder, heads[GROUPED_VALUE], "the value heads", shape);
+}
+
+// Qwen 3 and Gemma 3 normalize each query and key head before it turns.
+static void grouped_normalize(const op_node *node, graph_value *heads[3]) {
+    for (int part = GROUPED_QUERY; part <= GROUPED_KEY; part++) {
+        graph_value *gain = node->inputs[GROUPED_QUERY_GAIN + part];
+        if (gain)
+            heads[part] = op_root_mean_square_norm(node->builder, heads[part], gain,
+                                                   op_float(node, "qk_norm_epsilon", 1e-6F));
+    }
 }
 
 // The sizes that decide where the new tokens go.
@@ -193,6 +205,7 @@ static graph_value *grouped_lower(graph_builder *builder, op_node *node) {
                           "it lacks seqlens_k or total_sequence_length; give it both");
     graph_value *heads[3];
     if (!grouped_split(node, heads)) return NULL;
+    grouped_normalize(node, heads);
     const graph_value *past = inputs[GROUPED_PAST_KEY];
     if (past && !op_check_rank(node, past, "the past", 4, 4)) return NULL;
     grouped_sizes sizes = {heads[0]->shape.extents[0], heads[0]->shape.extents[2],

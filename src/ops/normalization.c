@@ -1,4 +1,5 @@
 // Normalizations. Their statistics are never held in a narrow float, where a square would overflow.
+#include "ops/attention.h"
 #include "ops/conv.h"
 #include "ops/families.h"
 
@@ -33,6 +34,13 @@ static graph_value *norm_rescale(graph_builder *builder, graph_value *x, graph_v
     if (!bias) return x;
     return graph_add(builder, x,
                      graph_expand(builder, graph_cast(builder, bias, x->type), x->shape));
+}
+
+graph_value *op_root_mean_square_norm(graph_builder *builder, graph_value *x, graph_value *gain,
+                                      double epsilon) {
+    graph_value *y = norm_standardize(builder, x, 1U << (x->shape.rank - 1), NORM_ROOT_MEAN_SQUARE,
+                                      epsilon, &(norm_statistics){0});
+    return graph_cast(builder, norm_rescale(builder, y, gain, NULL), x->type);
 }
 
 static double norm_epsilon(const op_node *node) { return op_float(node, "epsilon", 1e-5F); }
