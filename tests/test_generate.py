@@ -407,3 +407,9 @@ def test_a_config_chooses_the_device_and_the_search(folder):
     assert finish(start(model, PROMPT)) == [greedy(numpy_logits, PROMPT, 14)]
     with pytest.raises(ValueError, match="no provider 'dml'; choose"):
         config.append_provider("dml")
+
+
+@pytest.mark.parametrize("name", ["Images", "Audios"])
+def test_media_have_their_names_and_are_refused(name):
+    with pytest.raises(brazen.Error, match=f"takes no {name.lower()}"):
+        getattr(genai, name).open("file")
