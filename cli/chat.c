@@ -3,12 +3,15 @@
 #include <string.h>
 
 #include "base/os_stream.h"
+#include "base/utf8.h"
+#include "collective/world.h"
 #include "generation.h"
 #include "llm/json.h"
 
 typedef struct conversation {
     cli_generation generation;
     json_object *messages;
+    bool is_typed; // and has no other ranks, which would all have to stop at one token
 } conversation;
 
 // Takes `value` over, which may be null for want of memory.
@@ -20,8 +23,14 @@ static bool add_member(json_object *object, const char *key, json_object *value)
 
 static brazen_status *add_message(conversation *chat, const char *role, const char *content,
                                   size_t size) {
+    STATUS_TRY_MEMORY(content);
+    const size_t valid = utf8_valid_size((span){content, size});
+    if (valid < size)
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "the %s message is no UTF-8 at byte %zu; convert it to UTF-8", role,
+                             valid);
     json_object *message = json_object_new_object();
-    if (content && size <= INT32_MAX && add_member(message, "role", json_object_new_string(role)) &&
+    if (size <= INT32_MAX && add_member(message, "role", json_object_new_string(role)) &&
         add_member(message, "content", json_object_new_string_len(content, (int)size)) &&
         json_object_array_add(chat->messages, message) == 0)
         return NULL;
@@ -42,7 +51,11 @@ static brazen_status *reply(conversation *chat, arena *scratch) {
     STATUS_TRY(brazen_tokenizer_encode(generation->tokenizer, rendered, size, 0, &tokens, &count));
     STATUS_TRY(cli_generation_prompt(generation, tokens, count));
     text answer = {.arena = scratch};
-    STATUS_TRY(cli_generation_answer(generation, &answer));
+    // Someone who types stops an answer with Ctrl-C, and keeps the conversation.
+    if (chat->is_typed) os_begin_interruptible();
+    brazen_status *status = cli_generation_answer(generation, &answer);
+    if (chat->is_typed) os_end_interruptible();
+    STATUS_TRY(status);
     return add_message(chat, "assistant", text_string(&answer), answer.length);
 }
 
@@ -85,7 +98,8 @@ static brazen_status *converse(conversation *chat) {
 }
 
 static brazen_status *run_chat(const cli_call *call) {
-    conversation chat = {{.call = call}};
+    conversation chat = {{.call = call},
+                         .is_typed = os_input_is_terminal() && world_own_rank() < 0};
     brazen_status *status = converse(&chat);
     cli_generation_close(&chat.generation);
     json_object_put(chat.messages);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/os_stream.h"
 #include "generate/generator.h"
 #include "print.h"
 
@@ -100,8 +101,19 @@ static void print_rate(const cli_generation *generation, const char *what, size_
                 seconds * 1e3, (double)tokens / seconds);
 }
 
+static brazen_status *check_room(const brazen_generator *generator, size_t count) {
+    if (count < (size_t)generator->max_length) return NULL;
+    const bool may_grow = generator->max_length < generator->model->config.context;
+    return status_create(
+        BRAZEN_INVALID_ARGUMENT,
+        "the text has %zu tokens, and no answer fits within %" PRId64 "; shorten it, or %s", count,
+        generator->max_length,
+        may_grow ? "raise max_length with --search" : "use a model with a longer context");
+}
+
 brazen_status *cli_generation_prompt(cli_generation *generation, const int32_t *tokens,
                                      size_t count) {
+    STATUS_TRY(check_room(generation->generator, count));
     size_t length, kept = 0;
     const int32_t *held = brazen_generator_sequence(generation->generator, 0, &length);
     while (kept < MIN(length, count) && held[kept] == tokens[kept]) kept++;
@@ -133,7 +145,8 @@ brazen_status *cli_generation_answer(cli_generation *generation, text *answer) {
     brazen_generator *generator = generation->generator;
     size_t count = 0;
     double start = 0;
-    while (!brazen_generator_is_done(generator) && (double)count < generation->most_tokens) {
+    while (!brazen_generator_is_done(generator) && (double)count < generation->most_tokens &&
+           !os_is_interrupted()) {
         int32_t token;
         STATUS_TRY(brazen_generator_next(generator, &token));
         STATUS_TRY(print_piece(generation, token, answer));
@@ -144,6 +157,10 @@ brazen_status *cli_generation_answer(cli_generation *generation, text *answer) {
     if (!cli_generation_leads()) return NULL;
     putchar('\n');
     (void)fflush(stdout);
+    if (generator_longest(generator) == generator->max_length)
+        status_log(generation->call->logger, BRAZEN_WARNING,
+                   "the answer is cut off, as the text may have only %" PRId64 " tokens",
+                   generator->max_length);
     print_rate(generation, "answer", count - MIN(count, UNTIMED), seconds);
     backend *device = generator->stepper.device;
     if (cli_value(generation->call, "--rates"))

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 from checkpoints import convert, expected_logits, random_weights, save_checkpoint
 from command_line import build_example, call, refuse, succeed
+from environment import BUILD
 from generators import greedy
 
 WEIGHTS = random_weights()
@@ -48,7 +50,9 @@ def test_generate_continues_a_prompt_or_its_input(folder):
         succeed("generate", folder, "-", "--max-tokens=9", input="\ufeffcafé au".encode())
         == expected
     )
-    assert succeed("generate", folder, "café au", "--search", "max_length=16") == expected
+    cut = call("generate", folder, "café au", "--search", "max_length=16")
+    assert cut.stdout.decode() == expected
+    assert b"warning: the answer is cut off" in cut.stderr
 
 
 def test_sampling_repeats_with_its_seed_and_cannot_drive_the_terminal(folder):
@@ -105,11 +109,34 @@ def test_a_chat_reads_only_what_is_new(folder):
     assert re.findall(r"prompt  (\d+)", result.stderr.decode()) == ["12", "8"]
 
 
+def test_ctrl_c_stops_an_answer_and_keeps_the_chat(folder, tmp_path):
+    checkpoint = save_checkpoint(tmp_path / "checkpoint", WEIGHTS, max_position_embeddings=1 << 16)
+    for name in ("tokenizer.json", "chat_template.jinja"):
+        shutil.copy(folder / name, checkpoint)
+    words = ["chat", convert(checkpoint).parent, "--device=cpu", "--search", "min_length=65536"]
+    keyboard, terminal = os.openpty()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([BUILD / "brazen", *words], stdin=terminal, **pipes) as chat:
+        os.write(keyboard, b"hi\n\x04")
+        assert chat.stdout.read(1)
+        chat.send_signal(signal.SIGINT)
+        printed, errors = chat.communicate()
+    os.close(keyboard)
+    os.close(terminal)
+    assert (chat.returncode, errors) == (0, b"")
+    assert printed.endswith(b"\n")
+
+
+def test_a_chat_names_a_line_that_is_no_utf_8(folder):
+    assert "user message is no UTF-8 at byte 3" in refuse("chat", folder, input=b"caf\xe9\n")
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         ([""], "a prompt is empty"),
-        (["a" * 65], "65 tokens after 0 exceed the max_length of 64"),
+        (["a" * 65], "65 tokens, and no answer fits within 64; shorten it, or use a model"),
+        (["abc", "--search", "max_length=3"], "raise max_length with --search"),
         (["a", "--top-p", 2], "top_p is 2; give a number from 0 to 1"),
         (["a", "--temperature", "hot"], "--temperature cannot be 'hot'"),
         (["a", "--search", "batch_size=2"], "the command writes one text"),

@@ -116,6 +116,8 @@ bool os_stream_is_at(const os_stream *stream, const char *path) {
            own.st_dev == other.st_dev && own.st_ino == other.st_ino;
 }
 
+bool os_input_is_terminal(void) { return isatty(STDIN_FILENO); }
+
 bool os_errors_go_to_terminal(void) { return isatty(STDERR_FILENO); }
 
 // --- Programs ---
@@ -187,12 +189,23 @@ static void note_interrupt(int number) {
     interrupted = true;
 }
 
-void os_note_interrupts(void) {
+static void note_once(int number) {
     const struct sigaction action = {.sa_handler = note_interrupt,
                                      .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    sigaction(number, &action, NULL);
+}
+
+void os_note_interrupts(void) {
+    note_once(SIGINT);
+    note_once(SIGTERM);
     signal(SIGXFSZ, SIG_IGN); // a file over its limit is a failure like a full disk
 }
 
 bool os_is_interrupted(void) { return interrupted; }
+
+void os_begin_interruptible(void) { note_once(SIGINT); }
+
+void os_end_interruptible(void) {
+    signal(SIGINT, SIG_DFL);
+    interrupted = false;
+}

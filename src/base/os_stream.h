@@ -32,6 +32,7 @@ uint64_t os_stream_size(const os_stream *stream);
 // Whether writing to the path, which may be "-", would change what the stream reads.
 bool os_stream_is_at(const os_stream *stream, const char *path);
 
+bool os_input_is_terminal(void);
 bool os_errors_go_to_terminal(void);
 
 // Zeroed, it has not been started.
@@ -54,3 +55,7 @@ bool os_program_finish(os_program *program, text *errors);
 // From now on the first Ctrl-C or SIGTERM is only noted; the second ends the process.
 void os_note_interrupts(void);
 bool os_is_interrupted(void);
+
+// Between these the first Ctrl-C alone is noted. The end forgets it.
+void os_begin_interruptible(void);
+void os_end_interruptible(void);
