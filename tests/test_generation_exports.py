@@ -67,11 +67,11 @@ def test_in_float32_it_writes_what_transformers_writes(smol, tmp_path):
     assert "".join(pieces) == expected
 
 
-def build_upstream(smol, folder, kind, precision, provider):
+def build_upstream(smol, folder, kind, precision, provider, **sizes):
     """Returns a random model of transformers, and writes it to the folder."""
     torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
     builder = pytest.importorskip("onnxruntime_genai.models.builder")
-    settings = json.loads(json.dumps(SIZES | CASES[kind])) | {"intermediate_size": 96}
+    settings = json.loads(json.dumps(SIZES | CASES[kind])) | {"intermediate_size": 96} | sizes
     settings |= {"rope_scaling": None} if kind == "qwen3" else {}
     config = transformers.AutoConfig.for_model(kind, **settings)
     torch.manual_seed(0)
@@ -98,6 +98,13 @@ def assert_follows(folder, logits_for, tolerance):
 def test_upstream_models_follow_transformers(smol, tmp_path, kind, precision, provider):
     logits_for = build_upstream(smol, tmp_path, kind, precision, provider)
     assert_follows(tmp_path, logits_for, 1e-4 if precision == "fp32" else 1e-2)
+
+
+@pytest.mark.parametrize("kind", ["phi3", "qwen3"])
+@pytest.mark.parametrize("key_heads", [2, 4])
+def test_upstream_multi_head_attention_follows_transformers(smol, tmp_path, kind, key_heads):
+    logits_for = build_upstream(smol, tmp_path, kind, "fp32", "cuda", num_key_value_heads=key_heads)
+    assert_follows(tmp_path, logits_for, 1e-4)
 
 
 @pytest.mark.parametrize("kind", ["phi3", "gemma2"])

@@ -3,36 +3,23 @@
 #include <string.h>
 
 #include "base/number.h"
+#include "generate/names.h"
 #include "ops/op.h"
 
 enum { WIDEST_CACHE = 1 << 20 };
 
 // --- Looking up ---
 
-static const brazen_port *find_port(const brazen_port *ports, size_t count, const char *name) {
-    for (size_t index = 0; index < count; index++)
-        if (strcmp(ports[index].name, name) == 0) return &ports[index];
-    return NULL;
-}
-
 static brazen_port port_or_none(const brazen_port *ports, size_t count, const char *name) {
-    const brazen_port *port = find_port(ports, count, name);
+    const brazen_port *port = names_find_port(ports, count, name);
     return port ? *port : (brazen_port){0};
-}
-
-static const model_node *find_producer(const model_graph *graph, const char *name,
-                                       const char *type) {
-    for (const model_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (node->output_count && strcmp(node->outputs[0], name) == 0)
-            return strcmp(node->type, type) == 0 ? node : NULL;
-    return NULL;
 }
 
 // A weight, or a Constant of integers or of a tensor. Its count is 0 if it is neither.
 static model_tensor find_constant(const model_graph *graph, const char *name) {
     for (size_t index = 0; index < graph->weight_count; index++)
         if (strcmp(graph->weights[index].name, name) == 0) return graph->weights[index];
-    const model_node *node = find_producer(graph, name, "Constant");
+    const model_node *node = names_find_producer(graph, name, "Constant");
     const model_attribute *value = node && node->attribute_count == 1 ? node->attributes : NULL;
     if (value && value->kind == MODEL_TENSOR) return *value->tensor;
     if (value && (value->kind == MODEL_INTEGER || value->kind == MODEL_INTEGERS))
@@ -63,7 +50,7 @@ int64_t generate_rope_threshold(const model_graph *graph, const model_node *node
     if (strcmp(node->type, "If") != 0 || node->input_count != 1 || node->output_count == 0 ||
         !is_rope_table(graph, node->outputs[0]))
         return 0;
-    const model_node *test = find_producer(graph, node->inputs[0], "Greater");
+    const model_node *test = names_find_producer(graph, node->inputs[0], "Greater");
     if (!test || test->input_count != 2) return 0;
     const model_tensor bound = find_constant(graph, test->inputs[1]);
     if (bound.count != 1 || (bound.type != BRAZEN_INT64 && bound.type != BRAZEN_INT32)) return 0;
@@ -99,10 +86,10 @@ static brazen_status *read_part(const model_graph *graph, const model_node *atte
                                 int64_t head_size, generate_cache_part *part) {
     if (attention->input_count <= GENERATE_TOTAL || attention->output_count < 3)
         return status_create(BRAZEN_UNSUPPORTED, "it has no cache; build the model with one");
-    const brazen_port *past =
-        find_port(graph->inputs, graph->input_count, attention->inputs[GENERATE_PAST_KEY + which]);
+    const brazen_port *past = names_find_port(graph->inputs, graph->input_count,
+                                              attention->inputs[GENERATE_PAST_KEY + which]);
     const brazen_port *present =
-        find_port(graph->outputs, graph->output_count, attention->outputs[1 + which]);
+        names_find_port(graph->outputs, graph->output_count, attention->outputs[1 + which]);
     if (!past || !present || past->rank != 4 || !number_is_float(past->type))
         return status_create(BRAZEN_UNSUPPORTED,
                              "its cache is no input and output of floats with four axes; "
@@ -146,7 +133,7 @@ static brazen_status *check_ports(const model_graph *graph, const generate_confi
     if (!decoder->tokens.name || !logits->name || !number_is_float(logits->type))
         return status_create(BRAZEN_UNSUPPORTED,
                              "it does not turn '%s' into '%s'; build it without exclude_embeds and "
-                             "exclude_lm_head",
+                             "exclude_lm_head, or run it step by step as a plain model",
                              config->tokens, config->logits);
     if (decoder->part_count == 0)
         return status_create(BRAZEN_UNSUPPORTED,

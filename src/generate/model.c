@@ -3,6 +3,7 @@
 #include "engine/engine.h"
 #include "engine/options.h"
 #include "generate/parallel.h"
+#include "generate/regroup.h"
 #include "generate/step.h"
 
 static brazen_status *check_options(const brazen_options *options) {
@@ -35,6 +36,7 @@ static brazen_status *read_model(brazen_language_model *self, const char *folder
 
 static brazen_status *rewrite(brazen_language_model *self, model *model, graph_ranks ranks) {
     const generate_vocabulary *vocabulary = &self->config.vocabulary;
+    STATUS_TRY(generate_regroup(model));
     STATUS_TRY(generate_decoder_find(model, &self->config, &self->arena, &self->decoder));
     if (ranks.are_joined)
         STATUS_TRY(parallel_rewrite(model, &self->decoder, vocabulary->size, ranks));

@@ -1,4 +1,5 @@
-// Sets of a model's names, by which the rewrites of a decoder follow what derives from what.
+// A model's names, and sets of them, by which the rewrites of a decoder follow what derives from
+// what.
 #pragma once
 
 #include <string.h>
@@ -25,4 +26,20 @@ static inline bool names_add(hash_table *names, const char *const *added, size_t
         *place = names;
     }
     return true;
+}
+
+static inline const brazen_port *names_find_port(const brazen_port *ports, size_t count,
+                                                 const char *name) {
+    for (size_t index = 0; index < count; index++)
+        if (strcmp(ports[index].name, name) == 0) return &ports[index];
+    return NULL;
+}
+
+// Null unless the value is the first result of a node of this type.
+static inline const model_node *names_find_producer(const model_graph *graph, const char *name,
+                                                    const char *type) {
+    for (const model_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->output_count && strcmp(node->outputs[0], name) == 0)
+            return strcmp(node->type, type) == 0 ? node : NULL;
+    return NULL;
 }
