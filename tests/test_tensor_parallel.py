@@ -20,11 +20,11 @@ BLOCKS = {"int4_block_size": 16, "int4_accuracy_level": 0}
 
 
 def with_parts(*parts):
-    """Random weights with further vectors in each layer's attention."""
+    """Random weights with further vectors in each layer."""
     weights = random_weights()
     for at in (0, 1):
         for name, size in parts:
-            weights[f"model.layers.{at}.self_attn.{name}"] = exact(size, seed=len(weights))
+            weights[f"model.layers.{at}.{name}"] = exact(size, seed=len(weights))
     return weights
 
 
@@ -35,13 +35,15 @@ def families():
         (random_weights(tied=True), {}),
         random_mixtral(128),
     )
-    biases = [("q_proj.bias", 128), ("k_proj.bias", 64), ("v_proj.bias", 64), ("o_proj.bias", 64)]
-    norms = [("q_norm.weight", 32), ("k_norm.weight", 32)]
+    biases = [(f"self_attn.{part}_proj.bias", 128 if part == "q" else 64) for part in "qkvo"]
+    norms = [(f"self_attn.{part}_norm.weight", 32) for part in "qk"]
+    gemma = [(f"{side}_feedforward_layernorm.weight", 64) for side in ("pre", "post")]
     return {
         "fp32": (*plain, {}),
         "tied": (*tied, {}),
         "biases": (with_parts(*biases), {"attention_bias": True}, {}),
         "normed heads": (with_parts(*norms), {"model_type": "qwen3"}, {}),
+        "normed sums": (with_parts(*gemma), {"model_type": "gemma2"}, {}),
         "int4": (*tied, {"precision": "int4", **BLOCKS}),
         "int4 fp16": (*tied, {"precision": "int4", "provider": "cuda"}),
         "int4 qdq": (*plain, {"precision": "int4", "use_qdq": True, **BLOCKS}),
