@@ -21,32 +21,23 @@ static bool loads_from_chain(const program *body, const kernel *chain) {
     return false;
 }
 
-static bool is_last_reader(const kernel *next, const int *last_uses) {
-    return last_uses[next->sources[0]->index] <= next->position;
+static bool is_last_reader(const kernel *next, const lifetime *lifetimes) {
+    return lifetimes[next->sources[0]->index].last <= next->position;
 }
 
 static bool continues(const scheduler *scheduler, const kernel *chain, const kernel *next,
-                      const int *last_uses) {
+                      const lifetime *lifetimes) {
     const schedule_target *target = scheduler->options->target;
     return (chain->kind == KERNEL_CONV || chain->kind == KERNEL_CHAIN) &&
            next->kind == KERNEL_CONV && next->source_count == 1 &&
            stores(&chain->body, next->sources[0]) &&
            layout_is_conv_result(scheduler, next->sources[0]->value) &&
            !loads_from_chain(&next->body, chain) &&
-           target->chains(target, chain, next, is_last_reader(next, last_uses));
+           target->chains(target, chain, next, is_last_reader(next, lifetimes));
 }
 
-typedef struct census {
-    int *last_uses; // by buffer
-    int position;
-} census;
-
-static void note_use(void *self, const buffer *buffer) {
-    census *census = self;
-    census->last_uses[buffer->index] = census->position;
-}
-
-static void extend(scheduler *scheduler, kernel *chain, const kernel *next, const int *last_uses) {
+static void extend(scheduler *scheduler, kernel *chain, const kernel *next,
+                   const lifetime *lifetimes) {
     kernel *producer = graph_allocate(scheduler->builder, 1, sizeof *producer);
     if (!producer) return;
     *producer = *chain;
@@ -62,7 +53,7 @@ static void extend(scheduler *scheduler, kernel *chain, const kernel *next, cons
         if (node) *node = next->nodes[index];
     }
     buffer *between = scheduler->schedule->buffers[next->sources[0]->index];
-    if (!is_last_reader(next, last_uses)) return;
+    if (!is_last_reader(next, lifetimes)) return;
     between->role = BUFFER_HANDED;
     between->count = 0;
 }
@@ -70,16 +61,13 @@ static void extend(scheduler *scheduler, kernel *chain, const kernel *next, cons
 void chain_pass(scheduler *scheduler) {
     schedule *schedule = scheduler->schedule;
     if (!scheduler->options->target->chains || scheduler->options->unfused) return;
-    census census = {scheduler_allocate(scheduler, schedule->buffer_count, sizeof(int))};
-    if (!census.last_uses) return;
+    const lifetime *lifetimes = memory_find_lifetimes(scheduler);
+    if (!lifetimes) return;
     kernel *const kernels = schedule->kernels;
-    for (; census.position < (int)schedule->kernel_count; census.position++)
-        kernel_visit_buffers(&kernels[census.position], note_use, &census);
-
     size_t count = 0;
     for (const kernel *next = kernels; next < kernels + schedule->kernel_count; next++) {
-        if (count > 0 && continues(scheduler, &kernels[count - 1], next, census.last_uses)) {
-            extend(scheduler, &kernels[count - 1], next, census.last_uses);
+        if (count > 0 && continues(scheduler, &kernels[count - 1], next, lifetimes)) {
+            extend(scheduler, &kernels[count - 1], next, lifetimes);
             continue;
         }
         kernels[count] = *next;

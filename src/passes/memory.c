@@ -8,6 +8,33 @@
 
 enum { MOST_REFITTED_BUFFERS = 4096, TOLERATED_WASTE_PERCENT = 5 };
 
+// --- Lifetimes ---
+
+typedef struct census {
+    lifetime *lifetimes;
+    int position;
+} census;
+
+static void note_use(void *self, const buffer *buffer) {
+    const census *census = self;
+    lifetime *lifetime = &census->lifetimes[buffer->index];
+    if (lifetime->first == PLACEMENT_NONE) lifetime->first = census->position;
+    lifetime->last = census->position;
+}
+
+const lifetime *memory_find_lifetimes(scheduler *scheduler) {
+    const schedule *schedule = scheduler->schedule;
+    census census = {scheduler_allocate(scheduler, schedule->buffer_count, sizeof(lifetime))};
+    if (!census.lifetimes) return NULL;
+    for (size_t index = 0; index < schedule->buffer_count; index++)
+        census.lifetimes[index] = (lifetime){PLACEMENT_NONE, PLACEMENT_NONE};
+    for (; census.position < (int)schedule->kernel_count; census.position++)
+        kernel_visit_buffers(&schedule->kernels[census.position], note_use, &census);
+    return census.lifetimes;
+}
+
+// --- In the order of first use ---
+
 typedef struct gap {
     size_t offset, size;
 } gap;
@@ -17,9 +44,9 @@ typedef struct planner {
     gap *gaps; // in the order of their offsets; no two touch
     size_t gap_count, end;
     size_t live_bytes, most_live_bytes;
-    size_t *first_uses, *last_uses; // by buffer
+    const lifetime *lifetimes;
     bool *is_placed;
-    size_t kernel;
+    int kernel;
     bool overflows;
 } planner;
 
@@ -68,16 +95,10 @@ static void give_back(planner *planner, gap freed) {
     }
 }
 
-static void note_use(void *self, const buffer *buffer) {
-    planner *planner = self;
-    planner->last_uses[buffer->index] = planner->kernel;
-}
-
 static void place_if_new(void *self, const buffer *buffer) {
     planner *planner = self;
     if (buffer->role != BUFFER_SCRATCH || planner->is_placed[buffer->index]) return;
     planner->is_placed[buffer->index] = true;
-    planner->first_uses[buffer->index] = planner->kernel;
     planner->buffers[buffer->index]->offset = take(planner, aligned_size(buffer));
     planner->live_bytes += aligned_size(buffer);
     planner->most_live_bytes = MAX(planner->most_live_bytes, planner->live_bytes);
@@ -85,7 +106,8 @@ static void place_if_new(void *self, const buffer *buffer) {
 
 static void free_if_done(void *self, const buffer *buffer) {
     planner *planner = self;
-    if (!planner->is_placed[buffer->index] || planner->last_uses[buffer->index] != planner->kernel)
+    if (!planner->is_placed[buffer->index] ||
+        planner->lifetimes[buffer->index].last != planner->kernel)
         return;
     planner->is_placed[buffer->index] = false;
     give_back(planner, (gap){buffer->offset, aligned_size(buffer)});
@@ -96,7 +118,8 @@ static void free_if_done(void *self, const buffer *buffer) {
 
 // A buffer, in memory and in time.
 typedef struct slab {
-    size_t offset, size, first, last;
+    size_t offset, size;
+    lifetime life;
     buffer *buffer;
 } slab;
 
@@ -112,7 +135,7 @@ static size_t fit_slab(slab *slabs, size_t count) {
     slab added = slabs[count];
     for (const slab *other = slabs; other < slabs + count; other++) {
         if (other->offset >= added.offset + added.size) break;
-        if (other->first <= added.last && added.first <= other->last)
+        if (other->life.first <= added.life.last && added.life.first <= other->life.last)
             added.offset = MAX(added.offset, other->offset + other->size);
     }
     for (; count > 0 && slabs[count - 1].offset > added.offset; count--)
@@ -128,9 +151,8 @@ static void refit(scheduler *scheduler, const planner *planner) {
     size_t count = 0, end = 0;
     for (size_t index = 0; index < schedule->buffer_count; index++)
         if (planner->buffers[index]->role == BUFFER_SCRATCH)
-            slabs[count++] =
-                (slab){0, aligned_size(planner->buffers[index]), planner->first_uses[index],
-                       planner->last_uses[index], planner->buffers[index]};
+            slabs[count++] = (slab){0, aligned_size(planner->buffers[index]),
+                                    planner->lifetimes[index], planner->buffers[index]};
     qsort(slabs, count, sizeof *slabs, compare_slabs);
     for (size_t placed = 0; placed < count; placed++) {
         const size_t slab_end = fit_slab(slabs, placed);
@@ -147,14 +169,11 @@ void memory_pass(scheduler *scheduler) {
     planner planner = {
         .buffers = schedule->buffers,
         .gaps = scheduler_allocate(scheduler, schedule->buffer_count + 1, sizeof(gap)),
-        .first_uses = scheduler_allocate(scheduler, schedule->buffer_count, sizeof(size_t)),
-        .last_uses = scheduler_allocate(scheduler, schedule->buffer_count, sizeof(size_t)),
+        .lifetimes = memory_find_lifetimes(scheduler),
         .is_placed = scheduler_allocate(scheduler, schedule->buffer_count, sizeof(bool)),
     };
     if (graph_failed(scheduler->builder)) return;
-    for (planner.kernel = 0; planner.kernel < schedule->kernel_count; planner.kernel++)
-        kernel_visit_buffers(&schedule->kernels[planner.kernel], note_use, &planner);
-    for (planner.kernel = 0; planner.kernel < schedule->kernel_count; planner.kernel++) {
+    for (; planner.kernel < (int)schedule->kernel_count; planner.kernel++) {
         kernel_visit_buffers(&schedule->kernels[planner.kernel], place_if_new, &planner);
         kernel_visit_buffers(&schedule->kernels[planner.kernel], free_if_done, &planner);
     }

@@ -148,6 +148,14 @@ void memory_pass(scheduler *scheduler);
 // Zeroed. Null, and a failed builder, if there is no memory.
 void *scheduler_allocate(scheduler *scheduler, size_t count, size_t size);
 
+// The positions of the first and the last kernel that touch a buffer, or PLACEMENT_NONE.
+typedef struct lifetime {
+    int first, last;
+} lifetime;
+
+// One for each buffer. Null, and a failed builder, if there is no memory.
+const lifetime *memory_find_lifetimes(scheduler *scheduler);
+
 // Makes a value the same as a view, in place, so that its readers stay as they are.
 void scheduler_become_view(graph_value *value, const graph_value *view);
 

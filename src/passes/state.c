@@ -2,17 +2,6 @@
 // is being written. A scatter starts with a copy of what it changes, and then that copy falls away.
 #include "passes/placement.h"
 
-typedef struct uses {
-    int *first, *last; // by buffer: the positions of kernels, plus one
-    int kernel;
-} uses;
-
-static void note_use(void *self, const buffer *buffer) {
-    uses *uses = self;
-    if (!uses->first[buffer->index]) uses->first[buffer->index] = uses->kernel;
-    uses->last[buffer->index] = uses->kernel;
-}
-
 // Whether a kernel does nothing but copy each element to the same place in another buffer.
 static bool only_copies(const kernel *kernel, const buffer *source, const buffer *target) {
     const program *body = &kernel->body;
@@ -34,14 +23,15 @@ static const buffer *find_input(const schedule *schedule, int slot) {
     return NULL;
 }
 
-static void place_output(schedule *schedule, const uses *uses, buffer *output, int slot,
+static void place_output(schedule *schedule, const lifetime *lifetimes, buffer *output, int slot,
                          bool *is_dropped) {
     const buffer *input = find_input(schedule, slot);
-    const int first_write = uses->first[output->index];
-    if (!input || !first_write || uses->last[input->index] > first_write) return;
-    if (uses->last[input->index] == first_write) {
-        if (!only_copies(&schedule->kernels[first_write - 1], input, output)) return;
-        is_dropped[first_write - 1] = true;
+    const int first_write = lifetimes[output->index].first;
+    if (!input || first_write == PLACEMENT_NONE || lifetimes[input->index].last > first_write)
+        return;
+    if (lifetimes[input->index].last == first_write) {
+        if (!only_copies(&schedule->kernels[first_write], input, output)) return;
+        is_dropped[first_write] = true;
     }
     output->overwrites = input;
 }
@@ -61,16 +51,13 @@ void state_pass(scheduler *scheduler) {
     const int *shared_inputs = scheduler->options->shared_inputs;
     if (!shared_inputs) return;
     schedule *schedule = scheduler->schedule;
-    uses uses = {scheduler_allocate(scheduler, schedule->buffer_count, sizeof(int)),
-                 scheduler_allocate(scheduler, schedule->buffer_count, sizeof(int))};
+    const lifetime *lifetimes = memory_find_lifetimes(scheduler);
     bool *is_dropped = scheduler_allocate(scheduler, schedule->kernel_count, sizeof(bool));
     if (graph_failed(scheduler->builder)) return;
-    for (uses.kernel = 1; uses.kernel <= (int)schedule->kernel_count; uses.kernel++)
-        kernel_visit_buffers(&schedule->kernels[uses.kernel - 1], note_use, &uses);
     for (size_t index = 0; index < schedule->buffer_count; index++) {
         buffer *output = schedule->buffers[index];
         if (output->role == BUFFER_OUTPUT && shared_inputs[output->slot] >= 0)
-            place_output(schedule, &uses, output, shared_inputs[output->slot], is_dropped);
+            place_output(schedule, lifetimes, output, shared_inputs[output->slot], is_dropped);
     }
     drop_kernels(schedule, is_dropped);
 }
