@@ -171,6 +171,7 @@ NETWORKS = {
     "uneven-upsample": (lambda: upsample((3, 2), (5, 2), (4, 0, 0, 1)), 4),
     "warp": (warp, 4),
     "patches": (lambda: single((2, 3, 17, 24), 20, (8, 8), strides=[8, 8]), 2),
+    "frames": (lambda: single((2, 1, 900), 20, (200,), strides=[40], pads=[100, 70]), 2),
 }
 DEPTHWISE = {
     "7x7": lambda: single((2, 40, 9, 15), 40, (7, 7), 40, pads=[3] * 4),

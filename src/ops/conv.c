@@ -102,14 +102,16 @@ static graph_value *conv_interleave_phases(graph_builder *builder, graph_value *
 
 // Channels come in blocks of this many, or are thin and leave most of a block empty.
 enum { CONV_BLOCK = 16, CONV_THIN = 8, CONV_SMALL_WINDOW = 16, CONV_LARGE_WINDOW = 64 };
+enum { CONV_LONG_HOP = 32 }; // between the frames of a signal, as in a short-time Fourier transform
 
 // Windows that do not overlap, or large ones far apart, whose tiles would outgrow shared memory.
 static bool conv_embeds_patches(const graph_value *x, const op_sliding *sliding) {
-    const bool is_large = sliding->rank > 1 && op_window_size(sliding) > CONV_LARGE_WINDOW;
+    const bool is_large = op_window_size(sliding) > CONV_LARGE_WINDOW;
     for (const op_slide *slide = sliding->axes; slide < sliding->axes + sliding->rank; slide++) {
         const bool tiles = slide->stride == slide->size && !slide->before && !slide->after;
-        if (slide->dilation != 1 || !(tiles || (is_large && 3 * slide->stride >= slide->size)))
-            return false;
+        const bool leaps =
+            sliding->rank > 1 ? 3 * slide->stride >= slide->size : slide->stride >= CONV_LONG_HOP;
+        if (slide->dilation != 1 || !(tiles || (is_large && leaps))) return false;
     }
     return x->shape.extents[1] <= CONV_THIN && op_window_size(sliding) > CONV_SMALL_WINDOW;
 }
