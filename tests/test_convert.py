@@ -25,7 +25,7 @@ from checkpoints import (
     save_checkpoint,
     save_tensors,
 )
-from command_line import refuse, succeed
+from command_line import call, refuse, succeed
 from environment import ROOT
 from support import exact, noise, open_reference, open_session, relative_error
 
@@ -315,3 +315,15 @@ def test_a_step_on_the_gpu(tied, gpu):
     expected = expected_logits(rounded_weights(TIED, ()), TOKENS[:, :3], layers=1)
     session = open_session(path, gpu, precision="model")
     assert relative_error(logits_of(session, TOKENS[:, :3]), expected) < 5e-3
+
+
+def test_the_template_for_tools_is_copied_and_an_older_one_is_named(tmp_path):
+    checkpoint = save_checkpoint(tmp_path / "checkpoint", random_weights())
+    name = "additional_chat_templates/tool_use.jinja"
+    (checkpoint / name).parent.mkdir()
+    (checkpoint / name).write_text("{{ tools }}")
+    words = ("convert", checkpoint, "-o", tmp_path / "out")
+    assert b"warning" not in call(*words).stderr
+    assert (tmp_path / "out" / name).read_text() == "{{ tools }}"
+    (checkpoint / name).unlink()
+    assert f"{name}' is not from this checkpoint" in call(*words).stderr.decode()

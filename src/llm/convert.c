@@ -4,11 +4,15 @@
 #include "llm/genai_config.h"
 #include "model/write.h"
 
+#define TEMPLATE_FOLDER "additional_chat_templates"
+static const char tool_template[] = TEMPLATE_FOLDER "/tool_use.jinja";
+
 static const char *const tokenizer_files[] = {
     "tokenizer.json",    "tokenizer_config.json",
     "tokenizer.model",   "special_tokens_map.json",
     "added_tokens.json", "vocab.json",
     "merges.txt",        "chat_template.jinja",
+    tool_template,
 };
 
 typedef struct output_file {
@@ -179,19 +183,43 @@ static brazen_status *write_files(void *self, os_sink sink) {
     return NULL;
 }
 
+static brazen_status *write_folder(conversion *job) {
+    const char *templates = arena_print(&job->model->arena, "%s/" TEMPLATE_FOLDER, job->folder);
+    STATUS_TRY_MEMORY(templates);
+    const bool is_new = os_file_kind_of(job->folder) == OS_MISSING;
+    const bool had_templates = os_file_kind_of(templates) != OS_MISSING;
+    STATUS_TRY(os_create_folder(job->folder));
+    brazen_status *status =
+        llm_has_file(job->source, tool_template) ? os_create_folder(templates) : NULL;
+    if (!status) status = os_stream_file(job->files[0].path, write_files, job);
+    if (status && !had_templates) os_remove_folder(templates);
+    if (status && is_new) os_remove_folder(job->folder);
+    return status;
+}
+
+// They may be the user's own, so they stay. But an older model's chat template would win.
+static void warn_of_leftovers(const conversion *job, brazen_logger logger) {
+    for (size_t index = 0; index < ARRAY_COUNT(tokenizer_files); index++) {
+        const char *name = tokenizer_files[index];
+        if (llm_has_file(job->folder, name) && !llm_has_file(job->source, name))
+            status_log(logger, BRAZEN_WARNING,
+                       "'%s/%s' is not from this checkpoint; remove it if it is another model's",
+                       job->folder, name);
+    }
+}
+
 static brazen_status *convert(conversion *job, brazen_logger logger) {
     STATUS_TRY(read_configuration(job));
     STATUS_TRY(read_tokenizer(job));
     const bool has_tokenizer = job->file_count > 1;
     if (!job->settings.config_only) STATUS_TRY(read_weights(job));
-    const bool is_new = os_file_kind_of(job->folder) == OS_MISSING;
-    STATUS_TRY(os_create_folder(job->folder));
-    brazen_status *status = os_stream_file(job->files[0].path, write_files, job);
-    if (status && is_new) os_remove_folder(job->folder);
-    if (!status && !has_tokenizer)
+    STATUS_TRY(write_folder(job));
+    if (has_tokenizer)
+        warn_of_leftovers(job, logger);
+    else
         status_log(logger, BRAZEN_WARNING, "'%s' has no tokenizer; copy its files into '%s'",
                    job->source, job->folder);
-    return status;
+    return NULL;
 }
 
 brazen_status *brazen_convert(const char *checkpoint, const char *folder, const char *precision,
