@@ -377,6 +377,24 @@ void cpu_do_apply_and_store(cpu_frame *frame, const cpu_step *step, cpu_value *r
     } while (advance(&walk, 1, &cursor));
 }
 
+// Sums often collide, as a histogram's do, and then go fastest a lane at a time. False if the store
+// is no sum of float32 or int32.
+static bool add_in_turn(const cpu_step *step, void *memory, const int64_t *indices,
+                        const uint8_t *mask, const void *updates, int count) {
+    const brazen_type type = step->second.to;
+    const bool is_plain =
+        (type == BRAZEN_FLOAT32 || type == BRAZEN_INT32) && step->size == sizeof(float);
+    if (step->instruction->function != GRAPH_ADD || !is_plain) return false;
+    for (int lane = 0; lane < count; lane++) {
+        if (mask && !mask[lane]) continue;
+        if (type == BRAZEN_FLOAT32)
+            ((float *)memory)[indices[lane]] += ((const float *)updates)[lane];
+        else
+            ((int32_t *)memory)[indices[lane]] += ((const int32_t *)updates)[lane];
+    }
+    return true;
+}
+
 // A store that combines with what is there, by `loop`. Lanes whose indices rise cannot collide, so
 // each such run is done at once.
 void cpu_do_update(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
@@ -386,6 +404,7 @@ void cpu_do_update(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
     const int64_t *indices = cpu_all_lanes(frame, tile, step->operands[0], CPU_SPARE_INDICES);
     const uint8_t *mask = mask_of(frame, step);
     const char *updates = cpu_all_lanes(frame, tile, step->operands[2], CPU_SPARE_LANES);
+    if (add_in_turn(step, memory, indices, mask, updates, tile->lanes)) return;
     void *old = cpu_spare(frame, CPU_SPARE_OLD), *new = cpu_spare(frame, CPU_SPARE_NEW);
     void *combined = cpu_register(frame, step);
     const cpu_operand a = {old, CPU_BLOCK}, b = {new, CPU_BLOCK};
