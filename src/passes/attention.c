@@ -192,17 +192,17 @@ static void recognise_upright(scheduler *scheduler, graph_value *mix) {
         adopt(scheduler->builder, mix, attention, limits);
 }
 
-// Whether a value only swaps the last two axes of its input, and ends in these extents.
-static bool is_transpose(const graph_value *value, int64_t rows, int64_t columns) {
-    const int last = value->shape.rank - 1;
-    if (value->primitive != GRAPH_VIEW || !graph_is_rearrangement(value) || last < 1 ||
-        value->inputs[0]->shape.rank != value->shape.rank ||
-        value->shape.extents[last - 1] != rows || value->shape.extents[last] != columns)
+bool attention_is_transpose(const graph_value *view) {
+    const int rank = view->shape.rank;
+    if (view->primitive != GRAPH_VIEW || rank < 2 || !graph_is_rearrangement(view) ||
+        rank != view->inputs[0]->shape.rank)
         return false;
-    for (int axis = 0; axis <= last; axis++)
-        if (value->shape.extents[axis] > 1 &&
-            value->view.sources[axis] != (axis < last - 1 ? axis : 2 * last - 1 - axis))
+    for (int axis = 0; axis < rank; axis++) {
+        const int source = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+        if (view->shape.extents[axis] != view->inputs[0]->shape.extents[source] ||
+            (view->shape.extents[axis] > 1 && view->view.sources[axis] != source))
             return false;
+    }
     return true;
 }
 
@@ -211,7 +211,9 @@ static void recognise_transposed(scheduler *scheduler, graph_value *mix) {
     graph_builder *builder = scheduler->builder;
     const int64_t *extents = mix->inputs[1]->shape.extents;
     const graph_value *turned = without_reshapes_and_casts(mix->inputs[1]);
-    if (!is_transpose(turned, extents[1], extents[2]) ||
+    const graph_shape *shape = &turned->shape;
+    if (!attention_is_transpose(turned) || shape->extents[shape->rank - 2] != extents[1] ||
+        shape->extents[shape->rank - 1] != extents[2] ||
         !scores_of(without_reshapes_and_casts(turned->inputs[0])))
         return;
     graph_value *weights =

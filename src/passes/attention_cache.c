@@ -15,20 +15,6 @@ static bool keeps_matrices(const graph_value *reshape) {
            extent_from_end(reshape, 2) == extent_from_end(reshape->inputs[0], 2);
 }
 
-static bool transposes_matrices(const graph_value *view) {
-    const int rank = view->shape.rank;
-    if (view->primitive != GRAPH_VIEW || !graph_is_rearrangement(view) ||
-        rank != view->inputs[0]->shape.rank)
-        return false;
-    for (int axis = 0; axis < rank; axis++) {
-        const int source = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
-        if (view->shape.extents[axis] != view->inputs[0]->shape.extents[source] ||
-            (view->shape.extents[axis] > 1 && view->view.sources[axis] != source))
-            return false;
-    }
-    return true;
-}
-
 // The append that an operand shows, if nothing else reads either. Keys show theirs transposed.
 static graph_value *find_append(const scheduler *scheduler, graph_value *value, bool transposed) {
     for (; placement_of(scheduler, value)->reader_count == 1; value = value->inputs[0]) {
@@ -36,7 +22,7 @@ static graph_value *find_append(const scheduler *scheduler, graph_value *value, 
         if (value->primitive == GRAPH_SCATTER)
             return value->appends && !transposed && !placement->is_known ? value : NULL;
         if (placement->output_slot != PLACEMENT_NONE) break;
-        if (transposed && transposes_matrices(value))
+        if (transposed && attention_is_transpose(value))
             transposed = false;
         else if (!keeps_matrices(value))
             break;

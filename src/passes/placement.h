@@ -201,6 +201,9 @@ int attention_inline_bound(scheduler *scheduler, const graph_attention *attentio
                            const emitter_point *query);
 int attention_clamp_key(emitter *emitter, int key, int64_t keys);
 
+// Whether a value only swaps the last two axes of its input.
+bool attention_is_transpose(const graph_value *view);
+
 // Whether an operand shows a cache that has been appended to.
 bool attention_is_cache(const graph_value *operand);
 
