@@ -24,7 +24,8 @@ INLINE constexpr unsigned level_bytes(int first, int byte) {
 // Looks up four codes at once: a choice of bytes is a table of eight, and a code's top bit, spread
 // over a byte, picks one of two tables. The integer unit bounds this, so each instruction counts.
 INLINE unsigned pair_of_levels(unsigned word, int pair) {
-    const unsigned codes = (word & 0x77777777) >> pair / 2 * 16;
+    const unsigned all = word & 0x77777777;
+    const unsigned codes = pair / 2 ? __umulhi(all, 1 << 16) : all; // a shift, on another unit
     const unsigned is_high = choose_bytes(word << 4, word, pair / 2 ? 0xfbea : 0xd9c8);
     const auto look_up = [&](int byte) {
         return (choose_bytes(level_bytes(0, byte), level_bytes(4, byte), codes) & ~is_high) |
@@ -74,7 +75,7 @@ struct Piece {
         const unsigned steps = pair_of_integers(word_of(pair), pair % PER_WORD);
 #endif
         const auto both = [&](int word) {
-            return __byte_perm(factors_of(pair).words[word], 0, pair % 2 ? 0x3232 : 0x1010);
+            return doubled_half(factors_of(pair).words[word], pair % 2);
         };
         return multiply_add_pairs<IS_BFLOAT>(steps, both(0), HAS_ZEROS ? both(HAS_ZEROS) : 0);
     }

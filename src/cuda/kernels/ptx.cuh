@@ -107,6 +107,14 @@ __device__ __forceinline__ unsigned choose_bytes(unsigned low, unsigned high, un
     return bytes;
 }
 
+// One half of a word, twice. Arithmetic on float16 pairs takes it so without an instruction.
+__device__ __forceinline__ unsigned doubled_half(unsigned word, int half) {
+    uint16_t halves[2];
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+    asm("mov.b32 %0, {%1, %1};" : "=r"(word) : "h"(halves[half]));
+    return word;
+}
+
 // --- Floats of 32 bits ---
 
 // It rounds toward zero and saturates, and NaN gives 0.

@@ -95,6 +95,10 @@ inline unsigned choose_bytes(unsigned low, unsigned high, unsigned choices) {
     return bytes;
 }
 
+inline unsigned doubled_half(unsigned word, int half) {
+    return (word >> 16 * half & 0xffff) * 0x10001;
+}
+
 inline float standin_flush(float value) { return fabsf(value) < 0x1p-126F ? 0 * value : value; }
 inline float approximate_exp2(float value) { return standin_flush(exp2f(value)); }
 inline float approximate_reciprocal(float value) { return standin_flush(1 / standin_flush(value)); }
