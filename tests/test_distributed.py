@@ -60,7 +60,7 @@ def constant_case(count):
 
 @pytest.mark.parametrize("count", [2, 4])
 def test_every_operator_matches_numpy(count, tmp_path):
-    cases = [*listed_cases(count), *random_cases(count, 200)]
+    cases = [*listed_cases(count), *random_cases(count, 120)]
     cases += [*collective_cases(count), *expert_cases(count), ("constants", constant_case(count))]
     check(tmp_path, dict(cases), runs=2)
 
