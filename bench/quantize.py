@@ -1,6 +1,6 @@
 """Times quantization from file to file, against ONNX Runtime's tools, on the CPU.
 
-    python bench/quantize.py [NAME ...] [--folder DIR] [--samples 32] [--judged 500]
+    python bench/quantize.py [NAME ...] [--folder DIR] [--samples 32] [--judged 300]
 
 Both packages get the same script. It prints a Markdown table: the seconds, and those of all threads
 together; the largest relative difference between the two files' scales; and how often each file, on
@@ -151,7 +151,9 @@ def compare_scales(targets: list[Path]) -> float:
 
 @functools.cache
 def top_classes(model: Path, count: int) -> NDArray[np.int64]:
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     return np.array([session.run(None, feed)[0].argmax() for feed in crop_pictures(count, seed=1)])
 
 
@@ -182,7 +184,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(CASES))
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--samples", type=int, default=32, help="pictures to calibrate on")
-    parser.add_argument("--judged", type=int, default=500, help="other pictures to classify")
+    parser.add_argument("--judged", type=int, default=300, help="other pictures to classify")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")

@@ -285,6 +285,19 @@ def test_qdq_does_not_change_what_nodes_mean(model, message):
     assert types_of(quantized(model))[0] == "MatMulNBits"
 
 
+@SYMMETRIES
+@pytest.mark.parametrize("bits", [2, 8])
+def test_both_forms_hold_the_same_weights(bits, symmetric):
+    model, x = product(noise(72, 67)), {"x": noise(1, 72)}
+    operator, qdq = (
+        quantized(model, bits, 16, symmetric, quant_format=form) for form in QuantFormat
+    )
+    onnx.checker.check_model(qdq)
+    expected = run(operator, x, "cpu")[0]
+    for result in (run(qdq, x, "cpu"), run_reference(qdq, x)):
+        assert relative_error(result[0], expected) < 1e-5
+
+
 def test_qdq_brings_reductions_and_splits_up_to_date():
     nodes = [node("MatMul", "x w", "h"), node("Split", "h", "p q", axis=1)]
     nodes += [node("ReduceMean", "q", "y", axes=[1])]
@@ -369,8 +382,7 @@ def test_a_name_that_matches_nothing_is_reported(source):
         ("--bits 3", "choose 2, 4 or 8"),
         ("--bits 4x", "a whole number"),
         ("--block-size 48", "a power of two"),
-        ("--qdq --bits 8", "has 4 bits"),
-        ("--qdq --block-size 7", "odd"),
+        ("--qdq --block-size 7", "whole bytes"),
         ("--fp4 --bits 8", "no choice of bits"),
         ("--fp16", "for running a model"),
         ("-o model.onnx", "would replace"),

@@ -127,16 +127,36 @@ static model_tensor turn_scales(matrix_job *job) {
     return make_scales(job, turned, (int64_t[3]){job->blocks, job->columns});
 }
 
+// Any width but 4, which has a faster way. The memory is zeroed.
+static void turn_plainly(const matrix_job *job, const uint8_t *bytes, int64_t count, int64_t stride,
+                         uint8_t *turned) {
+    const int bits = job->format.bits, middle = job->format.is_symmetric << (bits - 1);
+    for (int64_t first = 0; first < job->columns; first += STRIP_COLUMNS)
+        for (int64_t row = 0; row < count; row++)
+            for (int64_t column = first; column < MIN(first + STRIP_COLUMNS, job->columns);
+                 column++) {
+                const int byte = bytes[column * stride + (row * bits >> 3)];
+                const int code = (byte >> (row * bits & 7) & ((1 << bits) - 1)) ^ middle;
+                const int64_t place = (row * job->columns + column) * bits;
+                turned[place >> 3] |= (uint8_t)(code << (place & 7));
+            }
+}
+
 static model_tensor turn_codes(matrix_job *job, const uint8_t *bytes, int64_t count,
                                int64_t stride) {
+    static const brazen_type types[][2] = {[2] = {BRAZEN_UINT2, BRAZEN_INT2},
+                                           [4] = {BRAZEN_UINT4, BRAZEN_INT4},
+                                           [8] = {BRAZEN_UINT8, BRAZEN_INT8}};
+    const int bits = job->format.bits;
     const bool is_signed = job->format.is_symmetric;
     uint8_t *turned =
-        ARENA_NEW(job->arena, uint8_t, (size_t)quantize_packed_size(count * job->columns, 4));
-    if (turned)
+        ARENA_NEW(job->arena, uint8_t, (size_t)quantize_packed_size(count * job->columns, bits));
+    if (turned && bits == 4)
         quantize_transpose(job->pool, (quantize_nibbles){bytes, job->columns, count, stride},
                            is_signed, turned);
-    return make_part(job, is_signed ? BRAZEN_INT4 : BRAZEN_UINT4, turned,
-                     (int64_t[3]){count, job->columns});
+    else if (turned)
+        turn_plainly(job, bytes, count, stride, turned);
+    return make_part(job, types[bits][is_signed], turned, (int64_t[3]){count, job->columns});
 }
 
 static brazen_status *make_operator_parts(matrix_job *job, model_tensor *parts) {

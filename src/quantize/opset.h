@@ -10,6 +10,7 @@ enum {
     QUANTIZE_OPSET_OF_CHANNELS = 13,
     QUANTIZE_OPSET_OF_NARROW_FLOATS = 19, // as codes or as scales
     QUANTIZE_OPSET_OF_BLOCKS = 21,        // and of 4- and 16-bit integers
+    QUANTIZE_OPSET_OF_2_BITS = 25,
 };
 
 // The first in which codes may have the type.

@@ -204,8 +204,7 @@ static const char *find_fault_of_blocks(const quantize_settings *settings) {
                    ? "the operator has no such block size; give a power of two from 16, or ask for "
                      "the QDQ form"
                    : NULL;
-    if (bits != 4) return "the QDQ form has 4 bits; ask for those, or for the operator form";
-    return size % 2 ? "the block size is odd; give an even one" : NULL;
+    return size * bits % 8 ? "a block does not fill whole bytes; give a multiple of 4" : NULL;
 }
 
 static const char *find_fault(const quantize_settings *settings) {

@@ -123,9 +123,9 @@ brazen_status *quantize_weight_only(quantize_job *job) {
     for (size_t index = 0; index < survey->scope_count; index++)
         count_matrices(&rewriter, survey->scopes[index]);
     if (job->node_count == 0) return NULL;
-    STATUS_TRY(settings->form == QUANTIZE_QDQ
-                   ? quantize_raise_opset(survey, QUANTIZE_OPSET_OF_BLOCKS)
-                   : quantize_import_contrib(survey->model));
+    const int opset = settings->bits == 2 ? QUANTIZE_OPSET_OF_2_BITS : QUANTIZE_OPSET_OF_BLOCKS;
+    STATUS_TRY(settings->form == QUANTIZE_QDQ ? quantize_raise_opset(survey, opset)
+                                              : quantize_import_contrib(survey->model));
 
     STATUS_TRY(thread_pool_create(arena->allocator, job->options->threads, &rewriter.pool));
     brazen_status *status = NULL;
