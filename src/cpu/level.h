@@ -33,6 +33,14 @@ typedef struct cpu_type_loops {
     cpu_fold *fold_rows[GRAPH_FUNCTION_COUNT], *fold_columns[GRAPH_FUNCTION_COUNT];
 } cpu_type_loops;
 
+// X(f, g) for each g(f(a, b), c) of float32 that one loop does, which spares the lanes a store. It
+// rounds twice, as two loops would.
+// clang-format off
+#define CPU_PAIRS(X)                                                                               \
+    X(ADD, ADD) X(ADD, MULTIPLY) X(SUBTRACT, MULTIPLY) X(MULTIPLY, ADD) X(MULTIPLY, MULTIPLY)      \
+    X(MAXIMUM, MAXIMUM) X(MAXIMUM, MINIMUM)
+// clang-format on
+
 // As `number_convert`. A table of them ends in `{0}`.
 typedef struct cpu_converter {
     brazen_type to, from;
@@ -109,6 +117,7 @@ typedef struct cpu_level {
     const cpu_type_loops *loops[CPU_LANE_TYPES]; // null where the portable ones serve
     cpu_loop *tuned[GRAPH_FUNCTION_COUNT];       // written by hand, for float32; or null
     cpu_fold *tuned_folds[GRAPH_FUNCTION_COUNT]; // likewise, of rows
+    cpu_loop *const *pairs;                      // in the order of CPU_PAIRS
     const cpu_converter *converters;
     const cpu_movers *movers[sizeof(uint64_t) + 1]; // by the size of an element
     const cpu_microkernel *microkernels;

@@ -28,6 +28,38 @@ static bool is_read_between(const program *program, int position, int first, int
     return false;
 }
 
+static bool is_read_only_by(const program *program, int position, int reader) {
+    return !is_read_between(program, position, position + 1, reader) &&
+           !is_read_between(program, position, reader + 1, program->count);
+}
+
+// A function that a step applies to an operand before its own. `side` is -1 if there is none.
+typedef struct pairing {
+    int side, number; // among CPU_PAIRS
+} pairing;
+
+static pairing find_pairing(const program *program, int position) {
+#define PAIR_ROW(f, g) {GRAPH_##f, GRAPH_##g},
+    static const graph_function pairs[][2] = {CPU_PAIRS(PAIR_ROW)};
+    const program_instruction *outer = &program->instructions[position];
+    for (int number = 0; number < (int)ARRAY_COUNT(pairs); number++) {
+        if (outer->function != pairs[number][1] || held_type(program, position) != BRAZEN_FLOAT32 ||
+            outer->operands[0] == outer->operands[1])
+            continue;
+        // Swapping the operands of a maximum could change the sign of a zero.
+        const int sides = outer->function == GRAPH_ADD || outer->function == GRAPH_MULTIPLY ? 2 : 1;
+        for (int side = 0; side < sides; side++) {
+            const int source = outer->operands[side];
+            const program_instruction *inner = &program->instructions[source];
+            if (inner->opcode == PROGRAM_APPLY && inner->function == pairs[number][0] &&
+                !(outer->depends & ~inner->depends & ~(uint32_t)PROGRAM_ON_MEMORY) &&
+                inner->stage == outer->stage && is_read_only_by(program, source, position))
+                return (pairing){side, number};
+        }
+    }
+    return (pairing){-1};
+}
+
 // Whether a store can apply the function that makes its value, which spares the lanes a copy.
 static bool applies_own_function(const program *program, int position) {
     const program_instruction *store = &program->instructions[position];
@@ -40,13 +72,19 @@ static bool applies_own_function(const program *program, int position) {
            value->function != GRAPH_CAST && value->function != GRAPH_BITCAST &&
            value->function != GRAPH_REQUIRE &&
            !(store->depends & ~value->depends & ~(uint32_t)PROGRAM_ON_MEMORY) &&
-           !is_read_between(program, source, source + 1, position) &&
-           !is_read_between(program, source, position + 1, program->count);
+           is_read_only_by(program, source, position);
 }
 
 static int function_inputs(const program *program, int position, int *positions) {
     const program_instruction *instruction = &program->instructions[position];
     const program_instruction *test = own_comparison(program, position);
+    const pairing pairing = find_pairing(program, position);
+    if (pairing.side >= 0) {
+        memcpy(positions, program->instructions[instruction->operands[pairing.side]].operands,
+               2 * sizeof *positions);
+        positions[2] = instruction->operands[1 - pairing.side];
+        return 3;
+    }
     if (!test) {
         memcpy(positions, instruction->operands, sizeof instruction->operands);
         return graph_functions[instruction->function].operand_count;
@@ -93,6 +131,7 @@ static void choose_function(const cpu_level *level, const program *program, int 
     const brazen_type to = instruction->type, held = number_compute_type(to);
     const brazen_type from = program->instructions[instruction->operands[0]].type;
     const program_instruction *test = own_comparison(program, position);
+    const pairing pairing = find_pairing(program, position);
     step->action = cpu_do_apply;
     if (function == GRAPH_CAST || function == GRAPH_BITCAST) {
         const bool keeps_bits = function == GRAPH_BITCAST;
@@ -102,6 +141,8 @@ static void choose_function(const cpu_level *level, const program *program, int 
         step->second = cpu_level_converter(level, held, keeps_bits ? bits_type(to) : to);
     } else if (function == GRAPH_REQUIRE) {
         step->action = cpu_do_require;
+    } else if (pairing.side >= 0) {
+        step->loop = level->pairs[pairing.number];
     } else if (test) {
         step->loop = cpu_level_loops(level, to)->choose[test->function];
     } else if (function == GRAPH_SELECT) {

@@ -18,6 +18,34 @@
 #define T_IS_FLOAT 1
 #include "cpu/kernels/loops.h"
 
+#define VECTORS_ADD(a, b) ((a) + (b))
+#define VECTORS_SUBTRACT(a, b) ((a) - (b))
+#define VECTORS_MULTIPLY(a, b) ((a) * (b))
+#define VECTORS_MINIMUM(a, b) vector_select((a) != (a), a, VECTOR_MINIMUM(a, b))
+#define VECTORS_MAXIMUM(a, b) vector_select((a) != (a), a, VECTOR_MAXIMUM(a, b))
+
+KERNEL_INLINE vector operand_at(cpu_operand operand, ptrdiff_t block, int lane) {
+    return vector_load((const float *)operand.data + block * operand.step + lane);
+}
+
+#define PAIR_LOOP(f, g)                                                                            \
+    KERNEL void apply_##f##_##g(void *result, const cpu_operand *operands, int blocks) {           \
+        const cpu_operand as = operands[0], bs = operands[1], cs = operands[2];                    \
+        for (ptrdiff_t block = 0; block < blocks; block++) {                                       \
+            UNROLLED                                                                               \
+                for (int lane = 0; lane < CPU_BLOCK; lane += VECTOR_LANES) {                       \
+                    const vector a = operand_at(as, block, lane), b = operand_at(bs, block, lane); \
+                    const vector first = VECTORS_##f(a, b), c = operand_at(cs, block, lane);       \
+                    vector_store((float *)result + block * CPU_BLOCK + lane,                       \
+                                 VECTORS_##g(first, c));                                           \
+                }                                                                                  \
+        }                                                                                          \
+    }
+CPU_PAIRS(PAIR_LOOP)
+
+#define PAIR_LOOP_ROW(f, g) apply_##f##_##g,
+static cpu_loop *const pair_loops[] = {CPU_PAIRS(PAIR_LOOP_ROW)};
+
 #define T int64_t
 #define NAMED(name) name##_int64
 #define T_IS_FLOAT 0
@@ -116,6 +144,7 @@ KERNEL void flip_bytes(void *bytes, size_t count) {
     .tuned[GRAPH_SELECT] = apply_vector_select,                                                    \
     .tuned_folds[GRAPH_MINIMUM] = fold_vectors_MINIMUM,                                            \
     .tuned_folds[GRAPH_MAXIMUM] = fold_vectors_MAXIMUM,                                            \
+    .pairs = pair_loops,                                                                           \
     .converters = converters,                                                                      \
     .movers = {[1] = &movers_1, [2] = &movers_2, [4] = &movers_4, [8] = &movers_8},                \
     .microkernels = microkernels,                                                                  \
