@@ -15,8 +15,10 @@ brazen_embed(brazen_command cli_built_in_models
              ${CMAKE_CURRENT_SOURCE_DIR}/upscaler/upscaler_x2.onnx)
 
 foreach(name trtexec tensorrt_rtx)
-  add_custom_command(TARGET brazen_command POST_BUILD
-                     COMMAND ${CMAKE_COMMAND} -E create_symlink brazen ${PROJECT_BINARY_DIR}/${name})
+  add_custom_command(
+    TARGET brazen_command POST_BUILD WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
+    COMMAND ${CMAKE_COMMAND} -E $<IF:$<PLATFORM_ID:Windows>,copy,create_symlink>
+            $<TARGET_FILE_NAME:brazen_command> ${name}${CMAKE_EXECUTABLE_SUFFIX})
 endforeach()
 
 brazen_link_library(brazen_command png.h png png16)

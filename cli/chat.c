@@ -61,9 +61,7 @@ static brazen_status *reply(conversation *chat, arena *scratch) {
 
 static brazen_status *read_line(text *line, bool *has_ended) {
     if (os_errors_go_to_terminal()) fputs("> ", stderr);
-    for (int byte; (byte = getchar()) != EOF && byte != '\n';)
-        text_append_bytes(line, &(char){(char)byte}, 1);
-    *has_ended = feof(stdin);
+    *has_ended = !os_read_line(line);
     if (!ferror(stdin)) return NULL;
     return status_create(BRAZEN_FILE_ERROR, "cannot read standard input; check what it comes from");
 }

@@ -1,9 +1,9 @@
 // Finds the command, sets up what all commands share, and reports the outcome.
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os_stream.h"
 #include "collective/world.h"
 #include "command.h"
 #include "print.h"
@@ -100,13 +100,11 @@ static int brazen_main(char **words, cli_call *call) {
 
 int main(int count, char **words) {
     (void)count;
-#ifdef SIGPIPE // a closed pipe, or a limit on a file's size, is a failure like any other
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-#endif
-    // Whole lines, so that those of several ranks do not mix.
-    if (world_launched_count() > 1) (void)setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
     arena memory = {0};
+    if (!(words = os_begin_command(words, &memory))) {
+        print_message("error: ", "out of memory; close other programs");
+        return EXIT_FAILURE;
+    }
     cli_call call = {.arena = &memory};
     const int exit_code = (trtexec_is_meant(words) ? trtexec_main : brazen_main)(words, &call);
     brazen_options_destroy(call.options);

@@ -1,7 +1,6 @@
 #include "video_output.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/hash.h"
@@ -137,8 +136,8 @@ static void add_other_streams(const cli_video_output *output, cli_words *words) 
 // The name keeps the extension, from which ffmpeg takes the container.
 static brazen_status *choose_aside(cli_video_output *output) {
     arena *arena = output->encoder.arena;
-    const char *path = output->encoder.path, *slash = strrchr(path, '/');
-    const char *folder = os_parent_folder(arena, path), *dot = strrchr(slash ? slash : path, '.');
+    const char *path = output->encoder.path;
+    const char *folder = os_parent_folder(arena, path), *dot = strrchr(os_file_name(path), '.');
     if (!dot)
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "%s: the name gives no format to write; end it in .y4m, .mkv or .mp4",
@@ -212,7 +211,7 @@ brazen_status *cli_video_close(cli_video_output *output) {
         os_remove_file(output->aside);
         return status;
     }
-    if (rename(output->aside, encoder->path) == 0) return NULL;
+    if (os_move_file(output->aside, encoder->path)) return NULL;
     return status_create(BRAZEN_FILE_ERROR, "cannot replace '%s'; take the result from '%s'",
                          encoder->path, output->aside);
 }

@@ -1,6 +1,12 @@
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c)
+list(FILTER unit_sources EXCLUDE REGEX "_${other_system}[.]c$")
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE brazen_static)
+
+if(WIN32)
+  add_subdirectory(windows)
+  return()
+endif()
 
 add_executable(run_piped run_piped.c)
 target_link_libraries(run_piped PRIVATE brazen_static)

@@ -21,8 +21,11 @@ def sources(build: Path, chosen: list[Path]) -> list[Path]:
 
 
 def is_tidy(build: Path, source: Path) -> bool:
-    # The database holds GCC's options, of which clang does not know all.
-    command = ["clang-tidy", "--quiet", f"-p={build}", "--extra-arg=-Wno-unknown-warning-option"]
+    # The build has GCC's options and attributes, of which clang does not know all.
+    lenience = [
+        f"--extra-arg=-Wno-{name}" for name in ("unknown-warning-option", "ignored-attributes")
+    ]
+    command = ["clang-tidy", "--quiet", f"-p={build}", *lenience]
     result = subprocess.run([*command, source], capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, end="", flush=True)

@@ -4,6 +4,7 @@
 
 #include "../print.h"
 #include "../profile.h"
+#include "base/os_stream.h"
 #include "media/tensorrt.h"
 #include "trtexec.h"
 
@@ -74,7 +75,7 @@ void trtexec_say_profile(const trtexec_log *log, const context_report *report) {
 void trtexec_open_log(trtexec_log *log) {
     const char *path = os_variable("TRTEXEC_LOG_FILE");
     if (!path) return;
-    log->file = fopen(path, "a");
+    log->file = os_open_log(path);
     if (!log->file)
         status_log(log->call->logger, BRAZEN_WARNING,
                    "cannot write the log to %s (%s); check TRTEXEC_LOG_FILE", path,

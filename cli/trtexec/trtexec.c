@@ -6,10 +6,15 @@
 
 #include "base/text.h"
 
+static bool is_called(const char *path, const char *program) {
+    const char *name = os_file_name(path);
+    const size_t length = strlen(name) - (text_has_extension(name, ".exe") ? strlen(".exe") : 0);
+    return length == strlen(program) && memcmp(name, program, length) == 0;
+}
+
 bool trtexec_is_meant(char **words) {
     if (!words[0]) return false;
-    const char *slash = strrchr(words[0], '/'), *name = slash ? slash + 1 : words[0];
-    if (strcmp(name, "trtexec") == 0 || strcmp(name, "tensorrt_rtx") == 0) return true;
+    if (is_called(words[0], "trtexec") || is_called(words[0], "tensorrt_rtx")) return true;
     if (!words[1]) return false;
     if (strcmp(words[1], trtexec_command.name) == 0) return true;
     for (char **word = words + 1; *words[1] == '-' && *word; word++)

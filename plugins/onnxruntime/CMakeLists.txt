@@ -7,7 +7,7 @@ set(fetched ${PROJECT_SOURCE_DIR}/.deps/onnxruntime)
 function(find_headers)
   unset(ONNXRUNTIME_HEADERS CACHE)
   find_path(ONNXRUNTIME_HEADERS onnxruntime_ep_c_api.h HINTS ${ONNXRUNTIME_INCLUDE_DIR} ${fetched}
-            PATH_SUFFIXES include onnxruntime onnxruntime/core/session)
+            PATH_SUFFIXES include onnxruntime onnxruntime/core/session CMAKE_FIND_ROOT_PATH_BOTH)
   if(ONNXRUNTIME_HEADERS)
     file(STRINGS ${ONNXRUNTIME_HEADERS}/onnxruntime_c_api.h version REGEX "^#define ORT_API_VERSION")
     string(REGEX MATCH "[0-9]+" version "${version}")
@@ -35,8 +35,7 @@ file(GLOB provider_sources CONFIGURE_DEPENDS *.c)
 add_library(brazen_onnxruntime MODULE ${provider_sources})
 target_include_directories(brazen_onnxruntime SYSTEM PRIVATE ${headers})
 target_link_libraries(brazen_onnxruntime PRIVATE brazen_static)
-# The library's handler for `fork` must outlast the unregistering of the plugin.
-target_link_options(brazen_onnxruntime PRIVATE LINKER:-z,nodelete
+target_link_options(brazen_onnxruntime PRIVATE ${plugin_link_options}
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(brazen_onnxruntime PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -60,7 +60,7 @@ static brazen_status *import_mapped(importer *importer, const OrtValueInfo *valu
     if (!info) return NULL;
     arena *scratch = importer->scratch;
     const external_reference reference = {
-        arena_print(scratch, "%s", ort->ExternalInitializerInfo_GetFilePath(info)),
+        os_copy_native_text(scratch, ort->ExternalInitializerInfo_GetFilePath(info)),
         arena_print(scratch, "%" PRId64, ort->ExternalInitializerInfo_GetFileOffset(info)),
         arena_print(scratch, "%zu", ort->ExternalInitializerInfo_GetByteSize(info)),
     };
@@ -268,7 +268,7 @@ static brazen_status *import_captures(importer *importer, const OrtGraph *source
 static brazen_status *import_model(const OrtGraph *graph, const ort_node *fused, arena *scratch,
                                    model *model) {
     const char *path;
-    ORT_TRY(Graph_GetModelPath, graph, &path);
+    STATUS_TRY(ort_read_model_path(scratch, graph, &path));
     const model_options options = {.path = *path ? path : NULL};
     importer importer = {
         &model->arena, scratch, {model, &options, options.path, .files = {.arena = scratch}}};

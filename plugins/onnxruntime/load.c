@@ -40,10 +40,10 @@ static brazen_status *load_model(const ort_node *node, const char *path, model *
 
 brazen_status *load_context(const OrtGraph *graph, const ort_node *node, const char *context_path,
                             model **model) {
-    const char *path;
-    ORT_TRY(Graph_GetModelPath, graph, &path);
     STATUS_TRY(model_create((brazen_allocator){0}, model));
-    brazen_status *status = load_model(node, *path ? path : context_path, model);
+    const char *path;
+    brazen_status *status = ort_read_model_path(&(*model)->arena, graph, &path);
+    if (!status) status = load_model(node, *path ? path : context_path, model);
     if (status) model_destroy(*model);
     return status_at(status, "node '%s' (%s)", node->name, node->type);
 }

@@ -58,7 +58,8 @@ static void ort_log(void *logger, brazen_severity severity, const char *message)
     static const OrtLoggingLevel levels[] = {[BRAZEN_DETAIL] = ORT_LOGGING_LEVEL_VERBOSE,
                                              [BRAZEN_NOTICE] = ORT_LOGGING_LEVEL_INFO,
                                              [BRAZEN_WARNING] = ORT_LOGGING_LEVEL_WARNING};
-    ort->ReleaseStatus(ort->Logger_LogMessage(logger, levels[severity], message, "brazen", 0, ""));
+    ort->ReleaseStatus(
+        ort->Logger_LogMessage(logger, levels[severity], message, ORT_TSTR("brazen"), 0, ""));
 }
 
 brazen_logger ort_logger(const OrtLogger *logger) {
@@ -66,6 +67,13 @@ brazen_logger ort_logger(const OrtLogger *logger) {
 }
 
 // --- Values and nodes ---
+
+brazen_status *ort_read_model_path(arena *arena, const OrtGraph *graph, const char **path) {
+    const ORTCHAR_T *native;
+    ORT_TRY(Graph_GetModelPath, graph, &native);
+    STATUS_TRY_MEMORY(*path = os_copy_native_text(arena, native));
+    return NULL;
+}
 
 brazen_status *ort_read_names(arena *arena, ort_values values, const char ***names) {
     size_t count = 0;

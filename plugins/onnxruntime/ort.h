@@ -35,6 +35,9 @@ brazen_logger ort_logger(const OrtLogger *logger);
         ORT_TRY(Owner##_Get##Items, owner, items, count);                                          \
     } while (0)
 
+// In UTF-8; "" for a model that was given as bytes.
+brazen_status *ort_read_model_path(arena *arena, const OrtGraph *graph, const char **path);
+
 // An omitted input or output is a null value.
 typedef struct ort_values {
     const OrtValueInfo **items;

@@ -94,7 +94,7 @@ static brazen_status *batch_compile(batch *batch, const OrtNode **fused, OrtNode
     for (size_t index = 0; index < batch->count; index++) STATUS_TRY(batch_open(batch, index));
     if (provider->settings.writes_context && batch->count > 0) {
         const char *model_path;
-        ORT_TRY(Graph_GetModelPath, batch->graphs[0], &model_path);
+        STATUS_TRY(ort_read_model_path(&batch->arena, batch->graphs[0], &model_path));
         STATUS_TRY(store_partitions(&provider->store, model_path, batch->engines, batch->fused,
                                     batch->count, context_nodes));
     }

@@ -120,11 +120,6 @@ static brazen_status *store_embed(store *store, brazen_engine *engine, const ort
 
 // --- In a side file ---
 
-static const char *store_file_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static brazen_status *store_choose_path(const settings *settings, const char *model_path,
                                         const char **path) {
     const char *beside = settings->context_path ? settings->context_path : model_path;
@@ -133,7 +128,7 @@ static brazen_status *store_choose_path(const settings *settings, const char *mo
                              "from bytes to bytes, the side file has no folder; set the session "
                              "option ep.context_file_path to the path that the model will have, or "
                              "embed the context");
-    const char *dot = strrchr(store_file_name(beside), '.');
+    const char *dot = strrchr(os_file_name(beside), '.');
     const size_t length = dot ? (size_t)(dot - beside) : strlen(beside);
     STATUS_TRY_MEMORY(*path = arena_print(settings->arena, "%.*s_brazen.bin", (int)length, beside));
     return NULL;
@@ -185,7 +180,7 @@ static brazen_status *store_refer(store *store, os_mapping bundle, const bundle_
     os_mapping stored;
     STATUS_TRY(bundle_find_engine(bundle, key->digits, &stored));
     STATUS_TRY(compatibility_add_engine(&store->compatibility, stored, store->settings->arena));
-    const char *name = store_file_name(store->path);
+    const char *name = os_file_name(store->path);
     const os_mapping context = {(const uint8_t *)name, strlen(name)};
     return store_node(store, engine, fused, context, key->digits, node);
 }

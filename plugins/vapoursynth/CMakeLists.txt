@@ -1,7 +1,7 @@
 # The VapourSynth plugin, and the two small ones that give it vs-mlrt's names.
 file(GLOB wheels ${PROJECT_SOURCE_DIR}/.deps/vapoursynth/lib/python3*/site-packages)
 find_path(VAPOURSYNTH_INCLUDE_DIR VapourSynth4.h HINTS ${wheels}
-          PATH_SUFFIXES vapoursynth vapoursynth/include)
+          PATH_SUFFIXES vapoursynth vapoursynth/include CMAKE_FIND_ROOT_PATH_BOTH)
 if(NOT VAPOURSYNTH_INCLUDE_DIR)
   message(STATUS "No VapourSynth4.h, so no VapourSynth plugin; `make vapoursynth` fetches it")
   return()
@@ -11,8 +11,7 @@ function(brazen_vapoursynth_plugin target)
   add_library(${target} MODULE ${ARGN})
   target_include_directories(${target} SYSTEM PRIVATE ${VAPOURSYNTH_INCLUDE_DIR})
   target_link_libraries(${target} PRIVATE brazen_frames)
-  # The library's handler for `fork` must outlast the core that loaded the plugin.
-  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL ${plugin_link_options})
   set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   add_dependencies(brazen_plugins ${target})
   if(SKBUILD)

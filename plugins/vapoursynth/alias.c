@@ -4,6 +4,9 @@
 
 #include "base/os.h"
 
+#define PLUGIN_FILE OS_LIBRARY("brazen_vapoursynth")
+#define REMEDY OS_CHOICE("link to it, do not copy it", "copy it here")
+
 static _Thread_local const VSPLUGINAPI *host;
 
 static int VS_CC configure_as_alias(const char *identifier, const char *space, const char *name,
@@ -15,7 +18,7 @@ static int VS_CC configure_as_alias(const char *identifier, const char *space, c
 VS_EXTERNAL_API(void) VapourSynthPluginInit2(VSPlugin *plugin, const VSPLUGINAPI *api) {
     arena scratch = {0};
     const char *folder = os_own_folder(&scratch);
-    const char *path = folder ? arena_print(&scratch, "%s/libbrazen_vapoursynth.so", folder) : NULL;
+    const char *path = folder ? arena_print(&scratch, "%s/" PLUGIN_FILE, folder) : NULL;
     void *library = path ? os_open_library(path) : NULL;
     arena_release(&scratch);
     const VSInitPlugin initialize =
@@ -27,7 +30,6 @@ VS_EXTERNAL_API(void) VapourSynthPluginInit2(VSPlugin *plugin, const VSPLUGINAPI
         return;
     }
     // An entry point cannot fail, so the namespace stays empty, and its name says why.
-    configure_as_alias(
-        NULL, NULL, "libbrazen_vapoursynth.so is not beside this file; link to it, do not copy it",
-        0, VAPOURSYNTH_API_VERSION, 0, plugin);
+    configure_as_alias(NULL, NULL, PLUGIN_FILE " is not beside this file; " REMEDY, 0,
+                       VAPOURSYNTH_API_VERSION, 0, plugin);
 }

@@ -11,7 +11,12 @@
 #define ARRAY_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#ifdef __MINGW32__ // where `printf` means Microsoft's dialect, though the functions speak C's
+#define PRINTF_LIKE(position) __attribute__((format(gnu_printf, position, (position) + 1)))
+#else
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+#endif
 
 static inline int64_t divide_up(int64_t value, int64_t step) { return (value + step - 1) / step; }
 static inline int64_t round_up(int64_t value, int64_t step) {

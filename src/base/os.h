@@ -6,6 +6,20 @@
 #include "base/memory.h"
 #include "base/status.h"
 
+// The system's characters, its name for one of our libraries, and whatever else differs by a word.
+#ifdef _WIN32
+typedef wchar_t os_character;
+#define OS_LIBRARY(name) name ".dll"
+#define OS_CHOICE(posix, windows) windows
+#else
+typedef char os_character;
+#define OS_LIBRARY(name) "lib" name ".so"
+#define OS_CHOICE(posix, windows) posix
+#endif
+
+// In UTF-8, or null if memory ran out.
+char *os_copy_native_text(arena *arena, const os_character *text);
+
 // --- Files. A failure's message names the path. ---
 
 typedef struct os_mapping {
@@ -19,6 +33,8 @@ brazen_status *os_map_file(const char *path, os_mapping *mapping);
 // Zeros that take no memory.
 brazen_status *os_map_zeros(size_t size, os_mapping *mapping);
 void os_unmap_file(os_mapping *mapping);
+// Whether the mapping is of a file, and has these bytes.
+bool os_file_holds(const os_mapping *mapping, const void *bytes, size_t size);
 // A hint that the process need not hold these bytes in memory, if they are a mapped file's.
 void os_release_pages(const os_mapping *mapping, const void *bytes, size_t size);
 
@@ -56,6 +72,9 @@ typedef struct os_file {
 // The plain files in a folder, as far as it can be read.
 os_file *os_list_files(arena *arena, const char *folder, size_t *count);
 
+// Replaces the file `to`, and returns whether it could.
+bool os_move_file(const char *from, const char *to);
+
 // These do what they can, and report nothing.
 void os_touch_file(const char *path);
 void os_remove_file(const char *path);
@@ -64,8 +83,15 @@ void os_remove_folder(const char *path); // if it is empty
 // Creates the missing folders of a path, as `mkdir -p` does.
 brazen_status *os_create_folder(const char *path);
 
-// The absolute path with every link followed, or null if there is no such file.
+// The absolute path with every link followed, or null if there is no such file. Its parts are
+// divided by "/" on every system.
 const char *os_resolve_path(arena *arena, const char *path);
+
+// Whether a path starts from a root or a drive, and so cannot be appended to a folder.
+bool os_is_rooted(const char *path);
+
+// What follows a path's folders.
+const char *os_file_name(const char *path);
 
 // The folder that a path names its file in; "." if it names none.
 const char *os_parent_folder(arena *arena, const char *path);

@@ -231,15 +231,6 @@ brazen_status *os_stream_file(const char *path, os_producer *produce, void *self
     return status;
 }
 
-static brazen_status *produce_whole(void *self, os_sink sink) {
-    const os_mapping *whole = self;
-    return sink.write(sink.self, whole->bytes, whole->size);
-}
-
-brazen_status *os_write_file(const char *path, const void *bytes, size_t size) {
-    return os_stream_file(path, produce_whole, &(os_mapping){bytes, size});
-}
-
 static int check_writable(output *output) {
     const os_file_kind kind = os_file_kind_of(output->path);
     if (kind == OS_FOLDER) return EISDIR;
@@ -255,6 +246,8 @@ brazen_status *os_check_writable(const char *path) {
 }
 
 void os_touch_file(const char *path) { utimensat(AT_FDCWD, path, NULL, 0); }
+
+bool os_move_file(const char *from, const char *to) { return rename(from, to) == 0; }
 
 void os_remove_file(const char *path) { unlink(path); }
 
@@ -308,6 +301,17 @@ brazen_status *os_create_folder(const char *path) {
 const char *os_resolve_path(arena *arena, const char *path) {
     char resolved[PATH_MAX];
     return realpath(path, resolved) ? arena_copy_text(arena, resolved, strlen(resolved)) : NULL;
+}
+
+bool os_is_rooted(const char *path) { return path[0] == '/'; }
+
+const char *os_file_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *os_copy_native_text(arena *arena, const char *text) {
+    return arena_copy_text(arena, text, strlen(text));
 }
 
 const char *os_parent_folder(arena *arena, const char *path) {

@@ -15,8 +15,7 @@ void os_prefer_large_pages(void *memory, size_t size) {
 }
 
 void os_release_pages(const os_mapping *mapping, const void *bytes, size_t size) {
-    const size_t offset = (uintptr_t)bytes - (uintptr_t)mapping->bytes;
-    if (!mapping->is_of_file || offset > mapping->size || size > mapping->size - offset) return;
+    if (!os_file_holds(mapping, bytes, size)) return;
     const size_t skipped = (uintptr_t)bytes % (size_t)sysconf(_SC_PAGESIZE);
     (void)madvise((char *)bytes - skipped, skipped + size, MADV_DONTNEED);
 }

@@ -70,16 +70,6 @@ brazen_status *os_stream_read(os_stream *stream, void *bytes, size_t size, size_
     return NULL;
 }
 
-brazen_status *os_stream_read_rest(os_stream *stream, text *bytes) {
-    char block[1 << 16];
-    for (size_t count = sizeof block; count == sizeof block && !bytes->failed;) {
-        STATUS_TRY(os_stream_read(stream, block, sizeof block, &count));
-        text_append_bytes(bytes, block, count);
-    }
-    STATUS_TRY_MEMORY(text_string(bytes));
-    return NULL;
-}
-
 static int write_whole(const os_stream *stream, const char *bytes, size_t size) {
     for (size_t done = 0; done < size;) {
         const ssize_t step = write(stream->descriptor, bytes + done, size - done);
@@ -116,9 +106,22 @@ bool os_stream_is_at(const os_stream *stream, const char *path) {
            own.st_dev == other.st_dev && own.st_ino == other.st_ino;
 }
 
+FILE *os_open_log(const char *path) { return fopen(path, "ae"); }
+
+// --- The terminal ---
+
+char **os_begin_command(char **words, arena *arena) {
+    (void)arena;
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    return words;
+}
+
 bool os_input_is_terminal(void) { return isatty(STDIN_FILENO); }
 
 bool os_errors_go_to_terminal(void) { return isatty(STDERR_FILENO); }
+
+bool os_read_line(text *line) { return os_read_line_from(stdin, line); }
 
 // --- Programs ---
 
@@ -198,7 +201,6 @@ static void note_once(int number) {
 void os_note_interrupts(void) {
     note_once(SIGINT);
     note_once(SIGTERM);
-    signal(SIGXFSZ, SIG_IGN); // a file over its limit is a failure like a full disk
 }
 
 bool os_is_interrupted(void) { return interrupted; }

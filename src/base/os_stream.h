@@ -2,6 +2,8 @@
 // Ctrl-C. These are for the command: a library leaves signals and children to its application.
 #pragma once
 
+#include <stdio.h>
+
 #include "base/os.h"
 #include "base/text.h"
 
@@ -32,8 +34,20 @@ uint64_t os_stream_size(const os_stream *stream);
 // Whether writing to the path, which may be "-", would change what the stream reads.
 bool os_stream_is_at(const os_stream *stream, const char *path);
 
+// For appending. Null on failure, with the cause in `errno`.
+FILE *os_open_log(const char *path);
+
+// The first call of `main`, which returns its words in UTF-8, or null if memory ran out. From then
+// on the standard streams carry bytes as they are, the terminal shows UTF-8, and a closed pipe or a
+// limit on a file's size is a failure like any other.
+char **os_begin_command(char **words, arena *arena);
+
 bool os_input_is_terminal(void);
 bool os_errors_go_to_terminal(void);
+
+// These append a line without its "\n", and return whether more may follow.
+bool os_read_line(text *line); // of standard input
+bool os_read_line_from(FILE *file, text *line);
 
 // Zeroed, it has not been started.
 typedef struct os_program {

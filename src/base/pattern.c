@@ -43,16 +43,18 @@ struct pattern {
     void *code, *match_data;
 };
 
+#define PCRE2_FILE OS_CHOICE("libpcre2-8.so.0", "libpcre2-8.dll")
+#define PCRE2_REMEDY OS_CHOICE("install the package libpcre2-8-0", "keep that file beside brazen")
+
 static brazen_status *pattern_load(pattern *compiled) {
-    void *library = os_open_library("libpcre2-8.so.0");
+    void *library = os_open_library(PCRE2_FILE);
     bool complete = library != NULL;
     if (library) {
         PCRE2_FUNCTIONS(LOAD_FUNCTION)
     }
     return complete ? NULL
-                    : status_create(BRAZEN_UNSUPPORTED,
-                                    "it needs PCRE2, and libpcre2-8.so.0 was not found; install "
-                                    "the package libpcre2-8-0");
+                    : status_create(BRAZEN_UNSUPPORTED, "it needs PCRE2, and " PCRE2_FILE
+                                                        " was not found; " PCRE2_REMEDY);
 }
 
 static void *pattern_allocate(size_t size, void *arena) { return arena_allocate(arena, size, 1); }

@@ -209,6 +209,10 @@ static void world_leave(void) {
 }
 
 static brazen_status *world_load(arena *scratch) {
+#ifdef _WIN32
+    return status_create(BRAZEN_UNSUPPORTED, "ranks need MPI, which brazen supports only on "
+                                             "Linux; run one process, or use Linux or WSL");
+#endif
     const char *folder = os_own_folder(scratch);
     const char *path = arena_print(scratch, "%s/" MODULE_FILE, folder ? folder : ".");
     STATUS_TRY_MEMORY(path);

@@ -39,7 +39,7 @@ static void compiler_open_builtins(const cuda_compiler *compiler, arena *arena) 
     int major = 0, minor = 0;
     compiler->nvrtcVersion(&major, &minor);
     char name[64];
-    snprintf(name, sizeof name, "libnvrtc-builtins.so.%d.%d", major, minor);
+    snprintf(name, sizeof name, TOOLKIT_NVRTC_BUILTINS, major, minor);
     for (int place = 0; place < TOOLKIT_PLACES; place++)
         if (cuda_toolkit_open(arena, place, major, compiler_wheel, name)) return;
 }
@@ -52,7 +52,8 @@ static brazen_status *compiler_missing(const cuda_compiler *compiler, int major,
                              "CUDA toolkit or the Python package %s",
                              compiler->architecture, package);
     return status_create(BRAZEN_DEVICE_ERROR,
-                         "no NVRTC for this driver was found (libnvrtc.so.%d), and GPU kernels are "
+                         "no NVRTC for this driver was found (" TOOLKIT_NVRTC
+                         "), and GPU kernels are "
                          "compiled with it; install the CUDA %d toolkit and set CUDA_HOME, install "
                          "the Python package %s, or put the library beside brazen",
                          major, major, package);
@@ -63,7 +64,7 @@ brazen_status *cuda_compiler_load(cuda_compiler *compiler, int driver_version, a
     bool too_old = false;
     for (int major = newest; major >= TOOLKIT_OLDEST_MAJOR; major--) {
         char name[32];
-        snprintf(name, sizeof name, "libnvrtc.so.%d", major);
+        snprintf(name, sizeof name, TOOLKIT_NVRTC, major);
         for (int place = 0; place < TOOLKIT_PLACES; place++) {
             void *library = cuda_toolkit_open(arena, place, major, compiler_wheel, name);
             if (!library || !compiler_find_functions(compiler, library)) continue;

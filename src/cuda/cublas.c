@@ -21,7 +21,7 @@ static void cublas_seek(cublas_library *library, const cuda_driver *driver, aren
     for (int major = MIN(driver->version / 1000, TOOLKIT_NEWEST_MAJOR);
          major >= TOOLKIT_OLDEST_MAJOR; major--) {
         char name[32];
-        format_into(name, sizeof name, "libcublasLt.so.%d", major);
+        format_into(name, sizeof name, TOOLKIT_CUBLAS, major);
         for (int place = 0; place < TOOLKIT_PLACES; place++) {
             void *file = cuda_toolkit_open(scratch, place, major, "cublas", name);
             if (!file || !cublas_find_functions(library, file)) continue;

@@ -6,6 +6,9 @@
 enum { DRIVER_OLDEST_VERSION = 12030 };
 #define DRIVER_REMEDY "install NVIDIA's driver 545 or later, or choose the device cpu"
 
+#define DRIVER_FILE OS_CHOICE("libcuda.so.1", "nvcuda.dll")
+#define DRIVER_SEARCH_PATH OS_CHOICE("LD_LIBRARY_PATH", "the PATH")
+
 static brazen_status *driver_find_functions(cuda_driver *driver, void *library) {
     bool complete = true;
 #define DRIVER_FIND(name, suffix, parameters)                                                      \
@@ -15,8 +18,9 @@ static brazen_status *driver_find_functions(cuda_driver *driver, void *library) 
 #undef DRIVER_FIND
     if (!driver->cuDriverGetVersion || driver->cuDriverGetVersion(&driver->version))
         return status_create(BRAZEN_DEVICE_ERROR,
-                             "the libcuda.so.1 that was found is a stub, not a driver; take the "
-                             "toolkit's stubs folder off LD_LIBRARY_PATH, or " DRIVER_REMEDY);
+                             "the " DRIVER_FILE " that was found is a stub, not a driver; take the "
+                             "toolkit's stubs folder off " DRIVER_SEARCH_PATH
+                             ", or " DRIVER_REMEDY);
     if (!complete || driver->version < DRIVER_OLDEST_VERSION)
         return status_create(BRAZEN_DEVICE_ERROR,
                              "the NVIDIA driver is too old, at CUDA %d.%d; " DRIVER_REMEDY,
@@ -25,10 +29,10 @@ static brazen_status *driver_find_functions(cuda_driver *driver, void *library) 
 }
 
 brazen_status *cuda_driver_load(cuda_driver *driver) {
-    void *library = os_open_library("libcuda.so.1");
+    void *library = os_open_library(DRIVER_FILE);
     if (!library)
         return status_create(BRAZEN_DEVICE_ERROR,
-                             "no NVIDIA driver was found (libcuda.so.1); " DRIVER_REMEDY);
+                             "no NVIDIA driver was found (" DRIVER_FILE "); " DRIVER_REMEDY);
     STATUS_TRY(driver_find_functions(driver, library));
     return DRIVER_CALL(driver, cuInit, 0);
 }

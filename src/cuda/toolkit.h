@@ -2,7 +2,12 @@
 // and where the toolkit is usually installed.
 #pragma once
 
-#include "base/memory.h"
+#include "base/os.h"
+
+// The files' names, as formats of the major version, and for the builtins the minor too.
+#define TOOLKIT_NVRTC OS_CHOICE("libnvrtc.so.%d", "nvrtc64_%d0_0.dll")
+#define TOOLKIT_NVRTC_BUILTINS OS_CHOICE("libnvrtc-builtins.so.%d.%d", "nvrtc-builtins64_%d%d.dll")
+#define TOOLKIT_CUBLAS OS_CHOICE("libcublasLt.so.%d", "cublasLt64_%d.dll")
 
 enum { TOOLKIT_NEWEST_MAJOR = 13, TOOLKIT_OLDEST_MAJOR = 12, TOOLKIT_PLACES = 12 };
 

@@ -117,7 +117,7 @@ static brazen_status *add_shards(llm_checkpoint *checkpoint, const char *folder,
         const char *shard = llm_json_string(index, shards, entry.key, "");
         const char *name = plain_name(&checkpoint->owner->arena, entry.key);
         STATUS_TRY_MEMORY(name);
-        if (strchr(shard, '/'))
+        if (os_file_name(shard) != shard)
             llm_json_fail(index, BRAZEN_INVALID_MODEL,
                           "the shard '%s' is in another folder; put it beside the index", shard);
         if (index->status || llm_checkpoint_find(checkpoint, name)) continue;

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os.h"
+
 typedef enum option_kind {
     ANY_MODEL,
     QUANTIZED_MODEL, // it may also be spelled with "int4_" before it
@@ -227,7 +229,8 @@ static brazen_status *check_combination(const char *const *options, const llm_se
         {layers &&
              (settings->layers < 1 || layers[strspn(layers, "0123456789")] || strlen(layers) > 6),
          "num_hidden_layers is no count of layers; give a whole number from 1"},
-        {strchr(settings->filename, '/') || !extension || strcmp(extension, ".onnx") != 0,
+        {os_file_name(settings->filename) != settings->filename || !extension ||
+             strcmp(extension, ".onnx") != 0,
          "filename is no plain name of a model; give one such as model.onnx"},
     };
     for (size_t index = 0; index < ARRAY_COUNT(faults); index++)

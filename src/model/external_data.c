@@ -21,7 +21,7 @@ static const model_lent_file *find_lent_file(const model_options *options, const
 // Both paths are resolved.
 static bool lies_under(const char *path, const char *folder) {
     if (!folder) return false;
-    const size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    const size_t length = strlen(folder) - (*os_file_name(folder) == '\0'); // a root ends in "/"
     return strncmp(path, folder, length) == 0 && path[length] == '/';
 }
 
@@ -45,7 +45,7 @@ static brazen_status *refuse_escape(const char *location) {
 // As in ONNX Runtime, a model from bytes looks in the working folder unless it is given another.
 static brazen_status *resolve_location(const external_data *external, const char *location,
                                        const char **path) {
-    if (location[0] == '/') return refuse_escape(location);
+    if (os_is_rooted(location)) return refuse_escape(location);
     arena *scratch = external->files.arena;
     const char *folder = external->options->data_folder;
     if (!folder)
@@ -85,9 +85,10 @@ brazen_status *external_data_open(external_data *external, const char *location,
         *contents = (os_mapping){lent->bytes, lent->size};
         return NULL;
     }
-    // Resolved paths are the keys that start with a slash, and no location may.
-    os_mapping *file =
-        location[0] == '/' ? NULL : hash_table_find(&external->files, location, strlen(location));
+    // Resolved paths are the keys that are rooted, and no location may be.
+    os_mapping *file = os_is_rooted(location)
+                           ? NULL
+                           : hash_table_find(&external->files, location, strlen(location));
     if (!file) {
         const char *path;
         STATUS_TRY(resolve_location(external, location, &path));

@@ -28,8 +28,7 @@ static brazen_status *place_outside(void *self, const void *data, size_t size, m
     os_mapping *piece = ARENA_APPEND(&output->model->arena, output->pieces, output->piece_count);
     STATUS_TRY_MEMORY(piece);
     *piece = (os_mapping){data, size};
-    const char *slash = strrchr(output->data_path, '/');
-    *place = (model_place){slash ? slash + 1 : output->data_path, (uint64_t)output->data_size};
+    *place = (model_place){os_file_name(output->data_path), (uint64_t)output->data_size};
     output->data_size += round_up((int64_t)size, DATA_ALIGNMENT);
     return NULL;
 }

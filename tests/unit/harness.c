@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/os.h"
+
 static test_case *tests;
 
 void test_register(test_case *test) {
@@ -36,6 +38,20 @@ static void *resize(void *self, void *memory, size_t size) {
 }
 
 brazen_allocator test_allocator(test_heap *heap) { return (brazen_allocator){resize, heap}; }
+
+bool test_file_holds(const char *path, const char *expected) {
+    os_mapping file;
+    CHECK_SUCCESS(os_map_file(path, &file));
+    const bool same = file.size == strlen(expected) && !memcmp(file.bytes, expected, file.size);
+    os_unmap_file(&file);
+    return same;
+}
+
+size_t test_file_count(arena *scratch, const char *folder) {
+    size_t count;
+    os_list_files(scratch, folder, &count);
+    return count;
+}
 
 int main(int count, char **arguments) {
     for (const test_case *test = tests; test; test = test->next) {

@@ -38,3 +38,6 @@ typedef struct test_heap {
 } test_heap;
 
 brazen_allocator test_allocator(test_heap *heap);
+
+bool test_file_holds(const char *path, const char *expected);
+size_t test_file_count(arena *scratch, const char *folder);

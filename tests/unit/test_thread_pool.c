@@ -1,13 +1,9 @@
 #define _GNU_SOURCE
 #include "harness.h"
 
-#include <sched.h>
-#include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/os.h"
-#include "base/os_posix.h"
 #include "base/thread_pool.h"
 
 enum { SIZE = 4, MOST_STEPS = 40 };
@@ -49,11 +45,10 @@ static void run_nested_loops(void *pool, int64_t index, int worker) {
 static void meet(void *arrivals, int64_t index, int worker) {
     (void)index, (void)worker;
     atomic_fetch_add((atomic_int *)arrivals, 1);
-    while (atomic_load((atomic_int *)arrivals) < SIZE) sched_yield();
+    while (atomic_load((atomic_int *)arrivals) < SIZE) os_pause(0);
 }
 
 static void gather_all_threads(thread_pool *pool) {
-    alarm(60);
     atomic_int arrivals = 0;
     thread_pool_run(pool, SIZE, meet, &arrivals);
 }
@@ -77,7 +72,14 @@ TEST(pool_wakes_its_threads) {
     thread_pool_destroy(pool);
 }
 
-// Threads that went on spinning would use the processor in every wait, until the alarm.
+#ifndef _WIN32
+#include <sched.h>
+#include <sys/wait.h>
+#include <time.h>
+
+#include "base/os_posix.h"
+
+// Threads that went on spinning would use the processor in every wait, until the time limit.
 TEST(pool_rests_when_idle) {
     enum { WAIT_MICROSECONDS = 50000 };
     thread_pool *pool = new_pool(SIZE);
@@ -135,3 +137,4 @@ TEST(pool_respects_a_containers_quota) {
     write_text("older/cpu.cfs_quota_us", "50000\n");
     CHECK(os_apply_quotas(64, paths) == 1);
 }
+#endif

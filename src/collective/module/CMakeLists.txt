@@ -1,4 +1,7 @@
 # The module through which ranks reach MPI. It lies beside the library, which loads it on demand.
+if(WIN32)
+  return()
+endif()
 find_package(MPI QUIET COMPONENTS C)
 if(NOT MPI_C_FOUND)
   message(STATUS "No MPI, so no model runs on several ranks; install libopenmpi-dev for that")

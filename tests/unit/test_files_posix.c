@@ -13,20 +13,6 @@
 #include "base/disk_cache.h"
 #include "base/os.h"
 
-static bool holds(const char *path, const char *expected) {
-    os_mapping file;
-    CHECK_SUCCESS(os_map_file(path, &file));
-    const bool same = file.size == strlen(expected) && !memcmp(file.bytes, expected, file.size);
-    os_unmap_file(&file);
-    return same;
-}
-
-static size_t file_count(arena *scratch, const char *folder) {
-    size_t count;
-    os_list_files(scratch, folder, &count);
-    return count;
-}
-
 static mode_t mode_of(const char *path) {
     struct stat facts;
     CHECK(lstat(path, &facts) == 0);
@@ -35,10 +21,10 @@ static mode_t mode_of(const char *path) {
 
 TEST(write_replaces_a_file_and_keeps_its_mode) {
     CHECK_SUCCESS(os_write_file("file", "", 0));
-    CHECK(holds("file", "") && chmod("file", 0640) == 0);
+    CHECK(test_file_holds("file", "") && chmod("file", 0640) == 0);
     CHECK_SUCCESS(os_write_file("file", "new", 3));
-    CHECK(holds("file", "new") && mode_of("file") == (S_IFREG | 0640));
-    CHECK(file_count(scratch, ".") == 1);
+    CHECK(test_file_holds("file", "new") && mode_of("file") == (S_IFREG | 0640));
+    CHECK(test_file_count(scratch, ".") == 1);
 }
 
 TEST(write_that_fails_leaves_the_old_file_alone) {
@@ -49,7 +35,7 @@ TEST(write_that_fails_leaves_the_old_file_alone) {
     CHECK_FAILURE(os_write_file("other", "too long", 8), "the file is larger");
     CHECK_FAILURE(os_write_file("absent/file", "", 0), "no such file or folder");
     CHECK_FAILURE(os_write_file(".", "", 0), "it is a folder");
-    CHECK(holds("file", "old") && file_count(scratch, ".") == 1);
+    CHECK(test_file_holds("file", "old") && test_file_count(scratch, ".") == 1);
 }
 
 TEST(write_follows_links) {
@@ -57,7 +43,7 @@ TEST(write_follows_links) {
     CHECK(symlink("b/target", "a/link") == 0 && symlink("loop", "loop") == 0);
     CHECK_SUCCESS(os_write_file("a/link", "first", 5));
     CHECK_SUCCESS(os_write_file("a/link", "second", 6));
-    CHECK(S_ISLNK(mode_of("a/link")) && holds("a/b/target", "second"));
+    CHECK(S_ISLNK(mode_of("a/link")) && test_file_holds("a/b/target", "second"));
     CHECK_FAILURE(os_write_file("loop", "", 0), "links form a loop");
     CHECK_FAILURE(os_create_folder("a/link/c"), "not a folder");
 }
@@ -68,7 +54,7 @@ TEST(pipes_are_written_and_read_directly) {
     CHECK(mkfifo("pipe", 0600) == 0);
     if (fork() == 0) _exit(os_write_file("pipe", bytes, SIZE) != NULL);
     int outcome;
-    CHECK(holds("pipe", bytes) && wait(&outcome) > 0 && outcome == 0);
+    CHECK(test_file_holds("pipe", bytes) && wait(&outcome) > 0 && outcome == 0);
     CHECK(S_ISFIFO(mode_of("pipe")));
 }
 
@@ -106,7 +92,7 @@ TEST(cache_drops_the_least_recently_used) {
     CHECK(is_cached(scratch, 1, "x"));
     disk_cache_trim("deep/cache", 5000);
     CHECK(is_cached(scratch, 1, "x") && !is_cached(scratch, 2, "") && !is_cached(scratch, 3, ""));
-    CHECK(holds("deep/cache/notes.txt", "mine"));
+    CHECK(test_file_holds("deep/cache/notes.txt", "mine"));
 }
 
 TEST(cache_is_whole_while_processes_race) {
@@ -120,7 +106,7 @@ TEST(cache_is_whole_while_processes_race) {
         _exit(0);
     }
     for (int outcome; wait(&outcome) > 0;) CHECK(outcome == 0);
-    CHECK(file_count(scratch, "deep/cache") == 1);
+    CHECK(test_file_count(scratch, "deep/cache") == 1);
 }
 
 TEST(cache_does_without_a_folder) {
@@ -138,5 +124,5 @@ TEST(cache_does_without_a_folder) {
     CHECK(!disk_cache_load(NULL, (hash){1}, scratch, &size));
     CHECK_SUCCESS(os_write_file("deep", "in the way", 10));
     disk_cache_store("deep/cache", (hash){1}, "x", 1);
-    CHECK(!is_cached(scratch, 1, "") && file_count(scratch, ".") == 1);
+    CHECK(!is_cached(scratch, 1, "") && test_file_count(scratch, ".") == 1);
 }

@@ -1,0 +1,33 @@
+// What is the same on every system, given the rest.
+#include "base/os_stream.h"
+
+static brazen_status *produce_whole(void *self, os_sink sink) {
+    const os_mapping *whole = self;
+    return sink.write(sink.self, whole->bytes, whole->size);
+}
+
+brazen_status *os_write_file(const char *path, const void *bytes, size_t size) {
+    return os_stream_file(path, produce_whole, &(os_mapping){bytes, size});
+}
+
+bool os_file_holds(const os_mapping *mapping, const void *bytes, size_t size) {
+    const size_t offset = (uintptr_t)bytes - (uintptr_t)mapping->bytes;
+    return mapping->is_of_file && offset <= mapping->size && size <= mapping->size - offset;
+}
+
+brazen_status *os_stream_read_rest(os_stream *stream, text *bytes) {
+    char block[1 << 16];
+    for (size_t count = sizeof block; count == sizeof block && !bytes->failed;) {
+        STATUS_TRY(os_stream_read(stream, block, sizeof block, &count));
+        text_append_bytes(bytes, block, count);
+    }
+    STATUS_TRY_MEMORY(text_string(bytes));
+    return NULL;
+}
+
+bool os_read_line_from(FILE *file, text *line) {
+    int byte;
+    while ((byte = getc(file)) != EOF && byte != '\n')
+        text_append_bytes(line, &(char){(char)byte}, 1);
+    return byte != EOF;
+}
