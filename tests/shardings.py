@@ -148,6 +148,28 @@ def listed_cases(count):
             )
 
 
+def variant_cases(count):
+    """Other types, and what the operators' first revision spelled otherwise."""
+    mesh = np.arange(count)[::-1]
+    x, y = (noise(*shape).round().astype(np.float16) for shape in ((4, 8), (8, 4)))
+    operands = [(x, Spec("RS", mesh)), (y, Spec("SR", mesh))]
+    yield "MatMul float16", sharded(count, "MatMul", operands, x @ y, Spec("SR", mesh))
+    total = sharded(count, "ReduceSum", operands[:1], x.sum(), Spec("R", mesh), [0, 1], keepdims=0)
+    yield "ReduceSum to a scalar", total
+
+    lists = {"device_mesh_shape": [count], "device_mesh_elements": mesh.tolist()}
+    case = sharded(count, "MatMul", operands, x @ y, Spec("RS", mesh), **lists)
+    attributes = case.models[0].graph.node[0].attribute
+    for attribute in [each for each in attributes if "put_device_mesh" in each.name]:
+        attributes.remove(attribute)
+    yield "meshes as integers", case
+
+    case = expert_case(count, by_experts=True, biases="12", activation_type="relu")
+    for model in case.models:
+        model.graph.node[0].input[2:] = ["w1", "w2", "b1", "b2"]
+    yield "weights before biases", case
+
+
 # --- Random specs ---
 
 
