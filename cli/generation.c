@@ -58,7 +58,8 @@ bool cli_generation_leads(void) { return world_own_rank() <= 0; }
 brazen_status *cli_generation_pass_on(brazen_status *status, text *input, bool *has_ended) {
     if (!status && !text_string(input)) status = status_no_memory();
     if (world_own_rank() < 0) return status;
-    world_meeting meeting = {"reading its input", .flags = *has_ended, .is_patient = true};
+    world_meeting meeting = {"reading its input", .flags = *has_ended,
+                             .is_patient = !cli_generation_leads()};
     STATUS_TRY(world_meet(&meeting, status));
     *has_ended = meeting.flags;
     size_t length = input->length;

@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 from pathlib import Path
 
 import brazen
@@ -33,6 +34,14 @@ def generate(folder, prompt, steps, *, device, tensor_parallel="on", search=None
 
 def halt(how):
     os.kill(os.getpid(), signal.Signals[how])
+
+
+def rest(seconds):
+    time.sleep(seconds)
+
+
+def leave(code):
+    sys.exit(code)
 
 
 def attempt(function, *arguments, **options):

@@ -22,6 +22,7 @@ from shardings import (
     listed_cases,
     random_cases,
     sharded,
+    variant_cases,
 )
 from support import assert_same, ints, make_model, node, noise, run
 
@@ -61,7 +62,8 @@ def constant_case(count):
 @pytest.mark.parametrize("count", [2, 4])
 def test_every_operator_matches_numpy(count, tmp_path):
     cases = [*listed_cases(count), *random_cases(count, 120)]
-    cases += [*collective_cases(count), *expert_cases(count), ("constants", constant_case(count))]
+    cases += [*collective_cases(count), *expert_cases(count), *variant_cases(count)]
+    cases += [("constants", constant_case(count))]
     check(tmp_path, dict(cases), runs=2)
 
 
@@ -172,8 +174,16 @@ def test_a_rank_that_is_stuck_is_given_up(tmp_path):
     tasks = [[first, first, first], [first, ("halt", {"how": "SIGSTOP"})]]
     job, (results, _) = launch(tmp_path, tasks, BRAZEN_RANK_TIMEOUT="5")
     assert job.returncode != 0
-    assert "has not answered for 5 seconds" in results[1]
+    assert "has not answered for 5 s;" in results[1]
     assert "lost each other" in results[2]
+
+
+@pytest.mark.parametrize("hears", [False, True], ids=["busy", "told"])
+def test_a_rank_that_fails_ends_one_that_has_other_work(hears, tmp_path):
+    first = sum_of({"x": noise(4)})
+    tasks = [[first] * (1 + hears) + [("rest", {"seconds": 600})], [first, ("leave", {"code": 7})]]
+    job, _ = launch(tmp_path, tasks, BRAZEN_RANK_TIMEOUT="5")
+    assert job.returncode == 7, job.stderr
 
 
 # --- The command ---
@@ -188,7 +198,7 @@ def bench(tmp_path):
 def test_a_rank_that_never_joins_is_given_up(command, bench):
     job = mpirun([command, *bench], ["sleep", 600], variables={"BRAZEN_RANK_TIMEOUT": "1"})
     assert job.returncode != 0
-    assert "has not answered for 1 seconds" in job.stderr
+    assert "has not answered for 1 s;" in job.stderr
 
 
 def test_ranks_time_the_same_runs(command, bench):

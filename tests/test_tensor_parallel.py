@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -116,6 +117,9 @@ def test_ranks_sample_alike_and_notice_when_they_differ(folders, tmp_path):
     pairs = {
         "they have other models": [task(), task("tied")],
         "they have other tokens": [task(), task(prompt=TEXT["prompt"][::-1])],
+        "they have other search options": [task(), task(search={"repetition_penalty": 1.01})],
+        "temperature": [task(), task(search={"temperature": -1.0})],
+        "token 5000 is outside": [task(), task(prompt=[5000] * len(TEXT["prompt"]))],
         "model.onnx": [task(), task(folder=str(tmp_path))],
     }
     results = perform(tmp_path, pairs | {"sampling": [sampling] * 2})
@@ -197,3 +201,27 @@ def test_chat_reads_on_one_rank_and_heads_must_divide(command, tmp_path):
     assert (
         job.stderr.count("16 query heads and 8 key heads do not divide among 3 ranks; start 2") == 3
     )
+
+
+# Has one turn with rank 0. Then it stops the process whose id is in a file, and tries another.
+TYPIST = """
+import os, pathlib, signal, subprocess, sys, time
+chat = subprocess.Popen(sys.argv[2:], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+chat.stdin.write(b"one\\n")
+chat.stdout.readline()
+time.sleep(0.5)
+os.kill(int(pathlib.Path(sys.argv[1]).read_text()), signal.SIGSTOP)
+chat.communicate(b"two\\n")
+sys.exit(chat.returncode)
+"""
+
+
+def test_chat_gives_up_on_a_rank_that_stops_while_the_user_types(command, tmp_path):
+    words = [command, "chat", larger(tmp_path, random_weights(), {}), "--max-tokens", 3]
+    job = mpirun(
+        [sys.executable, "-c", TYPIST, tmp_path / "id", *words],
+        ["sh", "-c", 'echo $$ > "$0" && exec "$@"', tmp_path / "id", *words],
+        variables={"BRAZEN_RANK_TIMEOUT": "3"},
+    )
+    assert job.returncode == 1
+    assert "on rank 0: another rank has not answered for 3 s;" in job.stderr

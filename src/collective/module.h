@@ -5,7 +5,7 @@
 #include "base/common.h"
 
 #define MODULE_FILE "libbrazen_mpi.so"
-#define MODULE_ENTRY brazen_mpi_module_1 // its number rises with any change here
+#define MODULE_ENTRY brazen_mpi_module_2 // its number rises with any change here
 
 typedef struct module_place {
     int rank, count;             // among all the processes
@@ -24,6 +24,9 @@ typedef struct module_functions {
     // Waits for all ranks. `is_ours` says that it was not the application that started MPI.
     int (*start)(module_place *place, bool *is_ours);
     void (*stop)(void);
+    // Where the exit code will be for the exit handlers that are registered so far; or null. It is
+    // here because this library, unlike its caller, is never unloaded.
+    const int *(*watch_exit)(void);
 
     // Each begins a collective. `size` counts the bytes that one rank gives to one other.
     int (*all_reduce)(const void *source, void *result, int count, brazen_type type);

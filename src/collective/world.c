@@ -29,6 +29,7 @@ typedef enum world_state {
     WORLD_PARTED, // a rank has left, and all know it
     WORLD_LOST,
     WORLD_STOPPING,
+    WORLD_STOPPED,
 } world_state;
 
 static struct {
@@ -44,6 +45,7 @@ static struct {
     int start_error;
     bool is_ours;
     unsigned generation;
+    const int *exit_code;
 } world;
 
 int world_launched_count(void) {
@@ -68,11 +70,10 @@ bool world_is_lost(void) { return world.state == WORLD_LOST; }
 static brazen_status *world_pause(double start, bool is_patient) {
     const double waited = os_seconds() - start;
     if (waited > world.limit && !is_patient)
-        return status_create(
-            BRAZEN_DEVICE_ERROR,
-            "another rank has not answered for %g seconds; see whether it is stuck "
-            "or runs another model, or raise " LIMIT_VARIABLE,
-            world.limit);
+        return status_create(BRAZEN_DEVICE_ERROR,
+                             "another rank has not answered for %g s; see whether it is stuck or "
+                             "runs another model, or raise " LIMIT_VARIABLE,
+                             world.limit);
     os_pause(waited < 1e-3 ? 0 : MIN(waited / 64, 0.01));
     return NULL;
 }
@@ -195,17 +196,24 @@ static void world_keep(void *unused) {
     if (!world.is_ours) return;
     for (unsigned state; (state = world.state) != WORLD_STOPPING;) os_sleep_on(&world.state, state);
     world.mpi->stop();
+    world.state = WORLD_STOPPED;
 }
 
-// The farewell is a meeting, so that a rank which expects another hears of it at once.
+// The farewell is a meeting, so that a rank which expects another hears of it at once. The
+// others may have long work left, which only a rank that has succeeded waits for without a limit.
 static void world_leave(void) {
     if (world.generation != os_process_generation()) return;
+    const bool is_patient = !world.exit_code || *world.exit_code == EXIT_SUCCESS;
+    const double start = os_seconds();
     if (world.state == WORLD_OPEN)
-        brazen_status_destroy(world_pass_notes(&(world_note){.is_leaving = true}, true));
+        brazen_status_destroy(world_pass_notes(&(world_note){.is_leaving = true}, is_patient));
     if (world.state != WORLD_PARTED) return;
     world.state = WORLD_STOPPING;
     os_wake(&world.state, 1);
-    os_join_thread(&world.keeper);
+    brazen_status *status = NULL;
+    while (!status && world.state == WORLD_STOPPING) status = world_pause(start, is_patient);
+    if (!status) os_join_thread(&world.keeper);
+    brazen_status_destroy(status);
 }
 
 static brazen_status *world_load(arena *scratch) {
@@ -256,7 +264,8 @@ static brazen_status *world_start(void) {
     const size_t size = (size_t)world.place.count * sizeof *world.notes;
     STATUS_TRY_MEMORY(world.notes = memory_allocate((brazen_allocator){0}, size));
     world.generation = os_process_generation();
-    STATUS_TRY_MEMORY(!world.is_ours || atexit(world_leave) == 0);
+    if (world.is_ours)
+        STATUS_TRY_MEMORY(atexit(world_leave) == 0 && (world.exit_code = world.mpi->watch_exit()));
     return NULL;
 }
 

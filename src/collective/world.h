@@ -1,8 +1,8 @@
 // The world is the processes that `mpirun` has started together, which are its ranks. A process
 // joins it once, and leaves it as it exits. All ranks make these calls in the same order.
 //
-// No wait outlasts BRAZEN_RANK_TIMEOUT. After one that fails the world is lost: every later call
-// fails, and the process exits without a farewell, at which the launcher ends the other ranks.
+// Only a patient wait outlasts BRAZEN_RANK_TIMEOUT. After one that fails the world is lost: every
+// later call fails, and the process exits without a farewell, at which the launcher ends the rest.
 #pragma once
 
 #include "collective/module.h"
@@ -22,7 +22,7 @@ typedef struct world_meeting {
     hash subject;          // must be the same on all ranks
     const char *complaint; // if it is not: completes "rank 1 differs from rank 0: ..."
     unsigned flags;        // receives the bits that any rank has set
-    bool is_patient;       // it has no time limit, as a rank may be waiting for its user
+    bool is_patient;       // no time limit here, as another rank may be waiting for its user
 } world_meeting;
 
 // Passes `failure` on. It fails on all ranks or on none, unless the world is lost.

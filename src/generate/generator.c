@@ -21,11 +21,24 @@ static brazen_status *seed_sequences(brazen_generator *generator, double seed) {
     return NULL;
 }
 
+// Ranks must have the same settings, but for their seeds.
+static brazen_status *read_settings(const brazen_language_model *model, const char *const *settings,
+                                    generate_search *search) {
+    *search = model->config.search;
+    brazen_status *status = generate_search_apply(search, settings, model->config.context);
+    generate_search shared = *search;
+    shared.random_seed = 0;
+    const world_meeting meeting = {"reading a generator's settings",
+                                   hash_bytes((hash){0}, &shared, sizeof shared),
+                                   "they have other search options; give all ranks the same"};
+    return engine_meet(model->engine, meeting, status);
+}
+
 static brazen_status *initialize(brazen_generator *generator, brazen_language_model *model,
                                  const char *const *settings) {
     arena *arena = &generator->arena;
-    generate_search search = model->config.search;
-    STATUS_TRY(generate_search_apply(&search, settings, model->config.context));
+    generate_search search;
+    STATUS_TRY(read_settings(model, settings, &search));
     STATUS_TRY(stepper_create(model, &search, arena, &generator->stepper));
     const int64_t batch = generator->batch = (int64_t)search.batch_size;
     const int64_t chunk = generator->stepper.device->memory == BRAZEN_HOST ? CPU_CHUNK : GPU_CHUNK;
@@ -121,11 +134,12 @@ brazen_status *brazen_generator_rewind(brazen_generator *generator, size_t lengt
 
 // Ranks whose texts differed would go on without a sign of it, and give nonsense.
 static brazen_status *compare_tokens(const brazen_generator *generator, const int32_t *tokens,
-                                     size_t count) {
+                                     size_t count, brazen_status *failure) {
+    const size_t size = failure ? 0 : count * sizeof *tokens;
     const world_meeting meeting = {
-        "adding tokens", count ? hash_bytes((hash){0}, tokens, count * sizeof *tokens) : (hash){0},
+        "adding tokens", size ? hash_bytes((hash){0}, tokens, size) : (hash){0},
         "they have other tokens; give all ranks the same prompt and the same settings"};
-    return engine_meet(generator->model->engine, meeting, NULL);
+    return engine_meet(generator->model->engine, meeting, failure);
 }
 
 static brazen_status *check_addition(const brazen_generator *generator,
@@ -154,11 +168,12 @@ brazen_status *brazen_generator_append(brazen_generator *generator, const int32_
     const size_t batch = (size_t)generator->batch;
     generate_sequence *sequences = generator->sequences;
     size_t total = 0;
-    for (size_t index = 0; index < batch; total += counts[index++]) {
-        STATUS_TRY(check_addition(generator, &sequences[index], tokens + total, counts[index]));
-        STATUS_TRY(make_room(generator, &sequences[index], counts[index]));
+    brazen_status *status = NULL;
+    for (size_t index = 0; !status && index < batch; total += counts[index++]) {
+        status = check_addition(generator, &sequences[index], tokens + total, counts[index]);
+        if (!status) status = make_room(generator, &sequences[index], counts[index]);
     }
-    STATUS_TRY(compare_tokens(generator, tokens, total));
+    STATUS_TRY(compare_tokens(generator, tokens, total, status));
     arena_release(&generator->results);
     const generate_sequence *before =
         arena_copy(&generator->results, sequences, batch, sizeof *sequences);
@@ -166,7 +181,7 @@ brazen_status *brazen_generator_append(brazen_generator *generator, const int32_
     for (size_t index = 0, start = 0; index < batch; start += counts[index++])
         if (counts[index]) extend(generator, &sequences[index], tokens + start, counts[index]);
     generator->is_evaluated = generator->has_given_logits = false;
-    brazen_status *status = generator_evaluate(generator);
+    status = generator_evaluate(generator);
     if (status) memcpy(sequences, before, batch * sizeof *sequences);
     return generator_check(generator, status);
 }
@@ -257,9 +272,9 @@ brazen_status *brazen_generator_next(brazen_generator *generator, int32_t *token
     bool ran_ahead = false;
     STATUS_TRY(generator->has_given_logits ? choose_from_given(generator)
                                            : choose(generator, &ran_ahead));
-    STATUS_TRY(generator_check(generator, read_tokens(generator, tokens)));
     STATUS_TRY(
-        generator_check(generator, compare_tokens(generator, tokens, (size_t)generator->batch)));
+        generator_check(generator, compare_tokens(generator, tokens, (size_t)generator->batch,
+                                                  read_tokens(generator, tokens))));
     accept_tokens(generator, tokens, ran_ahead);
     return NULL;
 }

@@ -1,5 +1,8 @@
 // The one file that is linked with MPI. No collective blocks, so that the caller can give up on it.
+#define _GNU_SOURCE
+
 #include <mpi.h>
+#include <stdlib.h>
 
 #include "collective/module.h"
 
@@ -34,6 +37,13 @@ static int start(module_place *place, bool *is_ours) {
 }
 
 static void stop(void) { MPI_Finalize(); }
+
+static void note_exit(int code, void *place) { *(int *)place = code; }
+
+static const int *watch_exit(void) {
+    static int code;
+    return on_exit(note_exit, &code) == 0 ? &code : NULL;
+}
 
 static int all_reduce(const void *source, void *result, int count, brazen_type type) {
 #define SUM_IF(ours, theirs, ...)                                                                  \
@@ -76,7 +86,7 @@ static const char *explain(int error) {
 }
 
 const module_functions *MODULE_ENTRY(void) {
-    static const module_functions functions = {start,      stop,      all_reduce, all_gather,
-                                               all_to_all, broadcast, advance,    explain};
+    static const module_functions functions = {
+        start, stop, watch_exit, all_reduce, all_gather, all_to_all, broadcast, advance, explain};
     return &functions;
 }
