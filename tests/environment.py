@@ -11,6 +11,7 @@ BRAZEN_EMULATOR  a command such as `qemu-aarch64`, under which the C tests, the 
 import ctypes
 import importlib
 import os
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -20,6 +21,11 @@ EMULATOR = os.environ.get("BRAZEN_EMULATOR", "").split()
 EMULATED_BUILD = Path(os.environ["BRAZEN_EMULATED_BUILD"]).resolve() if EMULATOR else BUILD
 STAND_IN = BUILD / "standin"
 SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
+WINDOWS = sys.platform == "win32"
+
+
+def built_library(name):
+    return BUILD / (f"{name}.dll" if WINDOWS else f"lib{name}.so")
 
 
 def _load_stand_in():
@@ -41,7 +47,7 @@ def _choose_gpu():
     return "real" if importlib.import_module("brazen").get_device() == "GPU" else None
 
 
-os.environ.setdefault("BRAZEN_LIBRARY", str(BUILD / "libbrazen.so"))
+os.environ.setdefault("BRAZEN_LIBRARY", str(built_library("brazen")))
 os.environ.pop("BRAZEN_DEVICE", None)
 GPU = _choose_gpu()
 

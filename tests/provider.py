@@ -25,7 +25,7 @@ LONG = bool(os.environ.get("BRAZEN_LONG"))
 PASSES_CAPTURES = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 27)
 
 needs_plugin = pytest.mark.skipif(
-    not (environment.BUILD / "libbrazen_onnxruntime.so").exists(),
+    not environment.built_library("brazen_onnxruntime").exists(),
     reason="the provider is not built, for want of ONNX Runtime's headers",
 )
 
@@ -95,13 +95,18 @@ def open_provider(model, device, config=None, /, **options):
     return open_with(model, session_options(device, config, **options))
 
 
+def read_log(capfd):
+    """What ONNX Runtime has logged since the last call. On Windows it writes UTF-16."""
+    return capfd.readouterr().err.replace("\0", "")
+
+
 def open_counting(model, device, capfd, **options):
     """The session, and how many partitions the log says that it has."""
     settings = session_options(device, **options)
     settings.log_severity_level = 1
     capfd.readouterr()
     session = open_with(model, settings)
-    return session, capfd.readouterr().err.count("] partition '")
+    return session, read_log(capfd).count("] partition '")
 
 
 def compiler(model, device, config=None, *, embed=False, **options):

@@ -24,6 +24,7 @@ from provider import (
     open_counting,
     open_provider,
     open_with,
+    read_log,
     run_python,
     session_options,
 )
@@ -96,7 +97,7 @@ def test_foreign_operator_in_the_middle(device, capfd):
 def test_log_says_what_is_left_and_why(capfd):
     open_provider(SPLIT, "cpu", split=True)
     line = "node 'foreign' (Inverse) is left to other providers: the operator is not supported"
-    assert capfd.readouterr().err.count(f"{line} (com.microsoft, opset 1)") == 1
+    assert read_log(capfd).count(f"{line} (com.microsoft, opset 1)") == 1
     with pytest.raises(Fail, match="fallback"):
         open_provider(SPLIT, "cpu")
 
@@ -148,14 +149,14 @@ def test_control_flow_with_a_foreign_operator_is_left_whole(capfd):
     assert_same(
         open_provider(model, "cpu", split=True).run(None, feeds), run_reference(model, feeds)
     )
-    assert "(If) is left to other providers: in its then_branch, node" in capfd.readouterr().err
+    assert "(If) is left to other providers: in its then_branch, node" in read_log(capfd)
 
 
 def test_input_that_only_subgraphs_read(capfd, tmp_path):
     model, feeds = choice(node("Abs", "x", "a"))
     expected = run_reference(model, feeds)
     assert_same(open_provider(model, "cpu", split=not PASSES_CAPTURES).run(None, feeds), expected)
-    assert ("before 1.27" in capfd.readouterr().err) != PASSES_CAPTURES
+    assert ("before 1.27" in read_log(capfd)) != PASSES_CAPTURES
     config = {"ep.context_enable": 1, "ep.context_file_path": tmp_path / "context.onnx"}
     writer = open_provider(model, "cpu", config)
     if not PASSES_CAPTURES:
@@ -170,7 +171,7 @@ def test_sequences_stay_inside_or_are_left(device, capfd):
     assert_runs(open_provider(inside, device), inside)
     outside = make_model(nodes, X, {"pair": [X["x"]]})
     assert_runs(open_provider(outside, device, split=True), outside)
-    assert "a plugin cannot return a sequence" in capfd.readouterr().err
+    assert "a plugin cannot return a sequence" in read_log(capfd)
 
 
 def test_strings_cross_on_the_cpu_alone(device, capfd):
@@ -178,7 +179,7 @@ def test_strings_cross_on_the_cpu_alone(device, capfd):
     model = make_model([node("StringConcat", "a b", "c")], feeds)
     session = open_provider(model, device, split=device != "cpu")
     assert session.run(None, feeds)[0].tolist() == ["größen", "x"]
-    assert ("strings cannot be on the GPU" in capfd.readouterr().err) == (device != "cpu")
+    assert ("strings cannot be on the GPU" in read_log(capfd)) == (device != "cpu")
 
 
 def test_weight_that_is_an_input_can_be_replaced():

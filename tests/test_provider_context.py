@@ -28,6 +28,7 @@ from provider import (
     needs_plugin,
     open_provider,
     open_with,
+    read_log,
     run_python,
     session_options,
 )
@@ -225,7 +226,7 @@ def test_another_providers_context_is_left_alone(tmp_path, capfd):
     with pytest.raises(Exception, match="EPContext") as caught:
         open_provider(path, "cpu", split=True)
     assert "brazen" not in str(caught.value)
-    assert "left to other providers: another provider compiled it" in capfd.readouterr().err
+    assert "left to other providers: another provider compiled it" in read_log(capfd)
     with pytest.raises(brazen.UnsupportedError, match="another provider, 'OtherExecutionProvider'"):
         open_session(path, "cpu")
 

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from environment import EMULATED_BUILD, EMULATOR
+from environment import EMULATED_BUILD, EMULATOR, WINDOWS
 
-PROGRAM = EMULATED_BUILD / "unit_tests"
+PROGRAM = EMULATED_BUILD / ("unit_tests.exe" if WINDOWS else "unit_tests")
 
 
 def names():

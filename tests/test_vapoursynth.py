@@ -17,13 +17,13 @@ import pytest
 import brazen
 from brazen import vapoursynth as setup
 from command_line import port, save_model
-from environment import BUILD, ROOT
+from environment import BUILD, ROOT, built_library
 from support import node, noise
 
 PYTHON = Path(
     os.environ.get("BRAZEN_VAPOURSYNTH_PYTHON") or ROOT / ".deps/vapoursynth/bin/python"
 ).absolute()
-PLUGIN = BUILD / "libbrazen_vapoursynth.so"
+PLUGIN = built_library("brazen_vapoursynth")
 PRELUDE = """
 import json, numpy as np, vapoursynth as vs
 from vapoursynth_clips import clip_of, core, failure, planes_of

@@ -1,12 +1,19 @@
 """Starts the `brazen` command that is inside the package."""
 
 import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
+from brazen._library import PROGRAM_FILE, WINDOWS
+
 
 def main() -> None:
-    command = Path(__file__).with_name("brazen")
+    command = Path(__file__).with_name(PROGRAM_FILE.format("brazen"))
+    if WINDOWS:  # where `execv` neither waits nor quotes; Ctrl-C is left to the command
+        signal.signal(signal.SIGINT, lambda *_: None)
+        sys.exit(subprocess.call([command, *sys.argv[1:]]))
     os.execv(command, [command.name, *sys.argv[1:]])
 
 

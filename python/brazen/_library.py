@@ -2,11 +2,15 @@
 
 import ctypes
 import os
+import sys
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
-LIBRARY_PATH = Path(os.environ.get("BRAZEN_LIBRARY") or Path(__file__).with_name("libbrazen.so"))
+WINDOWS = sys.platform == "win32"
+LIBRARY_FILE, PROGRAM_FILE = ("{}.dll", "{}.exe") if WINDOWS else ("lib{}.so", "{}")
+_OWN_FILE = LIBRARY_FILE.format("brazen")
+LIBRARY_PATH = Path(os.environ.get("BRAZEN_LIBRARY") or Path(__file__).with_name(_OWN_FILE))
 HOST, CUDA = 1, 2
 PORT_SEQUENCE, PORT_OPTIONAL, PORT_HAS_DEFAULT = 1, 2, 4
 
@@ -209,7 +213,7 @@ def _load() -> ctypes.CDLL:
         loaded = ctypes.CDLL(str(LIBRARY_PATH))
     except OSError as error:
         raise ImportError(
-            f"{error}; install brazen with pip, or name a built libbrazen.so in BRAZEN_LIBRARY"
+            f"{error}; install brazen with pip, or name a built {_OWN_FILE} in BRAZEN_LIBRARY"
         ) from None
     for name, (result, *parameters) in _FUNCTIONS.items():
         function = getattr(loaded, f"brazen_{name}")

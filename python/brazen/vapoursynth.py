@@ -1,22 +1,26 @@
 """Sets brazen up in VapourSynth, also under the names by which vs-mlrt calls TensorRT.
 
 It only makes links, and lists them in a record in the plugin folder, from which it undoes them.
+On Windows, where links need a privilege, copies take their place.
 """
 
 import argparse
 import importlib
 import json
 import os
+import shutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from brazen._library import PROGRAM_FILE, WINDOWS
 from brazen._plugins import vapoursynth_plugin_path
 
 __all__: list[str] = []
 
 ALIASES = ("trt", "trt_rtx")
-BUILDERS = ("trtexec", "tensorrt_rtx")
+BUILDERS = (PROGRAM_FILE.format("trtexec"), PROGRAM_FILE.format("tensorrt_rtx"))
 # vs-mlrt looks for its builders beside the first of its plugins that is loaded; ours follow these.
 EARLIER_PLUGINS = ("ov", "ort", "ncnn")
 RECORD = "brazen-links.json"
@@ -51,12 +55,19 @@ def loaded_plugins() -> dict[str, Path]:
     }
 
 
+def loaded_plugins_apart() -> dict[str, Path]:
+    """The same from another process, as Windows cannot replace a library that this one loaded."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(loaded_plugins).result()
+
+
 def plan_links(folder: Path, with_aliases: bool) -> dict[Path, Path]:
     """Maps each link to its target.
 
     An alias takes the place of a plugin of its name, so that vs-mlrt still finds its models.
     """
-    plugin, loaded = Path(vapoursynth_plugin_path()), loaded_plugins()
+    plugin = Path(vapoursynth_plugin_path())
+    loaded = loaded_plugins_apart() if WINDOWS else loaded_plugins()
     links = {loaded.get("brazen", folder / plugin.name): plugin}
     if not with_aliases:
         return links
@@ -66,8 +77,11 @@ def plan_links(folder: Path, with_aliases: bool) -> dict[Path, Path]:
         place = loaded.get(name, folder / alias.name)
         links[place] = alias
         homes.append(place.parent)
+        if WINDOWS:  # a copy of an alias seeks the plugin beside itself
+            links[place.with_name(plugin.name)] = plugin
+    command = plugin.with_name(PROGRAM_FILE.format("brazen"))
     for home in homes:
-        links |= {home / "vsmlrt-cuda" / name: plugin.with_name("brazen") for name in BUILDERS}
+        links |= {home / "vsmlrt-cuda" / name: command for name in BUILDERS}
     return links
 
 
@@ -89,6 +103,8 @@ def write_record(folder: Path, links: dict[Path, Path]) -> None:
 
 
 def leads_to(link: Path, *targets: Path | None) -> bool:
+    if WINDOWS:  # a copy may be of an earlier release, so it is known by the name in its messages
+        return link.is_file() and b"brazen" in link.read_bytes()
     return link.is_symlink() and link.readlink() in targets
 
 
@@ -119,8 +135,11 @@ def install(folder: Path, with_aliases: bool, replace: bool) -> None:
             print(f"set aside {aside(link)}")
         link.parent.mkdir(exist_ok=True)
         link.unlink(missing_ok=True)
-        link.symlink_to(target)
-        print(f"linked {link}")
+        if WINDOWS:
+            shutil.copyfile(target, link)
+        else:
+            link.symlink_to(target)
+        print(f"{'copied' if WINDOWS else 'linked'} {link}")
 
 
 def uninstall(folder: Path) -> None:
