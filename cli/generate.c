@@ -22,7 +22,7 @@ static brazen_status *print_profile(const cli_generation *generation, const char
     if (!cli_value(generation->call, "--profile")) return NULL;
     context_report report;
     STATUS_TRY(generator_profile(generation->generator, generation->call->arena, &report));
-    if (!cli_generation_leads()) return NULL;
+    if (!cli_generation_leads() && !cli_value(generation->call, "--verbose")) return NULL;
     fprintf(stderr, "%s\n", title);
     cli_print_profile(stderr, "", &report);
     return NULL;

@@ -173,13 +173,15 @@ def weight_megabytes(profile):
 def test_each_of_two_ranks_holds_half_and_sums_twice_a_layer(family, options, command, tmp_path):
     words = ["generate", larger(tmp_path, *family, **options), "-", "--max-tokens", 4, "--profile"]
     alone = call(*words, input=b"one two")
-    job = mpirun(*[[command, *words]] * 2, input="one two")
+    log = tmp_path / "second.log"
+    second = ["sh", "-c", 'exec "$@" 2> "$0"', log, command, *words, "--verbose"]
+    job = mpirun([command, *words], second, input="one two")
     assert job.returncode == 0, job.stderr
     assert job.stdout == alone.stdout.decode()
-    # Rank 0 prints, and no rank's share is larger.
-    assert weight_megabytes(job.stderr) < 0.6 * weight_megabytes(alone.stderr.decode())
-    # Besides those of the two layers, there is one for the embedding and one for the logits.
-    assert job.stderr.split("The last step")[1].count(" collective ") == 2 * 2 + 2
+    for profile in (job.stderr, log.read_text()):
+        assert weight_megabytes(profile) < 0.6 * weight_megabytes(alone.stderr.decode())
+        # Besides those of the two layers, there is one for the embedding and one for the logits.
+        assert profile.split("The last step")[1].count(" collective ") == 2 * 2 + 2
 
 
 @pytest.mark.heavy

@@ -138,8 +138,7 @@ static brazen_status *check_heads(int64_t queries, int64_t keys, int ranks) {
     while (more < queries && !heads_divide(queries, keys, more)) more++;
     return status_create(BRAZEN_INVALID_ARGUMENT,
                          "its %" PRId64 " query heads and %" PRId64
-                         " key heads do not divide among "
-                         "%d ranks; start %d",
+                         " key heads do not divide among %d ranks; start %d",
                          queries, keys, ranks, fewer > 1 || more > queries ? fewer : more);
 }
 

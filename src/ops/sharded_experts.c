@@ -47,9 +47,8 @@ static graph_value *sharded_lower(graph_builder *builder, op_node *node) {
     if (shards != 1 || count * rank_count != total)
         return graph_fail(builder, BRAZEN_INVALID_ARGUMENT,
                           "it has %" PRId64 " of %" PRId64 " experts and %" PRId64
-                          " tensor_shards, "
-                          "for %d ranks; give each rank an equal number of the experts, or else a "
-                          "shard of every one",
+                          " tensor_shards, for %d ranks; give each rank an equal number of the "
+                          "experts, or else a shard of every one",
                           count, total, shards, rank_count);
     // In any other order, no rank could tell that another has been given the same experts.
     experts.first = builder->ranks.own * count;
