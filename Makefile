@@ -7,6 +7,8 @@
 # make test-gpu-sanitizer  the same under compute-sanitizer
 # make test-arm            the CPU backend, cross-compiled for 64- and 32-bit ARM, under qemu
 # make test-x86            its kernels at every level of x86, with the intrinsics in plain C
+# make windows             cross-compile for Windows, and pack a wheel and a zip
+# make test-windows        test those under Wine
 # make test-exports        trained models from Hugging Face, against ONNX Runtime; downloads 1 GB
 # make lint, make format   check the code, or tidy its layout
 #
@@ -36,7 +38,7 @@ WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
 SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \
                   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.[ch]pp' -o -name '*.cc')
 
-.PHONY: all demo vapoursynth test test-sanitizer test-gpu test-gpu-sanitizer test-arm test-x86 test-exports test-build lint format clean
+.PHONY: all demo vapoursynth test test-sanitizer test-gpu test-gpu-sanitizer test-arm test-x86 windows test-windows test-exports test-build lint format clean
 .NOTPARALLEL:
 
 all:
@@ -101,6 +103,26 @@ test-x86: test-build
 	@cmake --build $(BUILD) --parallel $(JOBS) --target plain_x86
 	@$(call test_emulated,plain-x86,env)
 
+# What Windows needs takes minutes to get, so checkouts share it.
+export BRAZEN_WINDOWS_DEPS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/brazen-windows
+WINDOWS_BUILD = $(BUILD)/windows
+WINDOWS_SOURCES = $(wildcard src/base/os_windows_*.c tests/unit/*_windows.c tests/windows/*.c)
+
+windows:
+	@$(INSTALL) build
+	@$(INSTALL) windows
+	@$(INSTALL) vapoursynth
+	@$(MAKE) all BUILD=$(WINDOWS_BUILD) \
+	    CMAKE_FLAGS="-DCMAKE_TOOLCHAIN_FILE=cmake/mingw.cmake -DBRAZEN_TESTS=ON $(CMAKE_FLAGS)"
+	@rm -rf $(WINDOWS_BUILD)/dist
+	@python3 tools/windows/package.py $(WINDOWS_BUILD) $(BRAZEN_WINDOWS_DEPS)/libraries/licenses \
+	    $(WINDOWS_BUILD)/dist
+
+test-windows: windows
+	@$(INSTALL_PYTHON)
+	@$(INSTALL) wine $(PYTHON)
+	@tests/windows/run.sh $(WINDOWS_BUILD) $(PYTEST_FLAGS)
+
 # Python is not instrumented, so the runtime is preloaded, and it never frees all of its memory,
 # so leaks are sought only in programs that have an options file.
 test-sanitizer:
@@ -136,6 +158,7 @@ lint:
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 	$(PYTHON) tools/tidy.py $(BUILD)
+	$(if $(wildcard $(WINDOWS_BUILD)),$(PYTHON) tools/tidy.py $(WINDOWS_BUILD) $(WINDOWS_SOURCES))
 
 format:
 	@$(INSTALL) lint

@@ -4,6 +4,8 @@
 #   install.sh [build] [test] [lint]   system packages
 #   install.sh arm                     Debian's cross compilers for ARM, and qemu
 #   install.sh mpi                     Debian's Open MPI
+#   install.sh windows                 mingw-w64, and libraries for it in $BRAZEN_WINDOWS_DEPS
+#   install.sh wine PYTHON             Wine, and a Python for Windows in that folder
 #   install.sh python                  .venv, with tests/requirements.txt
 #   install.sh nvrtc DIR               NVIDIA's NVRTC wheel, linked into DIR
 #   install.sh nvrtc-for-gpu DIR       the same, but only where there is a driver
@@ -40,6 +42,13 @@ arm    libc:aarch64-linux-gnu           libc6-dev-arm64-cross
 arm    program:arm-linux-gnueabihf-gcc  gcc-arm-linux-gnueabihf
 arm    libc:arm-linux-gnueabihf         libc6-dev-armhf-cross
 arm    program:qemu-aarch64             qemu-user
+windows  program:x86_64-w64-mingw32-gcc-win32          gcc-mingw-w64-x86-64-win32
+windows  file:/usr/x86_64-w64-mingw32/include/zlib.h   libz-mingw-w64-dev
+windows  program:dpkg-source                           dpkg-dev
+windows  program:nasm                                  nasm
+windows  program:ninja                                 ninja-build
+wine     program:wine                                  wine
+wine     file:/usr/lib/wine/wine64                     wine64
 '
 
 fail() {
@@ -48,6 +57,7 @@ fail() {
 }
 
 has_program() { command -v "$1" >/dev/null || [ -x ".venv/bin/$1" ]; }
+has_file() { [ -e "$1" ]; }
 has_module() { python3 -c "import $1" 2>/dev/null; }
 has_libc() { "$1-gcc" -print-file-name=libc.a 2>/dev/null | grep -q /; }
 has_header() { echo "#include <$1>" | cc -E -isystem .deps/usr/include - >/dev/null 2>&1; }
@@ -113,11 +123,11 @@ install_packages() {
             "  Arch:            pacman -S $(missing arch "$@")"
 }
 
-install_arm() {
-    [ -n "$(missing debian arm)" ] || return 0
-    echo "Installing $(missing debian arm)"
-    apt_install arm || fail "The check for ARM needs Debian or Ubuntu; there, run as root:" \
-        "  apt-get install $(missing debian arm)"
+install_from_debian() {
+    [ -n "$(missing debian "$1")" ] || return 0
+    echo "Installing $(missing debian "$1")"
+    apt_install "$1" || fail "This needs Debian or Ubuntu; there, run as root:" \
+        "  apt-get install $(missing debian "$1")"
 }
 
 # The build goes on without it, and its tests skip, so this never fails.
@@ -232,7 +242,9 @@ install_onnxruntime_headers() {
 
 case ${1:?name a task} in
 onnxruntime-headers) install_onnxruntime_headers ;;
-arm) install_arm ;;
+arm) install_from_debian arm ;;
+windows) install_from_debian windows && tools/windows/install.sh libraries ;;
+wine) install_from_debian wine && tools/windows/install.sh python "$2" ;;
 mpi) install_mpi ;;
 python) install_python ;;
 vapoursynth) install_vapoursynth ;;
