@@ -14,7 +14,7 @@ from onnxruntime.capi import _pybind_state as reference
 import brazen
 from brazen._job import Job
 from brazen._library import library
-from brazen.quantization import QuantFormat
+from brazen.quantization import QuantFormat, matmul_4bits_quantizer, quant_utils
 from brazen.quantization.matmul_4bits_quantizer import MatMul4BitsQuantizer
 from brazen.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from brazen.quantization.matmul_nbits_quantizer import (
@@ -110,6 +110,66 @@ def test_operator_codes_are_onnxruntimes(bits, size, dtype, symmetric):
     else:
         assert_same(unpack(ours["w_zero_points"], bits, blocks), unpack(zeros, bits, blocks))
     assert_same(unpack(ours[f"w_Q{bits}"], bits, rows), unpack(codes, bits, rows))
+
+
+def embedding(table):
+    """The table is also a MatMul's matrix."""
+    nodes = [node("Gather", "t i", "e", name="embed"), node("MatMul", "x t", "y", name="m")]
+    feeds = {"i": np.arange(len(table))[::-1].copy(), "x": noise(2, len(table)).astype(table.dtype)}
+    return make_model(nodes, feeds, {"e": table, "y": table}, {"t": table}), feeds
+
+
+@SYMMETRIES
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_table_codes_are_onnxruntimes(dtype, symmetric):
+    theirs = pytest.importorskip("onnxruntime.quantization.matmul_nbits_quantizer")
+    table = awkward(77, 31, dtype).T.copy()
+    with np.errstate(all="ignore"):
+        codes, scales, zeros = theirs.DefaultWeightOnlyQuantizer.quantize_ndarray(
+            table, 1, 16, symmetric
+        )
+    model = quantized(embedding(table)[0], 4, 16, symmetric, op_types_to_quantize=["Gather"])
+    assert types_of(model) == ["GatherBlockQuantized", "MatMul"]
+    ours = {each.name: each.raw_data for each in model.graph.initializer}
+    assert_same(weights_of(model.graph)["t_scales"], scales, 0, 0)
+    assert ours["t_Q4"] == codes.tobytes()
+    assert ours.get("t_zero_points") == (None if symmetric else zeros.tobytes())
+
+
+@SYMMETRIES
+def test_tables_and_matrices_by_way_of_a_config(tmp_path, symmetric):
+    model, feeds = embedding(noise(33, 48))
+    onnx.save(model, tmp_path / "model.onnx")
+    config = matmul_4bits_quantizer.DefaultWeightOnlyQuantConfig(
+        block_size=32,
+        is_symmetric=symmetric,
+        quant_format=quant_utils.QuantFormat.QOperator,
+        op_types_to_quantize=("MatMul", "Gather"),
+        quant_axes=(("MatMul", 0), ("Gather", 1)),
+    )
+    loaded = quant_utils.load_model_with_shape_infer(tmp_path / "model.onnx")
+    small = quantized(loaded, kind=MatMul4BitsQuantizer, algo_config=config)
+    assert types_of(small) == ["GatherBlockQuantized", "MatMulNBits"]
+    assert "t" not in weights_of(small.graph)
+    results = run(small, feeds, "cpu"), run_reference(small, feeds), run_reference(model, feeds)
+    for ours, theirs, floats in zip(*results, strict=True):
+        assert relative_error(ours, theirs) < 1e-5
+        assert relative_error(ours, floats) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("value", "settings", "message"),
+    [
+        (np.nan, {}, "'t' holds a NaN"),
+        (0, {"bits": 8}, "Gather has only"),
+        (0, {"quant_format": QuantFormat.QDQ}, "Gather has only"),
+        (0, {"op_types_to_quantize": ["Conv"]}, "only MatMul and Gather"),
+    ],
+)
+def test_refusals_of_tables(value, settings, message):
+    model, _ = embedding(np.full((4, 16), value, np.float32))
+    with pytest.raises(brazen.Error, match=message):
+        quantized(model, **{"op_types_to_quantize": ["Gather"]} | settings)
 
 
 @SYMMETRIES
@@ -338,7 +398,7 @@ def test_saving(source, external):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"op_types_to_quantize": ("MatMul", "Gather")},
+        {"quant_axes": (("Gather", 0),)},
         {"quant_axes": (("MatMul", 1),)},
         {"channel_wised_quantize": True},
         {"algo_config": object()},

@@ -96,7 +96,7 @@ static grid best_grid(const block *block) {
 }
 
 // Magnitudes order as their bits do, and compilers vectorize a search among integers.
-static bool measure_block(block *block, const float *weights, int64_t count) {
+bool quantize_measure(const float *weights, int64_t count, float *low, float *high) {
     int32_t below = 0, above = 0;
     for (int64_t index = 0; index < count; index++) {
         int32_t bits;
@@ -107,9 +107,9 @@ static bool measure_block(block *block, const float *weights, int64_t count) {
     }
     float depth;
     memcpy(&depth, &below, sizeof depth);
-    memcpy(&block->high, &above, sizeof above);
-    block->low = 0 - depth;
-    return isfinite(depth) && isfinite(block->high);
+    memcpy(high, &above, sizeof above);
+    *low = 0 - depth;
+    return isfinite(depth) && isfinite(*high);
 }
 
 // An estimate of importance may be wrong, so no weight counts for nothing. Without one, large
@@ -167,7 +167,7 @@ bool quantize_blocks(const quantize_format *format, const float *weights, const 
     block block = {format, (float)((1 << bits) - 1)};
     for (int64_t index = 0; index * size < count; index++) {
         const int64_t start = index * size, filled = MIN(count - start, size);
-        if (!measure_block(&block, weights + start, filled)) return false;
+        if (!quantize_measure(weights + start, filled, &block.low, &block.high)) return false;
         if (format->searches)
             load_search(&block, weights + start, importance ? importance + start : NULL, filled);
         const grid grid = format->searches ? best_grid(&block) : spanning_grid(&block, 1);

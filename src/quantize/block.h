@@ -23,6 +23,9 @@ static inline int64_t quantize_packed_size(int64_t count, int bits) {
     return divide_up(count * bits, 8);
 }
 
+// Their range, widened to hold 0. False if one is not finite.
+bool quantize_measure(const float *weights, int64_t count, float *low, float *high);
+
 // `importance` says how much each weight's squared error counts in a search; null is all alike.
 // False if a weight is not finite, or its scale is not.
 bool quantize_blocks(const quantize_format *format, const float *weights, const float *importance,

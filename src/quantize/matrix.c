@@ -73,8 +73,7 @@ static brazen_status *quantize_columns(matrix_job *job, arena *home) {
     return NULL;
 }
 
-// --- MatMulBnb4, whose blocks run on from column to column, so the whole matrix is turned first
-// ---
+// --- MatMulBnb4, whose blocks run on from column to column: the whole matrix is turned ---
 
 static void turn_strip(void *context, int64_t index, int worker) {
     (void)worker;
@@ -231,7 +230,10 @@ brazen_status *quantize_matrix(const model_tensor *weight, const quantize_settin
     STATUS_TRY(status);
     for (int part = 0; part < QUANTIZE_PARTS; part++)
         STATUS_TRY_MEMORY(parts[part].data || !parts[part].type);
-    if (!job.overflows) return NULL;
+    return job.overflows ? quantize_refuse_weight(weight) : NULL;
+}
+
+brazen_status *quantize_refuse_weight(const model_tensor *weight) {
     return status_create(
         BRAZEN_INVALID_MODEL,
         "its weight '%s' holds a NaN, an infinity or too wide a range; exclude the node",

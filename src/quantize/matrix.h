@@ -14,3 +14,6 @@ bool quantize_matrix_accepts(const model_tensor *weight);
 // The parts live in `arena`, and have no names yet. One that the form lacks is zeroed.
 brazen_status *quantize_matrix(const model_tensor *weight, const quantize_settings *settings,
                                thread_pool *pool, arena *arena, model_tensor parts[QUANTIZE_PARTS]);
+
+// The error of a weight that no finite scale fits.
+brazen_status *quantize_refuse_weight(const model_tensor *weight);

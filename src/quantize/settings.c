@@ -44,6 +44,7 @@ static const struct key {
     {"external_data", ALL, SWITCH(external_data)},
     {"include", BLOCKS | DYNAMIC | STATIC, FIELD(included), LIST},
     {"exclude", BLOCKS | DYNAMIC | STATIC, FIELD(excluded), LIST},
+    {"operator", BLOCKS | DYNAMIC | STATIC, FIELD(operators), LIST},
 
     {"bits", BLOCKS, FIELD(bits), INTEGER, .least = 2, .most = 8},
     {"block_size", BLOCKS, FIELD(block_size), INTEGER, .least = 2, .most = LARGEST_BLOCK},
@@ -55,7 +56,6 @@ static const struct key {
     {"reduce_range", DYNAMIC | STATIC, FLAG(reduces_range)},
     {"symmetric_weights", DYNAMIC | STATIC, SWITCH(symmetric_weights)},
     {"least_range", DYNAMIC | STATIC, FIELD(least_range), REAL, .most = UINT16_MAX},
-    {"operator", DYNAMIC | STATIC, FIELD(operators), LIST},
     {"subgraphs", DYNAMIC, FLAG(enters_subgraphs)},
 
     {"activations", STATIC, FIELD(activation_type), TYPE},
@@ -196,6 +196,15 @@ static brazen_status *check_bears(const struct key *key, const quantize_settings
 static const char *find_fault_of_blocks(const quantize_settings *settings) {
     const int bits = settings->bits, size = settings->block_size;
     if (bits & (bits - 1)) return "weights are not packed at that many bits; choose 2, 4 or 8";
+    for (size_t index = 0; index < settings->operators.count; index++) {
+        const char *type = settings->operators.words[index].text;
+        if (strcmp(type, "MatMul") == 0) continue;
+        if (strcmp(type, "Gather") != 0)
+            return "only MatMul and Gather have weights in blocks; ask for no other operator";
+        if (bits != 4 || settings->form != QUANTIZE_OPERATOR)
+            return "Gather has only the operator form, at 4 bits; ask for that, or for MatMul "
+                   "alone";
+    }
     if (quantize_is_bnb4(settings) &&
         (bits != 4 || settings->is_symmetric || settings->accuracy_level))
         return "FP4 and NF4 have no choice of bits, symmetry or accuracy; leave those out";

@@ -1,6 +1,5 @@
 """A user's samples, as the library reads them."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from ctypes import c_char_p
 from typing import Any
@@ -32,7 +31,8 @@ def read_feeds(reader: Reader, stride: int | None = None) -> Iterator[Feed]:
     for start in range(0, len(source), stride) if stride else [0]:
         if stride:
             source.set_range(start_index=start, end_index=min(start + stride, len(source)))
-        yield from itertools.takewhile(bool, (reader.get_next() for _ in itertools.count()))
+        while (feed := reader.get_next()) is not None and (not isinstance(feed, Mapping) or feed):
+            yield feed
 
 
 def engine_options(providers: Providers | None) -> EngineOptions:

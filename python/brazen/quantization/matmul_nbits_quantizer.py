@@ -1,4 +1,4 @@
-"""Quantizes the weights of MatMul nodes to 2, 4 or 8 bits. See docs/quantization.md."""
+"""Quantizes the weights of MatMul and Gather nodes to 2, 4 or 8 bits. See docs/quantization.md."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 from brazen._build import Path
 from brazen._library import UnsupportedError
 from brazen.quantization._model import ONNXModel
+from brazen.quantization._settings import repeated
 from brazen.quantization.quant_utils import QuantFormat
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+_AXES = {"MatMul": 0, "Gather": 1}
 
 
 @dataclasses.dataclass
@@ -32,10 +35,11 @@ def _settings(config: DefaultWeightOnlyQuantConfig) -> list[str]:
         raise UnsupportedError(
             f"algo_config is a {type(config).__name__}; give brazen's DefaultWeightOnlyQuantConfig"
         )
-    if others := sorted(set(config.op_types_to_quantize or ()) - {"MatMul"}):
-        raise UnsupportedError(f"{others[0]} cannot be quantized; ask for MatMul alone")
-    if dict(config.quant_axes or ()).get("MatMul", 0) != 0:
-        raise UnsupportedError("MatMul's blocks run along axis 0; leave quant_axes out")
+    for kind, axis in dict(config.quant_axes or ()).items():
+        if axis != _AXES.get(kind, axis):
+            raise UnsupportedError(
+                f"{kind}'s blocks run along axis {_AXES[kind]}; leave quant_axes out"
+            )
     if config.channel_wised_quantize:
         raise UnsupportedError("channel_wised_quantize is not supported; give a block size")
     return [
@@ -44,6 +48,7 @@ def _settings(config: DefaultWeightOnlyQuantConfig) -> list[str]:
         f"symmetric={'on' if config.is_symmetric else 'off'}",
         f"accuracy_level={config.accuracy_level or 0}",
         f"form={'qdq' if config.quant_format.name == 'QDQ' else 'operator'}",
+        *repeated("operator", config.op_types_to_quantize),
     ]
 
 

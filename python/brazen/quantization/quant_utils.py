@@ -1,10 +1,14 @@
 """The types of codes, and the forms of a quantized model."""
 
 import enum
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from brazen._build import Path
 from brazen._library import InvalidArgumentError
 from brazen._types import element_type
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _Member = TypeVar("_Member", bound="_Named")
 
@@ -48,3 +52,10 @@ class QuantType(_Named):
     def tensor_type(self) -> int:
         """Its number in ONNX."""
         return element_type(self._dtype_name).number
+
+
+def load_model_with_shape_infer(model_path: Path) -> "ModelProto":
+    """Needs the onnx package. The quantizers need no shapes, and are faster with the path."""
+    import onnx
+
+    return onnx.load(model_path)
