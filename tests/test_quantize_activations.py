@@ -260,6 +260,28 @@ def test_a_float16_model(quantized):
         assert relative_error(result[0], run_reference(model, feeds[0])[0]) < 0.05
 
 
+def test_a_float16_model_with_16_bit_codes_for_qnn(tmp_path):
+    model, feed = convolutional(dtype=np.float16), {"x": PICTURES[0]["x"].astype(np.float16)}
+    config = our_qnn.get_qnn_qdq_config(
+        model, [feed], activation_type=QuantType.QUInt16, calibration_providers=CPU
+    )
+    ours.quantize(model, tmp_path / "small.onnx", config)
+    small = onnx.load(tmp_path / "small.onnx")
+    assert weights_of(small)["x_zero_point"].dtype == np.uint16
+    assert relative_error(run_reference(small, feed)[0], run_reference(model, feed)[0]) < 0.02
+
+
+def test_options_of_a_smoothing_that_is_off(quantized):
+    options = {"SmoothQuant": False, "SmoothQuantAlpha": 0.5}
+    plain = quantized(convolutional(), PICTURES)
+    assert quantized(convolutional(), PICTURES, extra_options=options) == plain
+
+
+def test_a_reader_that_gives_bare_arrays(quantized):
+    with pytest.raises(ValueError, match="sample 0 is a ndarray; give a dictionary"):
+        quantized(convolutional(), [PICTURES[0]["x"]])
+
+
 def test_channels_in_an_old_opset(quantized):
     small = quantized(convolutional(11), PICTURES, per_channel=True)
     assert_runs_alike(small, convolutional(), PICTURES, 0.05)

@@ -35,7 +35,8 @@ _NUMBERS = {
 }
 # These ask for what holds anyway: no sample's results are stored, and no type is guessed.
 _ALWAYS_MET = {"CalibMaxIntermediateOutputs", "DefaultTensorType", "DisableShapeInference"}
-_LACKING = {"SmoothQuant", "SmoothQuantAlpha", "SmoothQuantFolding", "extra.Sigmoid.nnapi"}
+_LACKING = {"SmoothQuant", "extra.Sigmoid.nnapi"}
+_IDLE = {"SmoothQuantAlpha", "SmoothQuantFolding"}  # without SmoothQuant
 
 
 def switch(key: str, value: object) -> str:
@@ -77,9 +78,11 @@ def _spell(name: str, value: Any) -> list[str]:
         )
     if name in _LACKING and value:
         raise UnsupportedError(f"brazen lacks the extra option {name!r}; leave it out")
-    if name in _LACKING | _ALWAYS_MET:
+    if name in _LACKING | _IDLE | _ALWAYS_MET:
         return []
-    raise InvalidArgumentError(f"the extra option {name!r} is unknown; see docs/quantization.md")
+    raise InvalidArgumentError(
+        f"the extra option {name!r} is unknown; see docs/activation-quantization.md"
+    )
 
 
 def spell_extra_options(options: Mapping[str, Any]) -> list[str]:

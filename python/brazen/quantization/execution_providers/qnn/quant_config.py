@@ -6,6 +6,7 @@ import numpy as np
 
 from brazen._build import Path
 from brazen._providers import Providers
+from brazen._types import element_type
 from brazen.quantization._samples import Reader
 from brazen.quantization._settings import Names
 from brazen.quantization.calibrate import CalibrationMethod
@@ -56,6 +57,10 @@ def _type_read(node: "NodeProto", entry: dict[str, Any], usual: QuantType) -> Qu
 
 
 def _needs_contrib(model: "ModelProto", types: list[Any], overrides: Overrides) -> bool:
+    """ONNX Runtime's own operators lack float16, so such a model has its opset raised instead."""
+    half = element_type("float16").number
+    if any(weight.data_type == half for weight in model.graph.initializer):
+        return False
     entries = [first_entry(overrides, name) for name in overrides]
     entries += [entry["convert"] for entry in entries if isinstance(entry.get("convert"), dict)]
     types = [*types, *(entry["quant_type"] for entry in entries if "quant_type" in entry)]
