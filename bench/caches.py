@@ -10,14 +10,15 @@ import argparse
 import time
 
 import numpy as np
-from onnx import helper, numpy_helper
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
 
 import host
 from brazen._engine import Context
 from brazen._library import library
 
 HEADS, KV_HEADS, SIZE, ROTARY = 24, 8, 128, 96
-TYPES = {"fp16": np.float16, "fp32": np.float32}
+TYPES: dict[str, type[np.floating]] = {"fp16": np.float16, "fp32": np.float32}
 
 
 def make_model(layers: int, capacity: int, kind: type[np.floating]) -> bytes:
@@ -44,12 +45,12 @@ def make_model(layers: int, capacity: int, kind: type[np.floating]) -> bytes:
         ]
     number = helper.np_dtype_to_tensor_dtype(np.dtype(kind))
     inputs = [helper.make_tensor_value_info(name, number, None) for name in ["x0", *pasts]]
-    inputs.append(helper.make_tensor_value_info("last", helper.TensorProto.INT32, None))
+    inputs.append(helper.make_tensor_value_info("last", TensorProto.INT32, None))
     outputs = [helper.make_empty_tensor_value_info(name) for name in [f"x{layers}", *presents]]
     constants = [numpy_helper.from_array(data, name) for name, data in weights.items()]
     graph = helper.make_graph(nodes, "layers", inputs, outputs, constants)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+    return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
 
 
 def measure(options: argparse.Namespace, batch: int, fill: int, new: int = 1) -> str:
@@ -62,7 +63,7 @@ def measure(options: argparse.Namespace, batch: int, fill: int, new: int = 1) ->
         providers=[("BrazenExecutionProvider", settings)],
     )
     cache = np.full((batch, KV_HEADS, capacity, SIZE), 0.01, kind)
-    arrays = {f"past{index}": cache for index in range(2 * options.layers)}
+    arrays: dict[str, NDArray[np.generic]] = {f"past{index}": cache for index in range(2 * options.layers)}
     arrays["x0"] = np.ones((batch, new, HEADS * SIZE), kind)
     arrays["last"] = np.full(batch, fill + new - 1, np.int32)
     tensors = {

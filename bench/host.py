@@ -10,7 +10,7 @@ BUILD = Path(os.environ.get("BRAZEN_BUILD") or ROOT / "build")
 os.environ.setdefault("BRAZEN_LIBRARY", str(BUILD / "libbrazen.so"))
 sys.path.insert(0, str(ROOT / "python"))
 
-import brazen  # noqa: E402
+import brazen as brazen  # noqa: E402
 
 
 def open_session(model: Path, verbose: bool = False, **settings: str) -> brazen.InferenceSession:

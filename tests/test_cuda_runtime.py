@@ -65,7 +65,7 @@ def run_command(command, tmp_path):
         ({"BRAZEN_STANDIN_ARCHITECTURE": "61"}, "compute capability 6.1", "7.5 or later"),
         ({"BRAZEN_STANDIN_DRIVER": "11080"}, "too old, at CUDA 11.8", "545 or later"),
         (
-            {"BRAZEN_STANDIN_MEGABYTES": "3", "rows": 50000},
+            {"BRAZEN_STANDIN_MEGABYTES": "5", "rows": 50000},
             "4.8 MB more are needed, and the GPU stand-in has 0.9 MB free",
             "smaller inputs",
         ),

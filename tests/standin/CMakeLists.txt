@@ -4,7 +4,8 @@ set(folder ${PROJECT_BINARY_DIR}/standin)
 file(GLOB device_files CONFIGURE_DEPENDS device/*)
 
 add_library(standin_common OBJECT common.c)
-brazen_embed(standin_common standin_device_files ${device_files})
+brazen_embed(standin_common standin_device_files ${device_files}
+             ${PROJECT_SOURCE_DIR}/src/base/minifloat.h)
 target_include_directories(standin_common PUBLIC ${PROJECT_SOURCE_DIR}/include
                                                  ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(standin_common PUBLIC _GNU_SOURCE
