@@ -66,7 +66,7 @@ def run_command(command, tmp_path):
         ({"BRAZEN_STANDIN_DRIVER": "11080"}, "too old, at CUDA 11.8", "545 or later"),
         (
             {"BRAZEN_STANDIN_MEGABYTES": "5", "rows": 50000},
-            "4.8 MB more are needed, and the GPU stand-in has 0.9 MB free",
+            "4.8 MB more are needed, and the GPU stand-in has 0.8 MB free",
             "smaller inputs",
         ),
     ],

@@ -54,7 +54,9 @@ inline unsigned add_times_zero(unsigned sum, unsigned pair) {
 template <bool SIGNED> inline unsigned byte_pair(float first, float second, unsigned later) {
     const auto code = [](float value) -> unsigned {
         const float low = SIGNED ? -128 : 0;
-        return value == value ? uint8_t(int(fminf(fmaxf(rintf(value), low), low + 255))) : 0;
+        return value == value
+                   ? static_cast<unsigned char>(int(fminf(fmaxf(rintf(value), low), low + 255)))
+                   : 0;
     };
     return code(first) | code(second) << 8 | later << 16;
 }
@@ -163,15 +165,15 @@ inline void standin_multiply_bytes(float *sums, const unsigned (&a)[4], unsigned
 
 template <bool LEFT, bool RIGHT>
 inline void multiply_16x8x32(int *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    const auto decode = [](uint8_t code, bool is_signed) {
-        return is_signed ? float(int8_t(code)) : float(code);
+    const auto decode = [](unsigned char code, bool is_signed) {
+        return is_signed ? float(static_cast<signed char>(code)) : float(code);
     };
     float exact[4] = {};
     standin_multiply_bytes(exact, a, b0, b1, decode, LEFT, RIGHT);
     for (int index = 0; index < 4; index++) sums[index] += unsigned(int(exact[index]));
 }
 
-inline float standin_float_from_float8(uint8_t code, bool is_e5m2) {
+inline float standin_float_from_float8(unsigned char code, bool is_e5m2) {
     return minifloat_decode(is_e5m2 ? MINIFLOAT_E5M2 : MINIFLOAT_E4M3FN, code);
 }
 
