@@ -212,7 +212,7 @@ static bool imports_domain(const model *model) {
 // A call of the function, with room for the names of its arguments and results.
 static model_node end_function(model_editor *editor, const char *const *results, size_t count) {
     model_graph *body = &editor->function.body;
-    for (size_t index = 0; index < count; index++)
+    for (size_t index = 0; index < count && !editor->failed; index++)
         APPEND(editor, body->outputs, body->output_count, untyped_port(results[index]));
     arena *arena = &editor->model->arena;
     const model_node call = {editor->function.name,
