@@ -63,7 +63,9 @@ def measure(options: argparse.Namespace, batch: int, fill: int, new: int = 1) ->
         providers=[("BrazenExecutionProvider", settings)],
     )
     cache = np.full((batch, KV_HEADS, capacity, SIZE), 0.01, kind)
-    arrays: dict[str, NDArray[np.generic]] = {f"past{index}": cache for index in range(2 * options.layers)}
+    arrays: dict[str, NDArray[np.generic]] = {
+        f"past{index}": cache for index in range(2 * options.layers)
+    }
     arrays["x0"] = np.ones((batch, new, HEADS * SIZE), kind)
     arrays["last"] = np.full(batch, fill + new - 1, np.int32)
     tensors = {
