@@ -2,6 +2,10 @@
 //
 // An engine holds a model and its weights, and may be shared between threads. A context runs it,
 // and belongs to one thread at a time. The library never aborts, prints or exits.
+//
+// Later releases only add to this file. An enum may gain values, so expect unknown ones. A struct
+// that the caller fills in never changes; one that the library gives by pointer may gain fields at
+// its end. Bits of `flags` that have no name here must be 0.
 #ifndef BRAZEN_H
 #define BRAZEN_H
 
@@ -94,7 +98,11 @@ typedef struct brazen_allocator {
     void *self;
 } brazen_allocator;
 
-typedef enum brazen_severity { BRAZEN_DETAIL, BRAZEN_NOTICE, BRAZEN_WARNING } brazen_severity;
+typedef enum brazen_severity {
+    BRAZEN_DETAIL = 0,
+    BRAZEN_NOTICE = 1,
+    BRAZEN_WARNING = 2,
+} brazen_severity;
 
 typedef struct brazen_logger {
     void (*write)(void *self, brazen_severity severity, const char *message);
@@ -111,6 +119,7 @@ BRAZEN_API void brazen_options_destroy(brazen_options *options);
 // An unknown key or value is an error. The first value of each key is its default.
 //   device          auto | cpu | cuda | cuda:N  the variable BRAZEN_DEVICE changes the default
 //   threads         0 | N                       CPU threads; 0 is one for each core
+//   tensor_parallel off | on                    the ranks of mpirun share a language model
 //   cache_dir       DIR                         compiled kernels; see also BRAZEN_CACHE_DIR
 //   data_dir        DIR                         external data of a model opened from memory
 //   stored_kernels  use | ignore                the compiled kernels in an engine file
@@ -154,7 +163,7 @@ BRAZEN_API void brazen_engine_destroy(brazen_engine *engine);
 
 enum { BRAZEN_PORT_SEQUENCE = 1, BRAZEN_PORT_OPTIONAL = 2, BRAZEN_PORT_HAS_DEFAULT = 4 };
 
-// An input or output as the model declares it. Later releases may add fields at the end.
+// An input or output as the model declares it.
 typedef struct brazen_port {
     const char *name;
     brazen_type type;
@@ -168,7 +177,7 @@ typedef struct brazen_port {
 BRAZEN_API const brazen_port *brazen_engine_input(const brazen_engine *engine, size_t index);
 BRAZEN_API const brazen_port *brazen_engine_output(const brazen_engine *engine, size_t index);
 
-// The extents that a profile allows an input. Later releases may add fields at the end.
+// The extents that a profile allows an input.
 typedef struct brazen_range {
     int32_t rank; // -1 if it allows any
     const int64_t *min, *opt, *max;
@@ -182,9 +191,12 @@ BRAZEN_API const brazen_range *brazen_engine_range(const brazen_engine *engine, 
 BRAZEN_API const char *brazen_engine_metadata(const brazen_engine *engine, size_t index,
                                               const char **value);
 
-// Returns "cpu" or "cuda:N", or null for an unknown key, for the key `device`. Other keys:
-// `device_name`; `format`, which is "onnx" or "engine N"; `stored_architectures`, as "86,89"; and
-// the model's `producer`, `graph_name`, `domain`, `description` and `version`.
+// Returns null for an unknown key.
+//   device                "cpu" or "cuda:N"
+//   device_name           as its maker has it
+//   format                "onnx" or "engine N"
+//   stored_architectures  those that an engine file has kernels for, as "86,89"
+//   producer, graph_name, domain, description, version: the model's
 BRAZEN_API const char *brazen_engine_property(const brazen_engine *engine, const char *key);
 
 // --- Engine files -----------------------------------------------------------------------------
@@ -396,8 +408,7 @@ BRAZEN_API brazen_status *brazen_quantize(const char *source, const char *target
                                           const brazen_options *options,
                                           const brazen_progress *progress);
 
-// Errors are root mean squares, relative to the float model's values. Later releases may add fields
-// at the end.
+// Errors are root mean squares, relative to the float model's values.
 typedef struct brazen_layer_error {
     const char *node, *type, *output; // as the float model names them
     double own;                       // given the float model's values as its inputs
