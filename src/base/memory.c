@@ -94,6 +94,10 @@ char *arena_copy_text(arena *arena, const char *text, size_t length) {
     return copy;
 }
 
+char *arena_copy_string(arena *arena, const char *string) {
+    return arena_copy_text(arena, string, strlen(string));
+}
+
 char *arena_print(arena *arena, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

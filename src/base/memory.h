@@ -20,6 +20,7 @@ typedef struct arena {
 void *arena_allocate(arena *arena, size_t count, size_t size);
 void *arena_copy(arena *arena, const void *items, size_t count, size_t size);
 char *arena_copy_text(arena *arena, const char *text, size_t length);
+char *arena_copy_string(arena *arena, const char *string);
 PRINTF_LIKE(2) char *arena_print(arena *arena, const char *format, ...);
 void arena_release(arena *arena);
 

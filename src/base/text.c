@@ -55,6 +55,34 @@ const char *text_string(const text *text) {
     return text->characters ? text->characters : "";
 }
 
+// --- Reading ---
+
+const char *text_after(const char *string, const char *start) {
+    const size_t length = strlen(start);
+    return strncmp(string, start, length) == 0 ? string + length : NULL;
+}
+
+const char *text_value_of(const char *word, const char *key) {
+    const char *rest = text_after(word, key);
+    return rest && *rest == '=' ? rest + 1 : NULL;
+}
+
+const char *text_read_integer(const char *digits, int64_t least, int64_t most, int64_t *number) {
+    const char *end = digits;
+    int64_t value = 0;
+    for (; *end >= '0' && *end <= '9'; end++) {
+        if (value > (INT64_MAX - (*end - '0')) / 10) return NULL;
+        value = value * 10 + (*end - '0');
+    }
+    if (end == digits || value < least || value > most) return NULL;
+    *number = value;
+    return end;
+}
+
+bool text_is_integer(const char *digits, int64_t least, int64_t most, int64_t *number) {
+    return !digits[strspn(digits, "0123456789")] && text_read_integer(digits, least, most, number);
+}
+
 bool text_matches(const char *pattern, const char *name) {
     const char *star = strchr(pattern, '*');
     if (!star) return strcmp(pattern, name) == 0;
