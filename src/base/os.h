@@ -120,6 +120,8 @@ size_t os_available_memory(void);
 // Null if it cannot be loaded. Libraries stay loaded.
 void *os_open_library(const char *path);
 void (*os_find_function(void *library, const char *name))(void);
+// As `os_resolve_path` gives it.
+const char *os_library_path(arena *arena, void *library);
 
 // --- Threads and time ---
 

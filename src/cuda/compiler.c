@@ -71,7 +71,7 @@ brazen_status *cuda_compiler_load(cuda_compiler *compiler, int driver_version, a
             too_old = !compiler_knows_architecture(compiler);
             if (too_old) continue;
             compiler_open_builtins(compiler, arena);
-            compiler->loaded = true;
+            compiler->library = library;
             return NULL;
         }
     }

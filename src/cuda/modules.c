@@ -74,7 +74,7 @@ static bool modules_load_cached(cuda_modules *modules, hash key, const char *ent
 }
 
 static brazen_status *modules_load_compiler(cuda_modules *modules, arena *scratch) {
-    if (modules->compiler.loaded) return NULL;
+    if (modules->compiler.library) return NULL;
     const int driver_version = modules->driver ? modules->driver->version : INT32_MAX;
     brazen_status *status = cuda_compiler_load(&modules->compiler, driver_version, scratch);
     if (!modules->options->cache->has_imports) return status;
@@ -177,7 +177,7 @@ brazen_status *cuda_modules_find(cuda_modules *modules, cuda_module_request *req
 
 bool cuda_modules_can_compile(cuda_modules *modules) {
     os_lock(&modules->loading_lock);
-    const bool is_loaded = modules->compiler.loaded;
+    const bool is_loaded = modules->compiler.library != NULL;
     os_unlock(&modules->loading_lock);
     return is_loaded;
 }
