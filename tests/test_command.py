@@ -42,7 +42,7 @@ def test_help_has_an_example_and_only_documented_options(name):
     example = re.search(r"example:\n  (.*)", page)[1]
     assert example in succeed("--help")
     assert succeed(*shlex.split(example)[1:], "-h") == page
-    manual = "".join((ROOT / "docs" / topic).read_text() for topic in ("command.md", "video.md"))
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert [option for option in re.findall(r"  (--\S+)", page) if option not in manual] == []
 
 
