@@ -1,6 +1,7 @@
 // `brazen bench`: times back-to-back runs on the device's own clock.
 #include <stdlib.h>
 
+#include "collective/world.h"
 #include "print.h"
 #include "profile.h"
 #include "session.h"
@@ -105,7 +106,8 @@ static brazen_status *bench(const cli_call *call) {
     cli_session session = {.call = call};
     measurement result = {0};
     brazen_status *status = measure(&session, seconds, &result);
-    if (!status) (cli_value(call, "--json") ? print_json : print_summary)(&session, &result);
+    if (!status && world_leads())
+        (cli_value(call, "--json") ? print_json : print_summary)(&session, &result);
     cli_session_close(&session);
     return status;
 }

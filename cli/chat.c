@@ -61,6 +61,7 @@ static brazen_status *reply(conversation *chat, arena *scratch) {
 
 static brazen_status *read_line(text *line, bool *has_ended) {
     if (os_errors_go_to_terminal()) fputs("> ", stderr);
+    (void)fflush(stderr);
     *has_ended = !os_read_line(line);
     if (!ferror(stdin)) return NULL;
     return status_create(BRAZEN_FILE_ERROR, "cannot read standard input; check what it comes from");
@@ -69,8 +70,8 @@ static brazen_status *read_line(text *line, bool *has_ended) {
 // A blank line is no turn.
 static brazen_status *take_turn(conversation *chat, arena *scratch, bool *is_last) {
     text line = {.arena = scratch};
-    STATUS_TRY(cli_generation_pass_on(cli_generation_leads() ? read_line(&line, is_last) : NULL,
-                                      &line, is_last));
+    STATUS_TRY(
+        cli_generation_pass_on(world_leads() ? read_line(&line, is_last) : NULL, &line, is_last));
     os_mapping words =
         llm_skip_mark((os_mapping){(const uint8_t *)text_string(&line), line.length});
     if (words.size > 0 && words.bytes[words.size - 1] == '\r') words.size--;
@@ -91,7 +92,7 @@ static brazen_status *converse(conversation *chat) {
         arena_release(&scratch);
         STATUS_TRY(status);
     }
-    if (os_errors_go_to_terminal() && cli_generation_leads()) fputc('\n', stderr);
+    if (os_errors_go_to_terminal() && world_leads()) fputc('\n', stderr);
     return NULL;
 }
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/os_stream.h"
+#include "collective/world.h"
 #include "generate/generator.h"
 #include "generation.h"
 #include "profile.h"
@@ -22,7 +23,7 @@ static brazen_status *print_profile(const cli_generation *generation, const char
     if (!cli_value(generation->call, "--profile")) return NULL;
     context_report report;
     STATUS_TRY(generator_profile(generation->generator, generation->call->arena, &report));
-    if (!cli_generation_leads() && !cli_value(generation->call, "--verbose")) return NULL;
+    if (!world_leads() && !cli_value(generation->call, "--verbose")) return NULL;
     fprintf(stderr, "%s\n", title);
     cli_print_profile(stderr, "", &report);
     return NULL;
@@ -31,9 +32,8 @@ static brazen_status *print_profile(const cli_generation *generation, const char
 static brazen_status *continue_text(cli_generation *generation) {
     text prompt = {.arena = generation->call->arena};
     STATUS_TRY(cli_generation_join(generation));
-    STATUS_TRY(cli_generation_pass_on(
-        cli_generation_leads() ? read_prompt(generation->call, &prompt) : NULL, &prompt,
-        &(bool){false}));
+    STATUS_TRY(cli_generation_pass_on(world_leads() ? read_prompt(generation->call, &prompt) : NULL,
+                                      &prompt, &(bool){false}));
     STATUS_TRY(cli_generation_open(generation));
     const os_mapping bare =
         llm_skip_mark((os_mapping){(const uint8_t *)text_string(&prompt), prompt.length});

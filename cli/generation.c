@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/os_stream.h"
+#include "collective/world.h"
 #include "generate/generator.h"
 #include "print.h"
 
@@ -53,13 +54,11 @@ brazen_status *cli_generation_join(const cli_generation *generation) {
     return brazen_options_set(generation->call->options, "tensor_parallel", "on");
 }
 
-bool cli_generation_leads(void) { return world_own_rank() <= 0; }
-
 brazen_status *cli_generation_pass_on(brazen_status *status, text *input, bool *has_ended) {
     if (!status && !text_string(input)) status = status_no_memory();
     if (world_own_rank() < 0) return status;
     world_meeting meeting = {"reading its input", .flags = *has_ended,
-                             .is_patient = !cli_generation_leads()};
+                             .is_patient = !world_leads()};
     STATUS_TRY(world_meet(&meeting, status));
     *has_ended = meeting.flags;
     size_t length = input->length;
@@ -69,7 +68,7 @@ brazen_status *cli_generation_pass_on(brazen_status *status, text *input, bool *
     STATUS_TRY_MEMORY(bytes);
     memcpy(bytes, text_string(input), input->length);
     STATUS_TRY(world_broadcast(bytes, length));
-    if (!cli_generation_leads()) text_append_bytes(input, bytes, length);
+    if (!world_leads()) text_append_bytes(input, bytes, length);
     return text_string(input) ? NULL : status_no_memory();
 }
 
@@ -97,7 +96,7 @@ void cli_generation_close(cli_generation *generation) {
 
 static void print_rate(const cli_generation *generation, const char *what, size_t tokens,
                        double seconds) {
-    if (cli_value(generation->call, "--rates") && tokens > 0 && cli_generation_leads())
+    if (cli_value(generation->call, "--rates") && tokens > 0 && world_leads())
         fprintf(stderr, "%-7s %zu tokens in %.1f ms, or %.1f a second\n", what, tokens,
                 seconds * 1e3, (double)tokens / seconds);
 }
@@ -132,7 +131,7 @@ static brazen_status *print_piece(cli_generation *generation, int32_t token, tex
     size_t size;
     STATUS_TRY(brazen_text_stream_decode(generation->stream, token, &piece, &size));
     if (answer) text_append_bytes(answer, piece, size);
-    if (!cli_generation_leads()) return NULL;
+    if (!world_leads()) return NULL;
     cli_print_prose(piece, size);
     if (fflush(stdout) == 0) return NULL;
     return status_create(BRAZEN_FILE_ERROR,
@@ -155,7 +154,7 @@ brazen_status *cli_generation_answer(cli_generation *generation, text *answer) {
     }
     const double seconds = os_seconds() - start;
     STATUS_TRY(print_piece(generation, -1, answer));
-    if (!cli_generation_leads()) return NULL;
+    if (!world_leads()) return NULL;
     putchar('\n');
     (void)fflush(stdout);
     if (generator_longest(generator) == generator->max_length)

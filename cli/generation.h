@@ -28,9 +28,8 @@ typedef struct cli_generation {
     double most_tokens;
 } cli_generation;
 
-// Under `mpirun`, joins the other ranks. Of those only the first reads and prints.
+// Under `mpirun`, joins the other ranks. Only the one that leads reads and prints.
 brazen_status *cli_generation_join(const cli_generation *generation);
-bool cli_generation_leads(void);
 
 // Gives all ranks what the first has read, or how that has failed. They wait as long as it takes.
 brazen_status *cli_generation_pass_on(brazen_status *status, text *input, bool *has_ended);

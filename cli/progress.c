@@ -22,6 +22,7 @@ static void show(cli_progress *progress, bool is_final) {
                 (int)(left % 60));
     }
     fputs(!os_errors_go_to_terminal() ? "\n" : is_final ? "\033[K\n" : "\033[K\r", stderr);
+    (void)fflush(stderr);
     progress->shown = progress->latest;
 }
 

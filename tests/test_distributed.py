@@ -27,6 +27,7 @@ from shardings import (
 from support import assert_same, ints, make_model, node, noise, run
 
 pytestmark = needs_mpi
+needs_gpus = pytest.mark.skipif(GPU != "stand-in", reason="only the stand-in has several GPUs")
 PAIR = np.arange(2)
 SUM = make_model([node("AllReduce", "x", "y", **MICROSOFT)], {"x": noise(1)})
 
@@ -67,10 +68,17 @@ def test_every_operator_matches_numpy(count, tmp_path):
     check(tmp_path, dict(cases), runs=2)
 
 
-def test_two_ranks_share_a_gpu(gpu, tmp_path):
+@pytest.mark.parametrize(
+    "variables",
+    [
+        pytest.param({"CUDA_VISIBLE_DEVICES": "0"}, id="shared"),
+        pytest.param({"BRAZEN_STANDIN_GPUS": "2"}, id="one each", marks=needs_gpus),
+    ],
+)
+def test_two_ranks_run_on_gpus(variables, gpu, tmp_path):
     listed = [case for case in listed_cases(2) if case[0].startswith(("MatMul (2, 4)", "Slice"))]
     cases = [*collective_cases(2, [np.float32, np.float16]), *listed, next(expert_cases(2))]
-    check(tmp_path, dict(cases), {"CUDA_VISIBLE_DEVICES": "0"}, device=gpu, runs=3)
+    check(tmp_path, dict(cases), variables, device=gpu, runs=3)
 
 
 def test_nccl_runs_inside_a_graph(gpu, tmp_path, events):
@@ -175,7 +183,17 @@ def test_a_rank_that_is_stuck_is_given_up(tmp_path):
     job, (results, _) = launch(tmp_path, tasks, BRAZEN_RANK_TIMEOUT="5")
     assert job.returncode != 0
     assert "has not answered for 5 s;" in results[1]
-    assert "lost each other" in results[2]
+    assert results[2] == results[1]
+
+
+@needs_gpus
+@pytest.mark.parametrize("meeting", ["1", "2"], ids=["connecting", "summing"])
+def test_a_rank_that_is_stuck_inside_nccl_is_given_up(meeting, tmp_path):
+    task = ("run", {"model": SUM.SerializeToString(), "feeds": {"x": noise(4)}, "device": "cuda"})
+    variables = {"BRAZEN_STANDIN_GPUS": "2", "BRAZEN_STANDIN_FREEZE": meeting}
+    job, ((result,), _) = launch(tmp_path, [[task]] * 2, BRAZEN_RANK_TIMEOUT="5", **variables)
+    assert job.returncode != 0
+    assert "has not answered for 5 s;" in result
 
 
 @pytest.mark.parametrize("hears", [False, True], ids=["busy", "told"])
@@ -201,23 +219,21 @@ def test_a_rank_that_never_joins_is_given_up(command, bench):
     assert "has not answered for 1 s;" in job.stderr
 
 
-def test_ranks_time_the_same_runs(command, bench):
+def test_ranks_time_the_same_runs_and_one_reports(command, bench):
     job = mpirun(*[[command, *bench]] * 2)
     assert job.returncode == 0, job.stderr
-    first, second = json.loads(f"[{job.stdout.replace('}', '},', 1)}]")
-    assert first["runs"] == second["runs"]
+    assert json.loads(job.stdout)["runs"] > 0
 
 
-@pytest.mark.skipif(GPU != "stand-in", reason="only the stand-in has any number of GPUs")
-def test_ranks_take_the_gpus_in_turn(command, bench):
+@needs_gpus
+@pytest.mark.parametrize(("count", "transport"), [(2, "NCCL"), (3, "MPI")])
+def test_ranks_take_the_gpus_in_turn(count, transport, command, bench):
     words = [command, *bench, "--device", "cuda", "--verbose"]
-    job = mpirun(*[words] * 3, variables={"BRAZEN_STANDIN_GPUS": "2"})
+    job = mpirun(*[words] * count, variables={"BRAZEN_STANDIN_GPUS": "2"})
     assert job.returncode == 0, job.stderr
-    for rank in range(3):
-        assert f"{rank} of 3 runs on cuda:{rank % 2}, and exchanges through MPI" in job.stderr
-    # With a GPU each they turn to NCCL, whose stand-in refuses a second rank.
-    job = mpirun(*[words] * 2, variables={"BRAZEN_STANDIN_GPUS": "2"})
-    assert job.stderr.count('NCCL reports "the stand-in has one rank"') == 2
+    for rank in range(count):
+        line = f"{rank} of {count} runs on cuda:{rank % 2}, and exchanges through {transport}\n"
+        assert line in job.stderr
 
 
 def test_building_an_engine_runs_no_collective(command, tmp_path):

@@ -114,6 +114,8 @@ char **os_begin_command(char **words, arena *arena) {
     (void)arena;
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    // Ranks share their errors' stream, and so each writes whole lines.
+    (void)setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
     return words;
 }
 

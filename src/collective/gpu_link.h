@@ -1,4 +1,7 @@
 // A link joins the GPUs of all ranks through NCCL.
+//
+// A collective waits for the other ranks without a limit, and so does any call to the driver that
+// waits for it. A watcher therefore aborts them when a launch is late, or the world is lost.
 #pragma once
 
 #include "base/os.h"
@@ -15,8 +18,13 @@ typedef struct gpu_link {
     const cuda_device *device;
     nccl_communicator *communicator;
     int rank_count;
-    os_thread breaker;
-    bool is_broken;
+    os_thread watcher;
+    atomic_bool is_watched;
+
+    os_mutex mutex;     // for what follows, which is about the latest launch
+    double launch_time; // 0 once it is known to be done
+    bool is_launching;
+    driver_event *launch_end;
 } gpu_link;
 
 // All ranks call it together. It must be closed even if this fails.
@@ -27,8 +35,9 @@ brazen_status *gpu_link_open(gpu_link *link, const cuda_device *device, module_p
 brazen_status *gpu_link_run(const gpu_link *link, const kernel *kernel, const void *source,
                             void *result, driver_stream *stream);
 
-// Ends the collectives that are waiting for a rank which will not come, and all later ones.
-void gpu_link_break(gpu_link *link);
+// They enclose each launch of work that has collectives. `gpu_link_end` passes its status on.
+void gpu_link_begin(gpu_link *link);
+brazen_status *gpu_link_end(gpu_link *link, driver_stream *stream, brazen_status *status);
 
 // No graph that holds its collectives may be left.
 void gpu_link_close(gpu_link *link);

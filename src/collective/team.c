@@ -13,9 +13,14 @@ struct team {
     size_t staging_size;
 };
 
-brazen_status *team_meet(team *team, world_meeting *meeting, brazen_status *failure) {
-    brazen_status *status = world_meet(meeting, failure);
-    if (world_is_lost()) gpu_link_break(&team->link);
+void team_begin_launch(team *team) {
+    if (team->collectives.stay_on_device) gpu_link_begin(&team->link);
+}
+
+brazen_status *team_end_launch(team *team, backend_stream *stream, brazen_status *status) {
+    if (team->collectives.stay_on_device)
+        status = gpu_link_end(&team->link, ((cuda_stream *)stream)->handle, status);
+    if (status) world_abandon();
     return status;
 }
 
@@ -53,8 +58,9 @@ static brazen_status *run_on_gpu(void *self, const kernel *kernel, const void *s
 }
 
 static brazen_status *vote(void *self, unsigned *flags) {
+    (void)self;
     world_meeting meeting = {"launching a plan", .flags = *flags};
-    brazen_status *status = team_meet(self, &meeting, NULL);
+    brazen_status *status = world_meet(&meeting, NULL);
     *flags = meeting.flags;
     return status;
 }

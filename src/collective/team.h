@@ -12,8 +12,10 @@ typedef struct team team;
 brazen_status *team_open(backend *device, module_place place, arena *arena, team **team);
 void team_close(team *team);
 
-// As `world_meet`. If the world is lost, the device ceases to wait for it too.
-brazen_status *team_meet(team *team, world_meeting *meeting, brazen_status *failure);
+// They enclose each launch of a plan that has collectives, which must be done within the world's
+// limit. `team_end_launch` passes the launch's status on; after a failure the world is lost.
+void team_begin_launch(team *team);
+brazen_status *team_end_launch(team *team, backend_stream *stream, brazen_status *status);
 
 // "NCCL" or "MPI".
 const char *team_transport(const team *team);

@@ -38,6 +38,7 @@ static struct {
     const module_functions *mpi;
     module_place place;
     double limit;
+    atomic_bool was_given_up;
     world_note *notes; // of each rank
     int leaver;
 
@@ -61,19 +62,36 @@ int world_launched_count(void) {
 
 int world_own_rank(void) { return world.notes && world.place.count > 1 ? world.place.rank : -1; }
 
+bool world_leads(void) { return world_own_rank() <= 0; }
+
+// --- Losing the world ---
+
 void world_abandon(void) { world.state = WORLD_LOST; }
 bool world_is_lost(void) { return world.state == WORLD_LOST; }
+bool world_is_late(double start) { return os_seconds() - start > world.limit; }
+
+void world_give_up(void) {
+    world.was_given_up = true;
+    world_abandon();
+}
+
+brazen_status *world_report_loss(void) {
+    if (!world.was_given_up)
+        return status_create(BRAZEN_DEVICE_ERROR,
+                             "the ranks have lost each other; start them anew");
+    return status_create(BRAZEN_DEVICE_ERROR,
+                         "another rank has not answered for %g s; see whether it is stuck or runs "
+                         "another model, or raise " LIMIT_VARIABLE ", and start the ranks anew",
+                         world.limit);
+}
 
 // --- Waiting ---
 
 // A short wait only yields. A long one sleeps, but never for much of what it has waited already.
 static brazen_status *world_pause(double start, bool is_patient) {
+    if (!is_patient && world_is_late(start)) world_give_up();
+    if (world.was_given_up) return world_report_loss();
     const double waited = os_seconds() - start;
-    if (waited > world.limit && !is_patient)
-        return status_create(BRAZEN_DEVICE_ERROR,
-                             "another rank has not answered for %g s; see whether it is stuck or "
-                             "runs another model, or raise " LIMIT_VARIABLE,
-                             world.limit);
     os_pause(waited < 1e-3 ? 0 : MIN(waited / 64, 0.01));
     return NULL;
 }
@@ -100,8 +118,7 @@ static brazen_status *world_begin(int64_t count) {
     os_lock(&world.mutex);
     if (world.state == WORLD_OPEN) return NULL;
     os_unlock(&world.mutex);
-    if (world.state == WORLD_PARTED) return world_report_leaver();
-    return status_create(BRAZEN_DEVICE_ERROR, "the ranks have lost each other; start them anew");
+    return world.state == WORLD_PARTED ? world_report_leaver() : world_report_loss();
 }
 
 // Waits for the collective that has been begun with this result.
@@ -119,6 +136,33 @@ static brazen_status *world_await(int error, bool is_patient) {
 static brazen_status *world_end(brazen_status *status) {
     os_unlock(&world.mutex);
     return status;
+}
+
+typedef struct world_errand {
+    void (*function)(void *argument);
+    void *argument;
+    atomic_bool is_done;
+    os_thread thread;
+} world_errand;
+
+static void world_run_errand(void *self) {
+    world_errand *errand = self;
+    errand->function(errand->argument);
+    errand->is_done = true;
+}
+
+brazen_status *world_call(void (*function)(void *argument), void *argument) {
+    static world_errand errand;
+    STATUS_TRY(world_begin(0));
+    const double start = os_seconds();
+    errand = (world_errand){function, argument, .thread = {world_run_errand, &errand}};
+    brazen_status *status = os_start_thread(&errand.thread) ? NULL : status_no_memory();
+    while (!status && !errand.is_done) status = world_pause(start, false);
+    if (status)
+        world_abandon();
+    else
+        os_join_thread(&errand.thread);
+    return world_end(status);
 }
 
 // --- Collectives ---

@@ -15,6 +15,8 @@ brazen_status *world_join(module_place *place);
 
 // This process's rank, once it has joined others; else negative.
 int world_own_rank(void);
+// Whether this process speaks for all: it is rank 0, or alone.
+bool world_leads(void);
 
 // What ranks compare when they meet.
 typedef struct world_meeting {
@@ -35,6 +37,17 @@ brazen_status *world_exchange(graph_exchange exchange, brazen_type type, int64_t
 // Gives all ranks the bytes of rank 0.
 brazen_status *world_broadcast(void *bytes, size_t size);
 
+// Limits a call that would wait for the other ranks for ever. If this fails the call may still be
+// running, on a thread of its own, so its argument must be static.
+brazen_status *world_call(void (*function)(void *argument), void *argument);
+
 // For a rank that has failed among collectives, and so cannot tell where the others are.
 void world_abandon(void);
+
+// For a thread that watches another's wait: whether one that began at `start` has outlasted the
+// limit, and the end of the world if it has.
+bool world_is_late(double start);
+void world_give_up(void);
+
 bool world_is_lost(void);
+brazen_status *world_report_loss(void);

@@ -11,6 +11,7 @@ typedef enum driver_result {
     DRIVER_NO_DEVICE = 100,
     DRIVER_INVALID_IMAGE = 200,
     DRIVER_INVALID_CONTEXT = 201,
+    DRIVER_NOT_READY = 600,
     DRIVER_ILLEGAL_ADDRESS = 700,
     DRIVER_LAUNCH_FAILED = 719,
     DRIVER_SYSTEM_DRIVER_MISMATCH = 803,
@@ -120,6 +121,7 @@ typedef struct driver_tensor_map {
     X(cuEventCreate, , (driver_event **, unsigned))                                                \
     X(cuEventDestroy, _v2, (driver_event *))                                                       \
     X(cuEventRecord, , (driver_event *, driver_stream *))                                          \
+    X(cuEventQuery, , (driver_event *))                                                            \
     X(cuEventSynchronize, , (driver_event *))                                                      \
     X(cuStreamWaitEvent, , (driver_stream *, driver_event *, unsigned))                            \
     X(cuEventElapsedTime, , (float *, driver_event *, driver_event *))                             \

@@ -223,7 +223,7 @@ double engine_backend_seconds(const brazen_engine *engine) { return engine->back
 
 brazen_status *engine_meet(const brazen_engine *engine, world_meeting meeting,
                            brazen_status *failure) {
-    return engine->team ? team_meet(engine->team, &meeting, failure) : failure;
+    return engine->team ? world_meet(&meeting, failure) : failure;
 }
 
 brazen_status *engine_follow(const brazen_engine *engine, const char *occasion, void *bytes,

@@ -116,7 +116,7 @@ static brazen_status *run_record(run *run, const schedule *schedule,
 brazen_status *run_meet(run *run, world_meeting meeting, brazen_status *status) {
     if (!run->team) return status;
     meeting.flags = run->overflowed != NULL;
-    status = team_meet(run->team, &meeting, status);
+    status = world_meet(&meeting, status);
     if (meeting.flags && !run->overflowed) run->overflowed = "(on another rank)";
     run->is_called_off = status != NULL;
     return status;
@@ -125,7 +125,7 @@ brazen_status *run_meet(run *run, world_meeting meeting, brazen_status *status) 
 brazen_status *run_vote(run *run, const char *occasion, bool *flag) {
     if (!run->team) return NULL;
     world_meeting meeting = {occasion, .flags = *flag};
-    STATUS_TRY(team_meet(run->team, &meeting, NULL));
+    STATUS_TRY(world_meet(&meeting, NULL));
     *flag = meeting.flags;
     return NULL;
 }
@@ -133,16 +133,18 @@ brazen_status *run_vote(run *run, const char *occasion, bool *flag) {
 // No collective starts before all ranks are known to have the same ones.
 static brazen_status *run_launch(run *run, segment *segment, size_t first_output, void *scratch,
                                  backend_kernel_report *timings) {
-    const bool exchanges = segment->schedule.collective_count > 0;
+    const bool exchanges = run->team && segment->schedule.collective_count > 0;
     const world_meeting meeting = {timings ? "starting to time a run" : "starting a run",
                                    segment->schedule.collectives,
                                    "they would exchange tensors of other sizes or types; give all "
                                    "ranks the same model, and inputs of the same shapes"};
-    if (exchanges) STATUS_TRY(run_meet(run, meeting, NULL));
+    if (exchanges) {
+        STATUS_TRY(run_meet(run, meeting, NULL));
+        team_begin_launch(run->team);
+    }
     brazen_status *status = segment_run(segment, run->stream, run->addresses,
                                         run->addresses + first_output, scratch, timings);
-    if (status && exchanges) world_abandon();
-    return status;
+    return exchanges ? team_end_launch(run->team, run->stream, status) : status;
 }
 
 brazen_status *run_segment(run *run, segment *segment, size_t first_output) {

@@ -9,6 +9,7 @@
 //   BRAZEN_STANDIN_ARCHITECTURE  86      BRAZEN_STANDIN_DRIVER     13000, for CUDA 13.0
 //   BRAZEN_STANDIN_GPUS          1       BRAZEN_STANDIN_MEGABYTES  4096
 //   BRAZEN_STANDIN_CACHE         the folder of compiled kernels; build/standin/objects
+//   BRAZEN_STANDIN_FREEZE        the last rank stops at NCCL's nth meeting; connecting is the first
 //   BRAZEN_STANDIN_LOG           a file that gets a line for each compilation, launch and so on
 //
 // Under gdb, say `handle SIGSEGV nostop noprint`: device memory opens to a kernel at first touch.
@@ -80,6 +81,12 @@ bool standin_memory_close(void);
 // --- streams.c ---
 
 void standin_finish_all_streams(void);
+
+// For the stand-in of NCCL: host code in a stream's order, which may touch two places of the
+// device's memory. It gets a copy of the `size` bytes of `details`.
+typedef void standin_task(void *target, const void *source, const void *details);
+BRAZEN_API driver_result standin_queue_task(driver_stream *stream, standin_task *task, void *target,
+                                            const void *source, const void *details, size_t size);
 
 // --- threads.c ---
 

@@ -7,10 +7,12 @@
 
 enum { STREAM_MAX_QUEUED = 1024, STREAM_MAX_STAGED = 1 << 20, STREAM_LAST_SPECIAL = 2 };
 
-// A kernel, an event or a copy. It owns its payload: the arguments, or a copy's staged source.
+// A kernel, an event, a task or a copy. It owns its payload: the arguments, or a copy's staged
+// source.
 typedef struct operation {
     standin_launch launch;
     driver_event *event;
+    standin_task *task;
     void *target;
     const void *source; // null for the payload
     void *payload;
@@ -31,7 +33,7 @@ struct driver_stream {
 };
 
 struct driver_event {
-    double seconds; // 0 until the stream has come this far
+    _Atomic double seconds; // 0 until the stream has come this far
 };
 
 // Node n is named by the number n + 1, and depends only on earlier ones.
@@ -77,7 +79,10 @@ static bool operation_run(const operation *work) {
     }
     standin_memory_open(work->target);
     standin_memory_open(work->source);
-    memmove(work->target, work->source ? work->source : work->payload, work->size);
+    if (work->task)
+        work->task(work->target, work->source, work->payload);
+    else
+        memmove(work->target, work->source ? work->source : work->payload, work->size);
     return true;
 }
 
@@ -206,6 +211,16 @@ driver_result cuMemsetD8Async(void *target, unsigned char value, size_t size,
     return result;
 }
 
+driver_result standin_queue_task(driver_stream *stream, standin_task *task, void *target,
+                                 const void *source, const void *details, size_t size) {
+    STANDIN_ENTER();
+    return stream_enqueue(stream, (operation){.task = task,
+                                              .target = target,
+                                              .source = source,
+                                              .payload = (void *)details,
+                                              .size = size});
+}
+
 // --- Events ---
 
 driver_result cuEventCreate(driver_event **event, unsigned flags) {
@@ -226,6 +241,11 @@ driver_result cuEventRecord(driver_event *event, driver_stream *stream) {
     STANDIN_ENTER();
     event->seconds = 0;
     return stream_enqueue(stream, (operation){.event = event});
+}
+
+// It takes no lock, as another thread may be waiting for a collective.
+driver_result cuEventQuery(driver_event *event) {
+    return event->seconds == 0 ? DRIVER_NOT_READY : DRIVER_SUCCESS;
 }
 
 driver_result cuEventSynchronize(driver_event *event) {
