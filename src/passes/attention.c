@@ -1,9 +1,9 @@
-// Attention is the one pattern that is looked for: a matmul of the softmax of maps over another
-// matmul. Whatever those maps do (scale, mask, bias, cap) is kept, as the program of the scores.
 #include <math.h>
 
+#include "passes/attention.h"
 #include "passes/index.h"
-#include "passes/placement.h"
+#include "passes/inline.h"
+#include "passes/precision.h"
 
 enum { MAX_SCORE_DEPTH = 10, MAX_SIDE_INPUTS = 12 };
 
@@ -131,9 +131,9 @@ static bool target_accepts(const scheduler *scheduler, const graph_value *mix,
                            const graph_attention *attention) {
     const graph_value *product = attention->product;
     const schedule_target *target = scheduler->options->target;
-    const attention_outline outline = {.type = layout_operand_type(scheduler, mix),
-                                       .allows_tf32 = layout_allows_tf32(scheduler, product) &&
-                                                      !layout_is_pinned(scheduler, mix),
+    const attention_outline outline = {.type = precision_operand_type(scheduler, mix),
+                                       .allows_tf32 = precision_allows_tf32(scheduler, product) &&
+                                                      !precision_is_pinned(scheduler, mix),
                                        .batch = product->shape.extents[0],
                                        .queries = product->shape.extents[1],
                                        .keys = product->shape.extents[2],
@@ -141,7 +141,7 @@ static bool target_accepts(const scheduler *scheduler, const graph_value *mix,
                                        .value_size = mix->shape.extents[2],
                                        .reads_cache = attention_is_cache(mix->inputs[1])};
     return product->origin == GRAPH_FROM_RUN &&
-           outline.type == layout_operand_type(scheduler, product) &&
+           outline.type == precision_operand_type(scheduler, product) &&
            target->fuses_attention(target, &outline);
 }
 

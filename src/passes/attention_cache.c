@@ -1,7 +1,8 @@
 // Attention of few queries takes so little time that a kernel more would double it. So it computes
 // its queries itself, and does the work of the scatters that append to its keys and values.
+#include "passes/attention.h"
 #include "passes/index.h"
-#include "passes/placement.h"
+#include "passes/inline.h"
 
 enum { SCATTER_ROWS = 1, SCATTER_FIRST_INDEX = 2 };
 

@@ -2,7 +2,7 @@
 // it finds the first and the last key that each query sees, and that serves all heads and layers.
 #include <math.h>
 
-#include "passes/placement.h"
+#include "passes/attention.h"
 
 // Below this many queries or keys, there is too little to skip.
 enum { LEAST_TOKENS = 256 };

@@ -3,8 +3,9 @@
 // the keys outside them.
 #include <math.h>
 
+#include "passes/attention.h"
 #include "passes/index.h"
-#include "passes/placement.h"
+#include "passes/inline.h"
 
 enum { MAX_CONDITION_DEPTH = 4 };
 

@@ -1,6 +1,6 @@
 // Makes one kernel of consecutive convolutions, where the target would rather hand the picture
 // from one to the next than store it and load it again.
-#include "passes/placement.h"
+#include "passes/layout.h"
 
 static bool stores(const program *program, const buffer *buffer) {
     for (int index = 0; index < program->count; index++)

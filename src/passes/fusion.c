@@ -1,6 +1,6 @@
 // A value joins the kernel of the last anchor that it depends on, if it can be computed there
 // point by point. All else that it reads is then ready before that kernel starts.
-#include "passes/placement.h"
+#include "passes/grain.h"
 
 enum { MAX_MEMBERS = 64, MOST_CROPS = 4, COST_OF_LIBRARY_CALL = 8, COST_LIMIT = 1000 };
 

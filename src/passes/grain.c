@@ -1,7 +1,5 @@
-// A grain is a direction through a value: the row-major distance between the elements that lie, or
-// are read, side by side. It is 0 if there is none. A convolution's runs across its channels. Where
-// a value's own grain and its readers' agree on that, it stays in planes.
-#include "passes/placement.h"
+#include "passes/grain.h"
+#include "passes/layout.h"
 
 static int64_t stride_of(const graph_shape *shape, int axis) {
     return graph_shape_span(shape, axis + 1, shape->rank);

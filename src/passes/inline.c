@@ -1,8 +1,7 @@
-// Emits the element of a value at a point, by following the point back to what is stored.
 #include <string.h>
 
 #include "passes/index.h"
-#include "passes/placement.h"
+#include "passes/inline.h"
 
 void inline_credit_node(scheduler *scheduler, const graph_value *value) {
     kernel *kernel = scheduler->kernel;

@@ -1,73 +1,26 @@
-// Layouts and precisions. Both are properties of storage alone: kernels compute the same either
-// way.
+#include "passes/layout.h"
+
 #include <string.h>
 
-#include "passes/placement.h"
+#include "passes/grain.h"
+#include "passes/precision.h"
 
 // A convolution computes an input of so few channels as it loads it; planes would be mostly
 // padding.
-enum { THIN_CHANNELS = 8, LEAST_TF32_DEPTH = 32 };
-enum { COPY_BYTES = 16, SECTOR_BYTES = 32, LEAST_ALIGNED_ROW = 64 };
-enum { MAX_INLINE_PIECES = 8, MOST_EXACT_TERMS = (1 << 24) / (UINT8_MAX * UINT8_MAX) };
-
-static brazen_type narrow_type(const scheduler *scheduler, brazen_type type) {
-    const schedule_options *options = scheduler->options;
-    const schedule_target *target = options->target;
-    if (number_is_8_bit_float(type) && target->widens_float8 && target->widens_float8(target))
-        return BRAZEN_FLOAT16;
-    if (type != BRAZEN_FLOAT32 && !number_is_16_bit_float(type)) return type;
-    if (!target->stores_narrow) return BRAZEN_FLOAT32;
-    return options->precision ? options->precision : type;
-}
-
-bool layout_is_pinned(const scheduler *scheduler, const graph_value *value) {
-    const hash_table *pinned = scheduler->options->wide_nodes;
-    return pinned && value->node && hash_table_find(pinned, value->node, strlen(value->node));
-}
-
-// A thin input is loaded in 16 bits, which hold any code. Sums of so few are exact in float32.
-static brazen_type codes_operand_type(const scheduler *scheduler, const graph_value *product) {
-    const graph_value *x = product->inputs[0];
-    const graph_shape *weights = &product->inputs[1]->shape;
-    if (product->primitive == GRAPH_CONV && scheduler->options->target->stores_narrow &&
-        layout_is_thin(x) && graph_shape_span(weights, 1, weights->rank) <= MOST_EXACT_TERMS)
-        return BRAZEN_FLOAT16;
-    return narrow_type(scheduler, x->type);
-}
-
-brazen_type layout_operand_type(const scheduler *scheduler, const graph_value *product) {
-    if (graph_multiplies_codes(product)) return codes_operand_type(scheduler, product);
-    return layout_is_pinned(scheduler, product) ? number_compute_type(product->type)
-                                                : narrow_type(scheduler, product->type);
-}
-
-brazen_type layout_rounding_type(const scheduler *scheduler, const graph_value *product) {
-    const brazen_type type = layout_operand_type(scheduler, product);
-    const bool may_round = scheduler->options->precision == BRAZEN_BFLOAT16 &&
-                           !scheduler->options->target->stores_narrow &&
-                           !layout_is_pinned(scheduler, product);
-    return may_round && type == BRAZEN_FLOAT32 ? BRAZEN_BFLOAT16 : type;
-}
-
-// A shallow matmul would gain nothing for what it loses.
-bool layout_allows_tf32(const scheduler *scheduler, const graph_value *product) {
-    return !scheduler->options->precision && !layout_is_pinned(scheduler, product) &&
-           layout_operand_type(scheduler, product) == BRAZEN_FLOAT32 &&
-           (product->primitive == GRAPH_CONV ||
-            product->inputs[0]->shape.extents[2] >= LEAST_TF32_DEPTH);
-}
+enum { THIN_CHANNELS = 8 };
+enum { MAX_INLINE_PIECES = 8, COPY_BYTES = 16, SECTOR_BYTES = 32, LEAST_ALIGNED_ROW = 64 };
 
 bool layout_is_packed(const scheduler *scheduler, const graph_value *value) {
     const schedule_target *target = scheduler->options->target;
     return value->primitive == GRAPH_MATMUL && target->packs_weights &&
-           target->packs_weights(target, value, layout_operand_type(scheduler, value));
+           target->packs_weights(target, value, precision_operand_type(scheduler, value));
 }
 
 bool layout_reads_planes(const scheduler *scheduler, const graph_value *conv) {
     const schedule_target *target = scheduler->options->target;
-    const brazen_type type = layout_operand_type(scheduler, conv);
+    const brazen_type type = precision_operand_type(scheduler, conv);
     // A target that stores narrow has planes for its tensor cores alone.
-    if (type == BRAZEN_FLOAT32 && target->stores_narrow && !layout_allows_tf32(scheduler, conv))
+    if (type == BRAZEN_FLOAT32 && target->stores_narrow && !precision_allows_tf32(scheduler, conv))
         return false;
     return target->reads_planes(target, conv, type);
 }
@@ -98,7 +51,8 @@ bool layout_stays_in_planes(const scheduler *scheduler, const graph_value *value
     const int64_t across = grain_of_channels(value), read = placement->readers.grain;
     if (layout_prefers_planes(scheduler, value)) return read == 0 || read >= across;
     return placement->grain == across && read == across && across > 1 && !layout_is_thin(value) &&
-           (number_is_16_bit_float(narrow_type(scheduler, value->type)) || is_code(value)) &&
+           (number_is_16_bit_float(precision_narrow_type(scheduler, value->type)) ||
+            is_code(value)) &&
            (placement->anchor == PLACEMENT_NONE || layout_kernel_fills_planes(scheduler, value));
 }
 
@@ -177,17 +131,6 @@ int layout_sources(const scheduler *scheduler, const graph_value *conv, graph_va
     return 1;
 }
 
-// Only what products read is narrowed. Under a chosen precision all else is float32 between
-// kernels, whichever type the model was saved in.
-static brazen_type plain_scratch_type(const scheduler *scheduler, const graph_value *value) {
-    const schedule_options *options = scheduler->options;
-    if (value->primitive == GRAPH_COLLECTIVE || placement_of(scheduler, value)->is_exchanged)
-        return value->type;
-    const bool keeps_types = options->target->stores_narrow && !options->precision &&
-                             !placement_of(scheduler, value)->is_exact;
-    return number_is_16_bit_float(value->type) && !keeps_types ? BRAZEN_FLOAT32 : value->type;
-}
-
 // Whether only programs touch a buffer, and its readers take its rows as they are.
 static bool may_have_gaps(const scheduler *scheduler, const buffer *buffer, int64_t row) {
     const placement *placement = placement_of(scheduler, buffer->value);
@@ -224,8 +167,8 @@ buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role 
                       .count = graph_count(value),
                       .follows_product = placement_of(scheduler, value)->follows_product};
     if (role == BUFFER_SCRATCH)
-        added->type = layout == LAYOUT_PLAIN ? plain_scratch_type(scheduler, value)
-                                             : narrow_type(scheduler, value->type);
+        added->type = layout == LAYOUT_PLAIN ? precision_plain_type(scheduler, value)
+                                             : precision_narrow_type(scheduler, value->type);
     if (layout == LAYOUT_PLANES) {
         const int64_t channels = value->shape.extents[1];
         const int64_t padded = round_up(channels, KERNEL_PLANE_STEP);

@@ -2,7 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "passes/placement.h"
+#include "passes/attention.h"
+#include "passes/layout.h"
+#include "passes/precision.h"
 
 enum { SMALL_ELEMENTS = 64 };
 
@@ -120,7 +122,7 @@ void liveness_pass(scheduler *scheduler) {
         placement *reader = &scheduler->placements[order];
         if (!reader->is_live || reader->is_known) continue;
         if (reader->is_exact) note_indexing(scheduler, value);
-        reader->is_exact |= layout_is_pinned(scheduler, value);
+        reader->is_exact |= precision_is_pinned(scheduler, value);
         for (int input = 0; input < value->input_count; input++) {
             placement *read = placement_of(scheduler, value->inputs[input]);
             read->is_live = true;

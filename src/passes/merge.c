@@ -4,7 +4,7 @@
 // are.
 #include "graph/codes.h"
 #include "graph/draft.h"
-#include "passes/placement.h"
+#include "passes/precision.h"
 
 // Products further apart are left alone, as their results would wait in memory for their readers.
 enum { MOST_PIECES = 4, MOST_PRODUCTS_BETWEEN = 2 };
@@ -56,7 +56,7 @@ static bool may_merge(const merger *merger, const graph_value *value) {
            value->inputs[0]->origin == GRAPH_FROM_RUN &&
            value->inputs[1]->origin == GRAPH_FROM_WEIGHTS && value->shape.extents[0] == 1 &&
            columns_of(value) % COLUMNS_OF_VECTOR == 0 &&
-           !layout_is_pinned(merger->scheduler, value) && !only_makes_output(merger, value);
+           !precision_is_pinned(merger->scheduler, value) && !only_makes_output(merger, value);
 }
 
 static bool are_alike(const graph_value *a, const graph_value *b) {
@@ -115,7 +115,7 @@ static bool has_identity(graph_function function) {
 static step next_step(const merger *merger, const graph_value *piece) {
     graph_value *map = sole_reader(merger, piece);
     if (!map || map->primitive != GRAPH_MAP || map->input_count > 2 ||
-        map->function == GRAPH_REQUIRE || layout_is_pinned(merger->scheduler, map))
+        map->function == GRAPH_REQUIRE || precision_is_pinned(merger->scheduler, map))
         return (step){0};
     if (map->input_count == 1) return (step){map};
     const bool is_second = map->inputs[1] == piece;

@@ -132,7 +132,7 @@ void fusion_pass(scheduler *scheduler);
 void storage_pass(scheduler *scheduler);
 
 // Writes the kernels' programs, in the order that they run.
-void kernel_pass(scheduler *scheduler);
+void write_pass(scheduler *scheduler);
 
 // Joins consecutive convolutions into chains.
 void chain_pass(scheduler *scheduler);
@@ -166,58 +166,9 @@ void rotation_recognise(graph_value *concat);
 emitter_point rotation_move(emitter *emitter, emitter_point point, const graph_value *rotation,
                             bool into_input);
 
-// Turns a matmul into GRAPH_ATTENTION or its transpose, if it is one and the target has a kernel
-// for it.
-void attention_recognise(scheduler *scheduler, graph_value *mix);
-
 // Makes one of the matmuls with weights that share an input. If it returns true, the scheduler's
 // values must be gathered anew.
 bool merge_matmuls(scheduler *scheduler);
-
-// What an attention asks of its queries, keys or values.
-demand attention_demand(const scheduler *scheduler, const graph_value *attention, int operand);
-
-// Emits a score, given a point in the product's shape.
-int attention_inline_scores(scheduler *scheduler, const graph_attention *attention,
-                            const emitter_point *point);
-
-// Whether a value is known to be one number everywhere: any, which it gives, or this one.
-bool attention_read_filling(graph_builder *builder, graph_value *value, double *number);
-bool attention_is_filled_with(graph_builder *builder, graph_value *value, double number);
-
-// The same scores. If they end in a mask, the range of keys that it leaves is one more.
-graph_value *attention_show_range(graph_builder *builder, const graph_attention *attention);
-
-// Moves the outermost masks of the scores to `ranges`, and gives the values that those read.
-enum { ATTENTION_MAX_LIMITS = 4 };
-typedef struct attention_limits {
-    graph_value *values[ATTENTION_MAX_LIMITS];
-    int count;
-} attention_limits;
-attention_limits attention_take_ranges(graph_builder *builder, graph_attention *attention);
-
-// Emits the first key or the end of the keys that a query sees, as a kernel's programs give them.
-int attention_inline_bound(scheduler *scheduler, const graph_attention *attention, bool is_end,
-                           const emitter_point *query);
-int attention_clamp_key(emitter *emitter, int key, int64_t keys);
-
-// Whether a value only swaps the last two axes of its input.
-bool attention_is_transpose(const graph_value *view);
-
-// Whether an operand shows a cache that has been appended to.
-bool attention_is_cache(const graph_value *operand);
-
-bool attention_has_few_queries(const scheduler *scheduler, const graph_value *attention);
-
-// Whether a value is attention that appends to its keys and values, and for which scatters.
-bool attention_find_appends(const scheduler *scheduler, const graph_value *attention,
-                            graph_value *appends[KERNEL_CACHES]);
-
-// Emit a kernel's `fresh`, over that space, and its `fill`.
-graph_shape attention_fresh_space(const graph_value *append);
-int attention_inline_fresh(scheduler *scheduler, graph_value *append, const emitter_point *point);
-int attention_inline_fill(scheduler *scheduler, const graph_value *append,
-                          const emitter_point *batch);
 
 // Whether a view spreads each row's result back over the row that `reduction` took it from.
 bool fusion_spreads_over_rows(const graph_value *view, const graph_value *reduction);
@@ -225,94 +176,8 @@ bool fusion_spreads_over_rows(const graph_value *view, const graph_value *reduct
 // Mixes into `key` where a view or a reshape takes its elements from.
 uint64_t fusion_mix_view(uint64_t key, const graph_value *view);
 
-// Sets a value's grain: from its storage once that is decided, and else from its inputs'.
-void grain_find(const scheduler *scheduler, const graph_value *value);
-// The grain along which an input is read, if the value is computed along `grain`.
-int64_t grain_into_input(const graph_value *value, const graph_value *input, int64_t grain);
-int64_t grain_of_channels(const graph_value *value);
-// The axis that a grain runs along, or PLACEMENT_NONE.
-int grain_axis(const graph_shape *shape, int64_t grain);
-
-bool layout_reads_planes(const scheduler *scheduler, const graph_value *conv);
-
-// The values that a convolution reads as planes; it returns how many.
-int layout_sources(const scheduler *scheduler, const graph_value *conv, graph_value **sources);
-
-// Whether a member is a convolution's result, in that kernel's own order.
-bool layout_is_conv_result(const scheduler *scheduler, const graph_value *value);
-
-// Whether such a result is best stored in planes even if no convolution reads it.
-bool layout_prefers_planes(const scheduler *scheduler, const graph_value *value);
-
-// Whether a stored value is best in planes, now that its readers are known.
-bool layout_stays_in_planes(const scheduler *scheduler, const graph_value *value);
-
-// Whether a convolution would compute this input as it loads it.
-bool layout_is_thin(const graph_value *value);
-
-// The channels of zeros that follow a value's own in its planes.
-int64_t layout_channel_padding(const graph_value *value);
-
-// Whether a member's kernel can store it in planes, with their padding.
-bool layout_kernel_fills_planes(const scheduler *scheduler, const graph_value *value);
-
-// Whether a value is a concat of so many pieces that each gets a kernel.
-bool layout_is_stored_by_pieces(const graph_value *value);
-
-// Makes a concat of many pictures one of groups of them. The layers of a dense block then share
-// their groups, which are stored once, in planes.
-void layout_group_pieces(scheduler *scheduler, graph_value *concat);
-
-// The type in which a product reads its operands.
-brazen_type layout_operand_type(const scheduler *scheduler, const graph_value *product);
-
-// What it may round them to: that type, or bfloat16 on a target that stores float32 regardless.
-brazen_type layout_rounding_type(const scheduler *scheduler, const graph_value *product);
-
-// Whether a product of float32 operands may round them to 11 bits.
-bool layout_allows_tf32(const scheduler *scheduler, const graph_value *product);
-
-// Whether a value is a matmul whose weights the backend packs.
-bool layout_is_packed(const scheduler *scheduler, const graph_value *value);
-
 // Whether a matmul computes its first operand, in place of loading it.
 bool prologue_is_taken(const scheduler *scheduler, const graph_value *product);
 
 // Emits such a reduction, over the depth of the operand being written.
 int prologue_inline_reduction(scheduler *scheduler, const graph_value *reduction);
-
-// Whether the user has pinned a value's node to float32.
-bool layout_is_pinned(const scheduler *scheduler, const graph_value *value);
-
-typedef enum layout { LAYOUT_PLAIN, LAYOUT_NARROW, LAYOUT_PLANES } layout;
-
-// Lets each row of a buffer that products read start where their copies can.
-void layout_align_rows(const scheduler *scheduler, buffer *buffer);
-
-buffer *layout_add_buffer(scheduler *scheduler, graph_value *value, buffer_role role,
-                          layout layout);
-
-// Emits the element of a value at a point: a load if it is stored, else the work that gives it.
-int inline_value(scheduler *scheduler, graph_value *value, const emitter_point *point);
-
-// Emits the work, for the kernel that stores the value.
-int inline_computation(scheduler *scheduler, graph_value *value, const emitter_point *point);
-
-// Emits the element of `pieces`, joined along `axis`, each read by `read`.
-typedef int inline_reader(scheduler *scheduler, graph_value *value, const emitter_point *point);
-int inline_concat(scheduler *scheduler, graph_value *const *pieces, int count, int axis,
-                  const emitter_point *point, inline_reader *read);
-
-// Emits the point in x that the `indices` of a gather or scatter name. Its guard says only
-// whether that is inside x.
-emitter_point inline_indices(scheduler *scheduler, const graph_value *x,
-                             graph_value *const *indices, const emitter_point *point);
-
-// Emits a scatter's update at a point of the updates, and its store. Returns the update.
-int inline_update(scheduler *scheduler, graph_value *scatter, const emitter_point *point);
-
-// Lists a value among the schedule's faults, and returns its number there.
-uint32_t inline_add_fault(scheduler *scheduler, const graph_value *value);
-
-// Credits the value's node to the kernel being written.
-void inline_credit_node(scheduler *scheduler, const graph_value *value);

@@ -1,7 +1,8 @@
 // A matmul of one row takes so little time that a kernel of its own for the norm before it would
 // add a good part. So each of its blocks does that work again, in the program of its operand.
 #include "passes/index.h"
-#include "passes/placement.h"
+#include "passes/inline.h"
+#include "passes/layout.h"
 
 enum { PROLOGUE_MOST_VALUES = 48 };
 

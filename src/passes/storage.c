@@ -2,7 +2,10 @@
 // stored if they demand that, or if inlining it would repeat real work or overfill a kernel.
 #include <limits.h>
 
-#include "passes/placement.h"
+#include "passes/attention.h"
+#include "passes/grain.h"
+#include "passes/layout.h"
+#include "passes/precision.h"
 
 enum { MAX_KERNEL_SIZE = 128, MAX_DEPTH = 64, CHEAP_COST = 24, DEAR_COST = 128 };
 enum { MAX_CHOICES = 8, FEW_REPEATS = 4, FEW_ELEMENTS = 64, DEQUANTIZING_STEPS = 4 };
@@ -109,7 +112,7 @@ static readers reader_of_input(const scheduler *scheduler, const graph_value *va
         if (index >= KERNEL_ATTENTION_OPERANDS ||
             graph_stored_matrices(value->inputs[index]) != value->inputs[index])
             return through(reader, value, index);
-        reader.narrow = number_is_16_bit_float(layout_operand_type(scheduler, value));
+        reader.narrow = number_is_16_bit_float(precision_operand_type(scheduler, value));
         reader.wide = !reader.narrow;
         if (value->primitive == GRAPH_MATMUL) reader.line = value->inputs[index]->shape.extents[2];
         if (value->primitive == GRAPH_MATMUL) return with_demand(reader, DEMAND_PLAIN);
