@@ -22,6 +22,7 @@
     X(optimizer) \
     /* Networks */ \
     X(conv) \
+    X(conv_transpose) \
     X(matmul) \
     X(integer_conv) \
     X(integer_product) \
@@ -42,8 +43,7 @@
     X(signal) \
     X(loss) \
     /* Several ranks */ \
-    X(distributed) X(sharded_experts) X(shares) \
-    /* The end */
+    X(distributed) X(sharded_experts) X(shares)
 // clang-format on
 
 #define OP_DECLARE_FAMILY(name) extern const op_definition op_##name##_family[];
