@@ -4,162 +4,11 @@
 
 #include "base/number.h"
 #include "llm/experts.h"
+#include "llm/ports.h"
+#include "llm/positions.h"
 #include "llm/probe.h"
 
 static const char embedding_path[] = "model.embed_tokens", head_path[] = "lm_head";
-
-typedef struct angles {
-    const char *cosines, *sines;
-} angles;
-
-// What the attention of every layer reads.
-typedef struct positions {
-    const char *last, *total; // each sequence's last position, and the mask's width
-    angles global, local;
-} positions;
-
-// --- Ports ---
-
-// An axis is a number, or else a name.
-typedef struct axis {
-    int64_t extent;
-    const char *name;
-} axis;
-
-static const axis batch_axis = {-1, "batch_size"}, sequence_axis = {-1, "sequence_length"},
-                  past_axis = {-1, "past_sequence_length"},
-                  total_axis = {-1, "total_sequence_length"};
-
-#define PORT(draft, name, type, ...)                                                               \
-    make_port(draft, name, type, (axis[]){__VA_ARGS__}, ARRAY_COUNT(((axis[]){__VA_ARGS__})))
-
-static brazen_port make_port(llm_draft *draft, const char *name, brazen_type type, const axis *axes,
-                             size_t rank) {
-    int64_t *shape = ARENA_NEW(&draft->editor.model->arena, int64_t, rank);
-    const char **dimensions = ARENA_NEW(&draft->editor.model->arena, const char *, rank);
-    draft->editor.failed |= !shape || !dimensions;
-    for (size_t index = 0; shape && dimensions && index < rank; index++) {
-        shape[index] = axes[index].extent;
-        dimensions[index] = axes[index].name ? axes[index].name : "";
-    }
-    return (brazen_port){name, type, 0, (int32_t)rank, shape, dimensions};
-}
-
-static const char *add_port(llm_draft *draft, brazen_port **ports, size_t *count,
-                            brazen_port port) {
-    brazen_port *added = ARENA_APPEND(&draft->editor.model->arena, *ports, *count);
-    if (added) *added = port;
-    draft->editor.failed |= !added;
-    return port.name;
-}
-
-static const char *add_input(llm_draft *draft, brazen_port port) {
-    model_graph *graph = &draft->editor.function.body;
-    return add_port(draft, &graph->inputs, &graph->input_count, port);
-}
-
-static const char *add_output(llm_draft *draft, brazen_port port) {
-    model_graph *graph = &draft->editor.function.body;
-    return add_port(draft, &graph->outputs, &graph->output_count, port);
-}
-
-static brazen_port states_port(llm_draft *draft, const char *name) {
-    return PORT(draft, name, draft->settings->type, batch_axis, sequence_axis,
-                {draft->decoder->hidden_size});
-}
-
-static brazen_port cache_port(llm_draft *draft, int layer, const char *part, bool is_past) {
-    const char *name =
-        LLM_NAME(draft, "%s.%d.%s", is_past ? "past_key_values" : "present", layer, part);
-    return PORT(draft, name, draft->settings->type, batch_axis, {draft->decoder->kv_heads},
-                is_past ? past_axis : total_axis, {draft->decoder->head_size});
-}
-
-// A model in bfloat16 gives its logits in float32.
-static brazen_port logits_port(llm_draft *draft) {
-    const brazen_type type = draft->settings->type;
-    return PORT(draft, "logits", type == BRAZEN_BFLOAT16 ? BRAZEN_FLOAT32 : type, batch_axis,
-                draft->settings->prune_lm_head ? (axis){1} : sequence_axis,
-                {draft->decoder->vocabulary});
-}
-
-// --- Positions ---
-
-typedef struct table {
-    const llm_rope *rope;
-    bool is_long, sines;
-} table;
-
-static void read_table(const void *self, int64_t row, int64_t first, int64_t count, float *values) {
-    const table *table = self;
-    float all[LLM_MOST_PAIRS];
-    llm_rope_row(table->rope, table->is_long, table->sines, row, all);
-    memcpy(values, all + first, (size_t)count * sizeof *values);
-}
-
-static const char *store_table(llm_draft *draft, const char *name, table table, int64_t rows) {
-    return llm_store_floats(draft, name, (llm_matrix){rows, table.rope->pairs, read_table, &table},
-                            LLM_AS_IT_IS);
-}
-
-// Makes a table the result of a branch of the latest node.
-static void set_branch(llm_draft *draft, const char *branch, const char *table) {
-    model_editor inner = model_edit_begin(draft->editor.model, branch);
-    model_graph *body = &inner.function.body;
-    const char *result = LLM_NAME(draft, "%s_chosen", table);
-    MODEL_NODE(&inner, "Identity", table);
-    model_set_name(&inner, result);
-    MODEL_SET_OUTPUTS(&inner, result);
-    add_port(draft, &body->outputs, &body->output_count,
-             (brazen_port){result, draft->settings->type, .rank = -1});
-    draft->editor.failed |= inner.failed;
-    model_set_graph(&draft->editor, branch, body);
-}
-
-// `length` decides between the two tables of long rope. TensorRT-RTX wants both of one shape.
-static const char *add_table(llm_draft *draft, const char *name, table table, const char *length) {
-    const int64_t context = draft->decoder->context, threshold = table.rope->threshold;
-    if (!threshold) return store_table(draft, name, table, context);
-    const char *early = store_table(draft, LLM_NAME(draft, "%s_short", name), table,
-                                    draft->settings->provider == LLM_TRT_RTX ? context : threshold);
-    table.is_long = true;
-    const char *late = store_table(draft, LLM_NAME(draft, "%s_long", name), table, context);
-    const char *is_long =
-        LLM_NODE(draft, "Greater", length, MODEL_INTEGERS_OF(&draft->editor, threshold));
-    const char *chosen = LLM_NODE(draft, "If", is_long);
-    set_branch(draft, "then_branch", late);
-    set_branch(draft, "else_branch", early);
-    return chosen;
-}
-
-static angles add_angles(llm_draft *draft, const char *suffix, const llm_rope *rope,
-                         const char *length) {
-    const char *cosines =
-        add_table(draft, LLM_NAME(draft, "cos_cache%s", suffix), (table){rope}, length);
-    return (angles){cosines, add_table(draft, LLM_NAME(draft, "sin_cache%s", suffix),
-                                       (table){rope, .sines = true}, length)};
-}
-
-static positions add_positions(llm_draft *draft) {
-    model_editor *editor = &draft->editor;
-    const llm_decoder *decoder = draft->decoder;
-    const char *mask =
-        add_input(draft, PORT(draft, "attention_mask", BRAZEN_INT64, batch_axis, total_axis));
-    const char *one = MODEL_INTEGERS_OF(editor, 1);
-    const char *lengths = LLM_NODE(draft, "ReduceSum", mask, one);
-    model_set_integer(editor, "keepdims", 0);
-    const char *length = LLM_NODE(draft, "Gather", LLM_NODE(draft, "Shape", mask), one);
-
-    positions positions = {llm_cast(draft, LLM_NODE(draft, "Sub", lengths, one), BRAZEN_INT32)};
-    positions.total = llm_cast(draft, LLM_NODE(draft, "Squeeze", length), BRAZEN_INT32);
-    // For TensorRT-RTX the mask is as wide as the whole cache, and only its sum tells the length.
-    if (draft->settings->provider == LLM_TRT_RTX && decoder->rope.threshold)
-        length = LLM_NODE(draft, "ReduceMax", lengths);
-    positions.local = positions.global = add_angles(draft, "", &decoder->rope, length);
-    if (decoder->architecture->has_local_rope)
-        positions.local = add_angles(draft, "_local", &decoder->local_rope, length);
-    return positions;
-}
 
 // --- Layers ---
 
@@ -193,7 +42,7 @@ static void set_attention(llm_draft *draft, int64_t window) {
 }
 
 static const char *add_attention(llm_draft *draft, int layer, const char *x,
-                                 const positions *positions) {
+                                 const llm_positions *positions) {
     const llm_decoder *decoder = draft->decoder;
     const int64_t heads = decoder->heads, kv_heads = decoder->kv_heads;
     const llm_linear qkv = llm_qkv_of(draft, layer), out = llm_out_of(draft, layer);
@@ -206,11 +55,11 @@ static const char *add_attention(llm_draft *draft, int layer, const char *x,
                          kv_heads);
         value = llm_slice(draft, packed, 2, (heads + kv_heads) * decoder->head_size, INT64_MAX);
     }
-    const char *past_key = add_input(draft, cache_port(draft, layer, "key", true));
-    const char *past_value = add_input(draft, cache_port(draft, layer, "value", true));
-    const char *present_key = add_output(draft, cache_port(draft, layer, "key", false));
-    const char *present_value = add_output(draft, cache_port(draft, layer, "value", false));
-    const angles *angles = decoder->windows[layer] ? &positions->local : &positions->global;
+    const char *past_key = llm_add_input(draft, llm_cache_port(draft, layer, "key", true));
+    const char *past_value = llm_add_input(draft, llm_cache_port(draft, layer, "value", true));
+    const char *present_key = llm_add_output(draft, llm_cache_port(draft, layer, "key", false));
+    const char *present_value = llm_add_output(draft, llm_cache_port(draft, layer, "value", false));
+    const llm_angles *angles = decoder->windows[layer] ? &positions->local : &positions->global;
     x = LLM_NODE(draft, "GroupQueryAttention", query, key, value, past_key, past_value,
                  positions->last, positions->total, angles->cosines, angles->sines);
     MODEL_SET_OUTPUTS(&draft->editor, x, present_key, present_value);
@@ -243,7 +92,7 @@ static const char *add_mlp(llm_draft *draft, int layer, const char *x) {
 
 // `x`, like the result, is yet to be added to the residual.
 static const char *add_layer(llm_draft *draft, int layer, const char **residual, const char *x,
-                             const positions *positions) {
+                             const llm_positions *positions) {
     const bool norms_results = draft->decoder->architecture->norms_results;
     const int64_t width = draft->decoder->hidden_size;
     const char *middle = llm_path_in(draft, layer, "post_attention_layernorm");
@@ -313,14 +162,14 @@ static const char *add_embedding(llm_draft *draft, llm_stored *shared) {
                    ? llm_bits_for(draft, embedding_path, "Gather", settings->format.bits)
                    : 0;
     const bool is_shared = shares_table(draft, &bits);
-    if (settings->exclude_embeds) return add_input(draft, states_port(draft, "inputs_embeds"));
+    if (settings->exclude_embeds)
+        return llm_add_input(draft, llm_states_port(draft, "inputs_embeds"));
     if (bits && !can_gather(draft, bits))
         llm_fail(draft,
                  status_create(BRAZEN_INVALID_ARGUMENT,
                                "an embedding with zero points needs an even number of blocks; "
                                "lower block_size, or set is_symmetric"));
-    const char *ids =
-        add_input(draft, PORT(draft, "input_ids", BRAZEN_INT64, batch_axis, sequence_axis));
+    const char *ids = llm_add_input(draft, llm_ids_port(draft));
     const llm_linear rows = vocabulary_of(draft, embedding_path);
     const float *powers = is_shared ? llm_input_powers(draft, &rows) : NULL;
     const llm_stored table = llm_store(draft, embedding_path, &rows, bits, LLM_AS_IT_IS, powers);
@@ -383,13 +232,13 @@ static brazen_status *check_exclusions(const char *names, const model_graph *gra
 brazen_status *llm_draft_decoder(llm_draft *draft) {
     const llm_settings *settings = draft->settings;
     const bool gives_states = settings->exclude_lm_head || settings->include_hidden_states;
-    if (!settings->exclude_lm_head) add_output(draft, logits_port(draft));
-    if (gives_states) add_output(draft, states_port(draft, "hidden_states"));
+    if (!settings->exclude_lm_head) llm_add_output(draft, llm_logits_port(draft));
+    if (gives_states) llm_add_output(draft, llm_states_port(draft, "hidden_states"));
 
     if (settings->format.searches) probe(draft);
     llm_stored shared = {0};
     const char *residual = add_embedding(draft, &shared), *x = NULL;
-    const positions positions = add_positions(draft);
+    const llm_positions positions = llm_add_positions(draft);
     for (int layer = 0; layer < draft->decoder->layers && llm_report(draft, "converting", layer);
          layer++)
         x = add_layer(draft, layer, &residual, x, &positions);
