@@ -15,7 +15,7 @@ typedef struct importer {
 static brazen_status *import_body(importer *importer, const OrtGraph *source, model_graph *graph);
 
 static brazen_status *import_text(importer *importer, const char *text, const char **copy) {
-    STATUS_TRY_MEMORY(*copy = arena_copy_text(importer->arena, text, strlen(text)));
+    STATUS_TRY_MEMORY(*copy = arena_copy_string(importer->arena, text));
     return NULL;
 }
 

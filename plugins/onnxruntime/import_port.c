@@ -73,7 +73,7 @@ brazen_status *import_port(arena *arena, const OrtValueInfo *value, brazen_port 
     if (!value) return NULL;
     const char *name;
     ORT_TRY(GetValueInfoName, value, &name);
-    STATUS_TRY_MEMORY(port->name = arena_copy_text(arena, name, strlen(name)));
+    STATUS_TRY_MEMORY(port->name = arena_copy_string(arena, name));
     // It fails for a value whose type was neither declared nor inferred.
     const OrtTypeInfo *type = NULL;
     ort->ReleaseStatus(ort->GetValueInfoTypeInfo(value, &type));

@@ -81,7 +81,7 @@ brazen_status *ort_read_names(arena *arena, ort_values values, const char ***nam
         const char *name = "";
         if (values.items[count]) ORT_TRY(GetValueInfoName, values.items[count], &name);
         const char **copy = ARENA_APPEND(arena, *names, count);
-        STATUS_TRY_MEMORY(copy && (*copy = arena_copy_text(arena, name, strlen(name))));
+        STATUS_TRY_MEMORY(copy && (*copy = arena_copy_string(arena, name)));
     }
     return NULL;
 }

@@ -131,7 +131,7 @@ static brazen_status *settings_take_switch(settings *settings, const settings_ro
 static brazen_status *settings_take(settings *settings, const settings_row *row,
                                     const char *value) {
     if (!value || !*value) return NULL;
-    STATUS_TRY_MEMORY(value = arena_copy_text(settings->arena, value, strlen(value)));
+    STATUS_TRY_MEMORY(value = arena_copy_string(settings->arena, value));
     void *field = row->field ? (char *)settings + row->field : NULL;
     switch (row->kind) {
     case SETTINGS_ENGINE:

@@ -26,8 +26,7 @@ static brazen_status *read_text(filter *filter, const VSMap *in, const char *key
     int missing;
     const char *given = filter->api->mapGetData(in, key, index, &missing);
     *text = NULL;
-    if (!missing && *given)
-        STATUS_TRY_MEMORY(*text = arena_copy_text(&filter->arena, given, strlen(given)));
+    if (!missing && *given) STATUS_TRY_MEMORY(*text = arena_copy_string(&filter->arena, given));
     return NULL;
 }
 

@@ -14,7 +14,7 @@ enum { SIZE_LIMIT = 512 << 20, LARGE_ENTRY = 1 << 20, STORES_PER_TRIM = 16, DISK
 
 const char *disk_cache_folder(arena *arena, const char *chosen) {
     if (!chosen || !*chosen) chosen = os_variable("BRAZEN_CACHE_DIR");
-    if (chosen) return arena_copy_text(arena, chosen, strlen(chosen));
+    if (chosen) return arena_copy_string(arena, chosen);
     const char *parent = os_cache_folder(arena);
     return parent ? arena_print(arena, "%s/brazen", parent) : NULL;
 }

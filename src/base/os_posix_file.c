@@ -300,7 +300,7 @@ brazen_status *os_create_folder(const char *path) {
 
 const char *os_resolve_path(arena *arena, const char *path) {
     char resolved[PATH_MAX];
-    return realpath(path, resolved) ? arena_copy_text(arena, resolved, strlen(resolved)) : NULL;
+    return realpath(path, resolved) ? arena_copy_string(arena, resolved) : NULL;
 }
 
 bool os_is_rooted(const char *path) { return path[0] == '/'; }
@@ -310,9 +310,7 @@ const char *os_file_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
-char *os_copy_native_text(arena *arena, const char *text) {
-    return arena_copy_text(arena, text, strlen(text));
-}
+char *os_copy_native_text(arena *arena, const char *text) { return arena_copy_string(arena, text); }
 
 const char *os_parent_folder(arena *arena, const char *path) {
     const char *slash = strrchr(path, '/');

@@ -26,7 +26,7 @@ static const char *keep(const char *value) {
     os_lock(&mutex);
     for (size_t index = 0; index < count && !copy; index++)
         if (strcmp(values[index], value) == 0) copy = values[index];
-    if (!copy && (copy = arena_copy_text(&kept, value, strlen(value)))) {
+    if (!copy && (copy = arena_copy_string(&kept, value))) {
         const char **place = ARENA_APPEND(&kept, values, count);
         if (place) *place = copy;
     }

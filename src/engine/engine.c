@@ -47,7 +47,7 @@ static brazen_status *engine_open_devices(brazen_engine *engine, const brazen_op
     engine->threads = threads;
 
     const char *folder = options->cache_folder;
-    if (folder) STATUS_TRY_MEMORY(folder = arena_copy_text(&engine->arena, folder, strlen(folder)));
+    if (folder) STATUS_TRY_MEMORY(folder = arena_copy_string(&engine->arena, folder));
     engine->cache.folder = disk_cache_folder(&engine->arena, folder);
     const backend_options *settings = &engine->backend_options;
     engine->backend_options = (backend_options){.allocator = allocator,
@@ -144,7 +144,7 @@ static brazen_status *engine_configure(brazen_engine *engine, const file_content
 static brazen_status *engine_initialize(brazen_engine *engine, const char *label,
                                         const brazen_options *given) {
     arena *arena = &engine->arena;
-    if (label) STATUS_TRY_MEMORY(engine->label = arena_copy_text(arena, label, strlen(label)));
+    if (label) STATUS_TRY_MEMORY(engine->label = arena_copy_string(arena, label));
     file_contents file = {0};
     if (engine->model->engine_file.size)
         STATUS_TRY(file_read_table(engine->model->engine_file, arena, &file));

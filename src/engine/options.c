@@ -206,7 +206,7 @@ static brazen_status *options_set(brazen_options *options, const char *key, cons
                              "an option's key or value is null; give both as text");
     const options_row *row = options_find_row(key);
     if (row) {
-        STATUS_TRY_MEMORY(value = arena_copy_text(&options->arena, value, strlen(value)));
+        STATUS_TRY_MEMORY(value = arena_copy_string(&options->arena, value));
         return options_apply(options, row, (options_setting){value, is_default});
     }
     text keys = {.arena = &options->arena};
@@ -244,7 +244,7 @@ brazen_status *brazen_options_lend_file(brazen_options *options, const char *nam
         *earlier = (model_lent_file){earlier->name, bytes, size};
         return NULL;
     }
-    const char *copy = arena_copy_text(&options->arena, name, strlen(name));
+    const char *copy = arena_copy_string(&options->arena, name);
     STATUS_TRY_MEMORY(copy);
     model_lent_file *file =
         ARENA_APPEND(&options->arena, options->lent_files, options->lent_file_count);

@@ -30,7 +30,7 @@ static const char *plain_name(arena *arena, const char *name) {
         if (strncmp(name, prefixes[index].stored, length) == 0)
             name = arena_print(arena, "%s%s", prefixes[index].plain, name + length);
     }
-    return name ? arena_copy_text(arena, name, strlen(name)) : NULL;
+    return name ? arena_copy_string(arena, name) : NULL;
 }
 
 static int64_t list_item(json_object *list, size_t index) {

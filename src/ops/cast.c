@@ -59,7 +59,7 @@ static graph_value *op_parse_strings(graph_builder *builder, graph_value *x, bra
     op_number *numbers = graph_allocate(builder, count, sizeof *numbers);
     if (graph_failed(builder)) return &builder->failed;
     for (size_t index = 0; index < count; index++) {
-        char *string = arena_copy_text(builder->arena, strings[index], strlen(strings[index]));
+        char *string = arena_copy_string(builder->arena, strings[index]);
         if (!string) return graph_fail_with(builder, status_no_memory());
         op_swap_mark(string, '.', *localeconv()->decimal_point);
         char *end;

@@ -136,7 +136,7 @@ static brazen_status *read_conversion(json_object *entry, const quantize_value *
             return REFUSE("'recv_nodes' has '%s', and no node of that name reads the tensor; check "
                           "the name",
                           name ? name : "null");
-        STATUS_TRY_MEMORY(override->receivers[index] = arena_copy_text(arena, name, strlen(name)));
+        STATUS_TRY_MEMORY(override->receivers[index] = arena_copy_string(arena, name));
     }
     return NULL;
 }
