@@ -109,7 +109,7 @@ foreach(target brazen_llm brazen_static brazen_shared)
   brazen_link_library(${target} json-c/json.h json-c)
   brazen_link_library(${target} utf8proc.h utf8proc)
 endforeach()
-target_link_options(brazen_shared PRIVATE LINKER:--exclude-libs,ALL
+target_link_options(brazen_shared PRIVATE
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
 add_subdirectory(cli)
