@@ -335,6 +335,16 @@ def test_percentiles_are_numpys(quantized):
     np.testing.assert_allclose(ends, np.percentile(x, [0.5, 99.5]), atol=0.06)
 
 
+@pytest.mark.parametrize("sizes", [(0, 1e-9, 1, 30), (30, 1, 1e-9, 0)], ids=["growing", "falling"])
+def test_samples_of_any_size_share_a_histogram(quantized, sizes):
+    feeds = [{"x": noise(4000) * np.float32(size)} for size in sizes]
+    model = build([("Add", "x x", "y")], feeds, noise(1), {}, 17)
+    settings = {"calibrate_method": CalibrationMethod.Percentile} | extra(CalibPercentile=70)
+    found = 127.5 * weights_of(quantized(model, feeds, **settings))["x_scale"]
+    magnitudes = abs(np.stack([feed["x"] for feed in feeds]))
+    assert 0 <= found - np.percentile(magnitudes, 70, method="lower") <= magnitudes.max() / 2048
+
+
 def test_entropy_clips_the_outlier_and_little_else(quantized):
     ends, x = heavy_tailed(quantized, CalibrationMethod.Entropy)
     assert np.percentile(x, 99.9) < ends[1] < 20

@@ -1,8 +1,6 @@
-// A first pass over the samples finds each tensor's extremes. For any calibration but min-max, a
-// second then counts its values in bins between those.
+// One pass over the samples finds each tensor's extremes. For any calibration but min-max, it also
+// counts the tensor's values in bins.
 #include "quantize/calibrate.h"
-
-#include <float.h>
 
 #include "base/number.h"
 #include "quantize/histogram.h"
@@ -56,50 +54,58 @@ static brazen_status *collect_extremes(const quantize_watch *watch, const brazen
 
 // --- Histograms ---
 
-static const char *filled(model_editor *editor, const char *shape, int32_t number) {
-    const char *scalar =
-        model_edit_cast(editor, model_edit_float(editor, (float)number), BRAZEN_INT32);
-    return MODEL_NODE(editor, "Expand", scalar, shape);
+static const char *whole(model_editor *editor, int32_t number) {
+    return model_edit_cast(editor, model_edit_float(editor, (float)number), BRAZEN_INT32);
+}
+
+// A sample's result is its two extremes, its histogram's exponent and then its counts.
+enum { EXPONENT = 2, FIRST_COUNT = 3, LEAST_EXPONENT = -100 };
+
+static const char *build_exponent(model_editor *editor, const char *extremes) {
+    const char *x = MODEL_NODE(editor, "ReduceMax", MODEL_NODE(editor, "Abs", extremes));
+    x = MODEL_NODE(editor, "Div", MODEL_NODE(editor, "Log", x), model_edit_float(editor, logf(2)));
+    return MODEL_NODE(editor, "Max", MODEL_NODE(editor, "Ceil", x),
+                      model_edit_float(editor, LEAST_EXPONENT));
+}
+
+// The bins are clipped as integers, so that a NaN has one too.
+static const char *build_counts(model_editor *editor, const char *x, const char *exponent) {
+    const char *side = model_edit_float(editor, QUANTIZE_BINS_A_SIDE);
+    const char *power = MODEL_NODE(editor, "Pow", model_edit_float(editor, 0.5f), exponent);
+    x = MODEL_NODE(editor, "Mul", x, MODEL_NODE(editor, "Mul", power, side));
+    x = model_edit_cast(editor, MODEL_NODE(editor, "Add", x, side), BRAZEN_INT32);
+    x = MODEL_NODE(editor, "Clip", x, whole(editor, 0), whole(editor, QUANTIZE_BINS - 1));
+    const char *bins = MODEL_NODE(editor, "Reshape", x, MODEL_INTEGERS_OF(editor, -1));
+    const char *zeros =
+        MODEL_NODE(editor, "Expand", whole(editor, 0), MODEL_INTEGERS_OF(editor, QUANTIZE_BINS));
+    const char *ones =
+        MODEL_NODE(editor, "Expand", whole(editor, 1), MODEL_NODE(editor, "Shape", bins));
+    const char *counts = MODEL_NODE(editor, "ScatterElements", zeros, bins, ones);
+    model_set_string(editor, "reduction", "add");
+    return model_edit_cast(editor, counts, BRAZEN_FLOAT32);
 }
 
 static const char *build_histogram(model_editor *editor, const char *const *tensors,
                                    const quantize_watch *watch) {
-    const tally *tally = watch->self;
-    const float density = (float)MIN(QUANTIZE_BINS_A_SIDE / tally->histogram->reach, FLT_MAX);
-    const char *x = model_edit_cast(editor, tensors[0], BRAZEN_FLOAT32);
-    x = MODEL_NODE(editor, "Mul", x, model_edit_float(editor, density));
-    x = MODEL_NODE(editor, "Add", x, model_edit_float(editor, QUANTIZE_BINS_A_SIDE));
-    x = MODEL_NODE(editor, "Clip", x, model_edit_float(editor, 0),
-                   model_edit_float(editor, QUANTIZE_BINS - 1));
-    x = model_edit_cast(editor, x, BRAZEN_INT32);
-    const char *bins = MODEL_NODE(editor, "Reshape", x, MODEL_INTEGERS_OF(editor, -1));
-    const char *zeros = filled(editor, MODEL_INTEGERS_OF(editor, QUANTIZE_BINS), 0);
-    const char *ones = filled(editor, MODEL_NODE(editor, "Shape", bins), 1);
-    const char *counts = MODEL_NODE(editor, "ScatterElements", zeros, bins, ones);
-    model_set_string(editor, "reduction", "add");
-    return counts;
-}
-
-static brazen_status *collect_histogram(const quantize_watch *watch, const brazen_tensor *result) {
-    const tally *tally = watch->self;
-    for (int bin = 0; bin < QUANTIZE_BINS; bin++)
-        tally->histogram->counts[bin] += ((const uint32_t *)result->data)[bin];
-    return NULL;
+    const char *extremes = build_extremes(editor, tensors, watch);
+    const char *exponent = build_exponent(editor, extremes);
+    const char *counts =
+        build_counts(editor, model_edit_cast(editor, tensors[0], BRAZEN_FLOAT32), exponent);
+    const char *all = MODEL_NODE(editor, "Concat", extremes, exponent, counts);
+    model_set_integer(editor, "axis", 0);
+    return all;
 }
 
 static double reach_of(quantize_range range) { return MAX(-range.low, range.high); }
 
-static brazen_status *count_values(quantize_job *job, const quantize_probe *first) {
-    arena *arena = &job->survey.model->arena;
-    quantize_probe probe = {build_histogram, collect_histogram, first->stage, first->to, 1};
-    for (size_t index = 0; index < first->watch_count; index++) {
-        tally *tally = first->watches[index].self;
-        if (!(tally->extremes.low < tally->extremes.high)) continue;
-        STATUS_TRY_MEMORY(tally->histogram = ARENA_NEW(arena, quantize_histogram, 1));
-        tally->histogram->reach = reach_of(tally->extremes);
-        STATUS_TRY(quantize_probe_add(&probe, arena, first->watches[index]));
-    }
-    return quantize_probe_run(job, &probe);
+static brazen_status *collect_histogram(const quantize_watch *watch, const brazen_tensor *result) {
+    STATUS_TRY(collect_extremes(watch, result));
+    const float *found = result->data;
+    if (found[0] <= found[1])
+        quantize_histogram_add(((tally *)watch->self)->histogram, found + FIRST_COUNT,
+                               (int)found[EXPONENT],
+                               reach_of((quantize_range){found[0], found[1]}));
+    return NULL;
 }
 
 // --- Ranges ---
@@ -118,6 +124,7 @@ static quantize_range choose_range(tally *tally, brazen_type type) {
     if (extremes.low > extremes.high) return (quantize_range){0};
     end_stride(tally);
     if (!tally->histogram) return settings->averages ? tally->average : extremes;
+    if (extremes.low == extremes.high) return extremes;
     if (settings->calibration == QUANTIZE_DISTRIBUTION)
         return quantize_by_distribution(tally->histogram);
     const quantize_range range =
@@ -133,17 +140,18 @@ brazen_status *quantize_calibrate(quantize_job *job, const brazen_type *types,
     arena *arena = &job->survey.model->arena;
     const quantize_scope *scope = job->survey.scopes[0];
     const bool counts = job->settings.calibration != QUANTIZE_MINMAX;
-    quantize_probe probe = {build_extremes, collect_extremes, "calibrating", 0, counts ? 0.5 : 1};
+    quantize_probe probe = {counts ? build_histogram : build_extremes,
+                            counts ? collect_histogram : collect_extremes, "calibrating"};
     for (size_t index = 0; index < scope->value_count; index++) {
         const quantize_value *value = scope->values[index];
         if (!types[value->index]) continue;
-        const tally empty = {&job->settings, {INFINITY, -INFINITY}};
+        tally empty = {&job->settings, {INFINITY, -INFINITY}};
+        if (counts) STATUS_TRY_MEMORY(empty.histogram = ARENA_NEW(arena, quantize_histogram, 1));
         const quantize_watch watch = {value, .self = arena_copy(arena, &empty, 1, sizeof empty)};
         STATUS_TRY_MEMORY(watch.self);
         STATUS_TRY(quantize_probe_add(&probe, arena, watch));
     }
     STATUS_TRY(quantize_probe_run(job, &probe));
-    if (counts) STATUS_TRY(count_values(job, &probe));
     // For a percentile, the setting says what is counted, and the range stays within the extremes.
     const bool mirrors = job->settings.symmetric_range == QUANTIZE_ON &&
                          job->settings.calibration != QUANTIZE_PERCENTILE;

@@ -221,7 +221,7 @@ static brazen_status *compare(comparison *comparison, brazen_layer_report report
     STATUS_TRY(find_layers(comparison));
     STATUS_TRY(join_models(comparison));
     layer *const layers = comparison->layers, *const end = layers + comparison->layer_count;
-    quantize_probe probe = {build_squares, collect_squares, "comparing", 0, 1};
+    quantize_probe probe = {build_squares, collect_squares, "comparing"};
     for (layer *layer = layers; layer < end; layer++)
         STATUS_TRY(quantize_probe_add(
             &probe, &job->survey.model->arena,

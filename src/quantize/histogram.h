@@ -3,13 +3,19 @@
 
 #include "quantize/grid.h"
 
-enum { QUANTIZE_BINS_A_SIDE = 2048, QUANTIZE_BINS = 2 * QUANTIZE_BINS_A_SIDE };
+enum { QUANTIZE_BINS_A_SIDE = 4096, QUANTIZE_BINS = 2 * QUANTIZE_BINS_A_SIDE };
 
-// Its bins are equally wide, and cover -reach to reach.
+// Its bins are equally wide, and cover the magnitudes up to a power of two. So a wider histogram's
+// bins hold whole ones of a narrower, and samples can be counted before the extremes are known.
 typedef struct quantize_histogram {
-    double reach;
+    int exponent; // of that power
+    double reach; // the largest magnitude, which is in the outer half of the bins; or 0
     double counts[QUANTIZE_BINS];
 } quantize_histogram;
+
+// Adds the bins of one sample, which has an exponent and a reach of its own.
+void quantize_histogram_add(quantize_histogram *histogram, const float *counts, int exponent,
+                            double reach);
 
 // The range that holds so many percent of the values; if it is not symmetric, as many lie above it
 // as below.

@@ -131,8 +131,7 @@ static brazen_status *run_samples(const quantize_job *job, const quantize_probe 
         STATUS_TRY_AT(run_sample(probe, engine, context, sample), "sample %zu", index);
         if (!probe->stage) return NULL;
         const double part = (double)(index + 1) / (double)MAX(samples.expected, index + 2);
-        STATUS_TRY(
-            quantize_job_report(job, probe->stage, probe->from + (probe->to - probe->from) * part));
+        STATUS_TRY(quantize_job_report(job, probe->stage, part));
     }
 }
 

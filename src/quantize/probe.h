@@ -17,7 +17,6 @@ typedef struct quantize_probe {
     // Takes that result for one sample.
     brazen_status *(*collect)(const quantize_watch *watch, const brazen_tensor *result);
     const char *stage; // for the progress; null if only shapes are asked for, of the first sample
-    double from, to;   // its part of the progress
     quantize_watch *watches; // in the order of their values
     size_t watch_count;
 } quantize_probe;

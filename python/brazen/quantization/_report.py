@@ -39,7 +39,7 @@ def layer_errors(
         layers.append(LayerError(*names, layer.own, layer.accumulated))
 
     job = Job()
-    samples = Samples(read_feeds(data_reader), keeps_all=False).for_job(job)
+    samples = Samples(read_feeds(data_reader)).for_job(job)
     report = CLayerReport(LayerFunction(write))
     with (
         as_file(float_model) as wide,

@@ -40,27 +40,26 @@ def engine_options(providers: Providers | None) -> EngineOptions:
 
 
 class Samples:
-    """A reader gives each sample once, so it keeps copies of those that a later pass asks for."""
+    """A reader gives each sample once, but the library first learns the types from sample 0."""
 
-    def __init__(self, feeds: Iterator[Feed], *, keeps_all: bool) -> None:
+    def __init__(self, feeds: Iterator[Feed]) -> None:
         self._feeds = feeds
-        self._keeps_all = keeps_all  # and else the first, which also shows the tensors' types
-        self._kept: list[Feed] = []
+        self._first: Feed | None = None
         self._lent: object = None
 
     def for_job(self, job: Job) -> CSamples:
         return CSamples(ReadFunction(lambda _, index, place: job.call(self._read, index, place)))
 
     def _feed(self, index: int) -> Feed:
-        if index < len(self._kept):
-            return self._kept[index]
+        if index == 0 and self._first is not None:
+            return self._first
         feed = next(self._feeds, {})
         if not isinstance(feed, Mapping):
             raise InvalidArgumentError(
                 f"sample {index} is a {type(feed).__name__}; give a dictionary of inputs by name"
             )
-        if feed and (self._keeps_all or index == 0):
-            self._kept.append({name: np.array(array) for name, array in feed.items()})
+        if index == 0:
+            self._first = feed
         return feed
 
     def _read(self, index: int, place: Any) -> None:

@@ -103,7 +103,7 @@ class StaticQuantConfig(_Config):
             *self._settings(options),
         ]
         feeds = read_feeds(self.calibration_data_reader, options.get("CalibStridedMinMax"))
-        samples = Samples(feeds, keeps_all=method is not CalibrationMethod.MinMax)
+        samples = Samples(feeds)
         write_quantized(
             model, target, settings, samples, engine_options(self.calibration_providers)
         )
