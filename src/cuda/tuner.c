@@ -43,6 +43,13 @@ static hash mix_settings(hash key, const cuda_device *device) {
     return hash_bytes(key, settings, sizeof settings);
 }
 
+// Unlike the lengths, these are few, and decide which tactics can run it at all.
+static hash mix_attention(hash key, const kernel *kernel) {
+    const int64_t facts[] = {kernel->operands[0].space.extents[2], kernel->body.space.extents[2],
+                             kernel_has_range(kernel), kernel_appends(kernel)};
+    return hash_bytes(key, facts, sizeof facts);
+}
+
 static hash key_of(const cuda_device *device, const kernel *kernel) {
     graph_value *weights = kernel->anchor->inputs[1];
     const graph_shape *space = &kernel->body.space;
@@ -56,7 +63,8 @@ static hash key_of(const cuda_device *device, const kernel *kernel) {
                              kernel->allows_tf32, kernel->source_count,
                              kernel->body.count,  bucket_of(rows),
                              format.bits,         format.block,
-                             format.has_zeros,    device->limits.allows_vendor};
+                             format.has_zeros,    device->limits.allows_vendor,
+                             weights->type};
     hash key = hash_string(device->modules.identity, device->backend.name);
     key = hash_bytes(mix_settings(key, device), facts, sizeof facts);
     for (int axis = 0; axis < space->rank; axis++) {
@@ -64,6 +72,7 @@ static hash key_of(const cuda_device *device, const kernel *kernel) {
         if (weights->origin != GRAPH_FROM_WEIGHTS) extent = bucket_of(extent);
         key = hash_bytes(key, &extent, sizeof extent);
     }
+    if (kernel->kind == KERNEL_ATTENTION) return mix_attention(key, kernel);
     if (kernel->kind != KERNEL_CONV) return key;
     return hash_bytes(key, &kernel->anchor->conv, sizeof kernel->anchor->conv);
 }
