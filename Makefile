@@ -10,6 +10,7 @@
 # make windows             cross-compile for Windows, and pack a wheel and a zip
 # make test-windows        test those under Wine
 # make test-exports        trained models from Hugging Face, against ONNX Runtime; downloads 1 GB
+# make test-docs           run the examples of the README and of docs/; downloads 600 MB
 # make lint, make format   check the code, or tidy its layout
 #
 # All but plain `make` first install what they lack; see tools/install.sh.
@@ -38,7 +39,7 @@ WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
 SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \
                   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.[ch]pp' -o -name '*.cc')
 
-.PHONY: all demo vapoursynth test test-sanitizer test-gpu test-gpu-sanitizer test-arm test-x86 windows test-windows test-exports test-build lint format clean
+.PHONY: all demo vapoursynth test test-sanitizer test-gpu test-gpu-sanitizer test-arm test-x86 windows test-windows test-docs test-exports test-build lint format clean
 .NOTPARALLEL:
 
 all:
@@ -75,6 +76,10 @@ test-exports: test-build
 	@$(if $(INSTALL_PYTHON),$(INSTALL) exports)
 	@BRAZEN_EXPORTS="$${BRAZEN_EXPORTS:-$(abspath $(BUILD))/exports}" \
 	    $(MAKE) test WORKERS=0 PYTEST_FLAGS="$(wildcard tests/test_*exports.py) $(PYTEST_FLAGS)"
+
+test-docs:
+	@$(INSTALL) torch
+	@BRAZEN_EXAMPLES=1 $(MAKE) test PYTEST_FLAGS="tests/test_manual_examples.py -rs $(PYTEST_FLAGS)"
 
 # $(call cross_compile,TRIPLE) and $(call test_emulated,FOLDER,EMULATOR)
 cross_compile = $(MAKE) all BUILD=$(BUILD)/$1 CMAKE_FLAGS="-DBRAZEN_EMULATED=ON \

@@ -24,6 +24,8 @@ SIZES = {
 }
 LLAMA = SIZES | {"model_type": "llama", "rms_norm_eps": 1e-5, "rope_theta": 500.0}
 TOKENS = np.random.default_rng(0).integers(3, 101, (1, 12))
+LETTERS = ["<pad>", "<s>", "</s>", "\n", "é", "\x1b", *map(chr, range(32, 127))]
+TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}\n{% endfor %}a:"
 
 
 def random_weights(*, tied=False):
@@ -77,6 +79,16 @@ def save_checkpoint(folder, weights, **config):
     (folder / "tokenizer.json").write_text('{"version": "1.0"}')
     save_tensors(folder / "model.safetensors", weights)
     return folder
+
+
+def spell_by_letters(checkpoint):
+    """Gives it a tokenizer of `LETTERS`, and a chat template."""
+    vocabulary = {letter: id for id, letter in enumerate(LETTERS)}
+    tokenizer = {"added_tokens": [], "model": {"type": "BPE", "vocab": vocabulary, "merges": []}}
+    (checkpoint / "tokenizer.json").write_text(
+        json.dumps(tokenizer | {"decoder": {"type": "Fuse"}})
+    )
+    (checkpoint / "chat_template.jinja").write_text(TEMPLATE)
 
 
 def convert(checkpoint, precision="fp32", provider="cpu", name="out", **options):

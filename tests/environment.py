@@ -35,6 +35,13 @@ def _load_stand_in():
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
 
 
+def without_stand_in():
+    """The variables for a child that is to find the machine's own driver and NVRTC."""
+    folders = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    path = os.pathsep.join(folder for folder in folders if folder != str(STAND_IN))
+    return os.environ | {"LD_LIBRARY_PATH": path}
+
+
 def _choose_gpu():
     choice = os.environ.get("BRAZEN_TEST_GPU")
     if choice == "none":

@@ -3,8 +3,10 @@
 import ctypes
 import functools
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -56,6 +58,20 @@ def assert_runs(session, model, rows=3, **tolerances):
     """Compares the session with ONNX Runtime's own run of `model`, which takes rows of 24."""
     feeds = {"x": noise(rows, 24)}
     assert_same(session.run(None, feeds), run_reference(model, feeds), **tolerances)
+
+
+def release_of_onnxruntime(folder):
+    """Lays the build's headers and the wheel's library out as a release does, if both are there."""
+    cache = environment.BUILD / "CMakeCache.txt"
+    headers = cache.exists() and re.search(r"ONNXRUNTIME_HEADERS:PATH=(.*)", cache.read_text())
+    library = next(Path(ort.__file__).parent.glob("capi/libonnxruntime.so.*"), None)
+    if not (headers and library and Path(headers[1]).is_dir()):
+        return None
+    (folder / "lib").mkdir(parents=True)
+    (folder / "include").symlink_to(headers[1])
+    for name in ("libonnxruntime.so", "libonnxruntime.so.1"):
+        (folder / "lib" / name).symlink_to(library)
+    return folder
 
 
 @functools.cache

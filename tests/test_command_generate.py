@@ -1,6 +1,5 @@
 """`brazen generate`, `brazen chat` and the example program, on a small random model."""
 
-import json
 import os
 import re
 import shutil
@@ -10,25 +9,25 @@ import subprocess
 import numpy as np
 import pytest
 
-from checkpoints import convert, expected_logits, random_weights, save_checkpoint
+from checkpoints import (
+    LETTERS,
+    convert,
+    expected_logits,
+    random_weights,
+    save_checkpoint,
+    spell_by_letters,
+)
 from command_line import build_example, call, refuse, succeed
 from environment import BUILD
 from generators import greedy
 
 WEIGHTS = random_weights()
-LETTERS = ["<pad>", "<s>", "</s>", "\n", "é", "\x1b", *map(chr, range(32, 127))]
-TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}\n{% endfor %}a:"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     checkpoint = save_checkpoint(tmp_path_factory.mktemp("command") / "checkpoint", WEIGHTS)
-    vocabulary = {letter: id for id, letter in enumerate(LETTERS)}
-    tokenizer = {"model": {"type": "BPE", "vocab": vocabulary, "merges": []}}
-    (checkpoint / "tokenizer.json").write_text(
-        json.dumps(tokenizer | {"decoder": {"type": "Fuse"}})
-    )
-    (checkpoint / "chat_template.jinja").write_text(TEMPLATE)
+    spell_by_letters(checkpoint)
     return convert(checkpoint).parent
 
 

@@ -1,7 +1,6 @@
 """Every tactic compiles with the real NVRTC for each GPU, and no tuned one spills registers."""
 
 import itertools
-import os
 import subprocess
 
 import numpy as np
@@ -24,11 +23,9 @@ def compile_tactics(*words):
     """Gives the names of the tactics that it has compiled, or listed."""
     if environment.SANITIZED and not {"--list", "--dry-run"} & set(words):
         pytest.skip("the sanitizers see nothing of NVRTC, and the dry runs reach all of ours")
-    folders = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-    path = os.pathsep.join(folder for folder in folders if folder != str(environment.STAND_IN))
     process = subprocess.run(
         [PROGRAM, *map(str, words)],
-        env=os.environ | {"LD_LIBRARY_PATH": path},
+        env=environment.without_stand_in(),
         capture_output=True,
         text=True,
         check=False,

@@ -2,10 +2,8 @@
 
 import itertools
 import os
-import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -29,6 +27,7 @@ from provider import (
     open_provider,
     open_with,
     read_log,
+    release_of_onnxruntime,
     run_python,
     session_options,
 )
@@ -332,25 +331,13 @@ np.save(sys.argv[1], open_provider(sys.argv[1], "cpu").run(None, feeds)[0])
 
 
 def test_example(tmp_path):
-    cache = environment.BUILD / "CMakeCache.txt"
-    headers = (
-        re.search(r"ONNXRUNTIME_HEADERS:PATH=(.*)", cache.read_text()) if cache.exists() else None
-    )
-    library = next(Path(ort.__file__).parent.glob("capi/libonnxruntime.so.*"), None)
-    if not (headers and library and Path(headers[1]).is_dir() and shutil.which("c++")):
+    release = release_of_onnxruntime(tmp_path / "onnxruntime")
+    if not (release and shutil.which("c++")):
         pytest.skip("it needs a C++ compiler, and ONNX Runtime's headers and library")
-    (tmp_path / "libonnxruntime.so.1").symlink_to(library)
     program, source = tmp_path / "example", environment.ROOT / "examples/onnxruntime_context.cpp"
-    flags = [
-        "-std=c++17",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        "-isystem",
-        headers[1],
-        "-Wl,-rpath,$ORIGIN",
-    ]
-    subprocess.run(["c++", *flags, source, library, "-o", program], check=True)
+    flags = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-isystem", release / "include"]
+    linking = [f"-L{release}/lib", "-lonnxruntime", f"-Wl,-rpath,{release}/lib"]
+    subprocess.run(["c++", *flags, source, *linking, "-o", program], check=True)
 
     start = [program, brazen.onnxruntime_plugin_path()]
     model, context = tmp_path / "model.onnx", tmp_path / "context.onnx"

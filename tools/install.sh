@@ -12,6 +12,7 @@
 #   install.sh vapoursynth             VapourSynth's wheel, in an environment of its own
 #   install.sh exports                 tests/requirements-exports.txt, into that .venv
 #   install.sh onnxruntime-headers     from conda-forge, if there is micromamba, mamba or conda
+#   install.sh torch                   the same way, PyTorch with tests/requirements-examples.txt
 #   install.sh choose-python           prints python3 if that can run the tests, else .venv's
 #
 # What needs no root goes into .venv and .deps, at the top of the checkout.
@@ -240,7 +241,20 @@ install_onnxruntime_headers() {
     rm -rf "$folder.partial"
 }
 
+# PyPI's PyTorch brings gigabytes of CUDA. The examples that need it skip, so this never fails.
+install_torch() {
+    folder=$PWD/.deps/torch list=tests/requirements-examples.txt
+    if cmp -s $list "$folder/requirements.txt" || ! has_program micromamba; then return; fi
+    echo "Installing PyTorch, Optimum and Olive into .deps/torch"
+    rm -rf "$folder"
+    micromamba create --yes --quiet --no-pyc --prefix "$folder" --override-channels \
+        --channel conda-forge python=3.12 pytorch-cpu=2.13 nomkl pip >/dev/null &&
+        "$folder/bin/python" -m pip install --quiet --no-compile --root-user-action ignore -r $list &&
+        cp $list "$folder/requirements.txt" || rm -rf "$folder"
+}
+
 case ${1:?name a task} in
+torch) install_torch ;;
 onnxruntime-headers) install_onnxruntime_headers ;;
 arm) install_from_debian arm ;;
 windows) install_from_debian windows && tools/windows/install.sh libraries ;;
