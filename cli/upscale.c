@@ -106,10 +106,25 @@ static brazen_status *open_input(cli_upscaling *job) {
     return NULL;
 }
 
+static brazen_status *refuse_video_options(const cli_call *call) {
+    static const char *const names[] = {"--matrix",     "--range",       "--siting",
+                                        "--out-matrix", "--out-range",   "--out-siting",
+                                        "--out-format", "--interpolate", "--encode"};
+    for (size_t index = 0; index < ARRAY_COUNT(names); index++)
+        if (cli_value(call, names[index]))
+            return status_create(BRAZEN_INVALID_ARGUMENT,
+                                 "%s is for video, and does nothing to a picture; leave it out",
+                                 names[index]);
+    return NULL;
+}
+
 // Other video than y4m is read several times, so it must be a file.
 static brazen_status *dispatch(cli_upscaling *job) {
     const bool is_piped = cli_is_pipe(job->input);
-    if (!is_piped && os_file_kind_of(job->input) == OS_FOLDER) return cli_upscale_folder(job);
+    if (!is_piped && os_file_kind_of(job->input) == OS_FOLDER) {
+        STATUS_TRY(refuse_video_options(job->call));
+        return cli_upscale_folder(job);
+    }
     if (!cli_is_pipe(job->output)) STATUS_TRY(os_check_writable(job->output));
     STATUS_TRY(open_input(job));
     const picture_format *format;
@@ -120,9 +135,12 @@ static brazen_status *dispatch(cli_upscaling *job) {
                              "%s: a picture cannot hold a video; end the name in .y4m or .mkv",
                              job->output);
     if (is_y4m) return cli_upscale_video(job);
-    if (wants_picture || job->start.length == 0 ||
-        succeeds(picture_format_of_bytes(job->start.characters, job->start.length, &format)))
+    if (job->start.length == 0) return cli_upscale_picture(job); // which says that it is empty
+    if (wants_picture ||
+        succeeds(picture_format_of_bytes(job->start.characters, job->start.length, &format))) {
+        STATUS_TRY(refuse_video_options(job->call));
         return cli_upscale_picture(job);
+    }
     if (!is_piped && os_stream_size(&job->stream) > 0) return cli_upscale_video(job);
     return status_create(
         BRAZEN_INVALID_ARGUMENT,

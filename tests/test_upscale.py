@@ -371,6 +371,14 @@ def test_refuses_a_picture_format_that_it_cannot_write(tmp_path):
     assert ".png" in refuse("upscale", "-", tmp_path / "out.gif", input=saved(picture()))
 
 
+@pytest.mark.parametrize("words", [("in.png", "out.png"), (".", "out")])
+def test_refuses_the_options_of_video(tmp_path, words):
+    picture().save(tmp_path / "in.png")
+    for option in "--interpolate=2", "--out-range=full":
+        assert "is for video" in refuse("upscale", *words, option, cwd=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["in.png"]
+
+
 def test_does_not_lose_transparency_to_jpeg(tmp_path):
     picture("RGBA").save(tmp_path / "in.png")
     assert "transparency" in refuse("upscale", tmp_path / "in.png", tmp_path / "out.jpg")

@@ -99,7 +99,8 @@ static brazen_status *read_configuration(conversion *job) {
     arena *arena = &job->model->arena;
     if (os_file_kind_of(job->source) != OS_FOLDER)
         return status_create(BRAZEN_FILE_ERROR,
-                             "'%s' is no folder; name one that holds config.json and safetensors",
+                             "'%s' is no folder; name one that holds config.json and safetensors, "
+                             "as 'hf download MODEL --local-dir FOLDER' writes",
                              job->source);
     llm_json config = llm_json_open(job->model, job->source, "config.json"), generation = {0};
     if (llm_has_file(job->source, generation_name))
