@@ -1,6 +1,7 @@
 // `brazen build`: an engine file.
 #include "base/os.h"
 #include "command.h"
+#include "progress.h"
 
 static brazen_status *save(const cli_call *call, brazen_engine *engine) {
     const char *path = cli_value(call, "-o");

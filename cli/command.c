@@ -5,6 +5,7 @@
 
 #include "base/os.h"
 
+#include "base/text.h"
 #include "engine/options.h"
 
 const cli_option cli_shared_options[] = {
@@ -151,6 +152,15 @@ brazen_status *cli_number(const cli_call *call, const char *name, double least, 
                          least, most);
 }
 
+brazen_status *cli_integer(const cli_call *call, const char *name, int64_t least, int64_t most,
+                           int64_t *number) {
+    const char *digits = cli_value(call, name);
+    if (!digits || text_is_integer(digits, least, most, number)) return NULL;
+    return status_create(BRAZEN_INVALID_ARGUMENT,
+                         "%s cannot be '%s'; give a whole number from %" PRId64 " to %" PRId64,
+                         name, digits, least, most);
+}
+
 brazen_status *cli_create_options(const cli_command *command, cli_call *call) {
     STATUS_TRY(brazen_options_create(NULL, &call->options));
     brazen_options_set_logger(call->options, call->logger);
@@ -181,19 +191,4 @@ void cli_print_help(const cli_command *command) {
     printf("\n\n%s\n\nexample:\n  %s\n", command->description, command->example);
     print_options("options", command->options);
     print_options("options of every command", cli_shared_options);
-}
-
-static const double quiet_seconds = 1; // shorter work shows no progress
-
-cli_watch cli_start_watch(const cli_call *call) {
-    return (cli_watch){call->logger, os_seconds() + quiet_seconds};
-}
-
-int cli_show_progress(void *watch, const char *stage, double done) {
-    cli_watch *self = watch;
-    const bool starts_long = done == 0 && (!strcmp(stage, "tuning") || !strcmp(stage, "compiling"));
-    if (os_seconds() < self->next && !starts_long) return 0;
-    status_log(self->logger, BRAZEN_NOTICE, "%3.0f%% %s", 100 * done, stage);
-    self->next = os_seconds() + quiet_seconds;
-    return 0;
 }

@@ -51,23 +51,16 @@ brazen_status *cli_parse(const cli_command *command, char **words, cli_call *cal
 // The last value given for an option, or null.
 const char *cli_value(const cli_call *call, const char *name);
 
-// Leaves `number` as it is if the option is not given.
+// These leave `number` as it is if the option is not given.
 brazen_status *cli_number(const cli_call *call, const char *name, double least, double most,
                           double *number);
+brazen_status *cli_integer(const cli_call *call, const char *name, int64_t least, int64_t most,
+                           int64_t *number);
 
 // Gives the call the engine's options that its arguments set, with its logger.
 brazen_status *cli_create_options(const cli_command *command, cli_call *call);
 
 void cli_print_help(const cli_command *command);
-
-// The state of `cli_show_progress`, which is a `brazen_progress`.
-typedef struct cli_watch {
-    brazen_logger logger;
-    double next; // the time of the next report
-} cli_watch;
-
-cli_watch cli_start_watch(const cli_call *call);
-int cli_show_progress(void *watch, const char *stage, double done);
 
 // Finds the name that a mistyped word is nearest to. Ready for use as `{.word = word}`.
 typedef struct cli_suggestion {

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "command.h"
+#include "progress.h"
 
 static const char *value_or(const cli_call *call, const char *name, const char *fallback) {
     const char *value = cli_value(call, name);

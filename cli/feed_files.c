@@ -1,6 +1,7 @@
 // Inputs from files.
 #include <string.h>
 
+#include "base/text.h"
 #include "media/npy.h"
 #include "session.h"
 
@@ -10,13 +11,9 @@ static brazen_status *find_feed(cli_session *session, const char *pair, cli_feed
                                 const char **path) {
     const bool named = strchr(pair, '=');
     for (cli_feed *feed = session->feeds; feed < session->feeds + session->feed_count; feed++) {
-        const size_t length = strlen(feed->port->name);
-        if (named ? strncmp(pair, feed->port->name, length) == 0 && pair[length] == '='
-                  : cli_feed_is_missing(feed)) {
-            *found = feed;
-            *path = named ? pair + length + 1 : pair;
-            return NULL;
-        }
+        *found = feed;
+        *path = named ? text_value_of(pair, feed->port->name) : pair;
+        if (named ? *path != NULL : cli_feed_is_missing(feed)) return NULL;
     }
     if (!named)
         return status_create(BRAZEN_INVALID_ARGUMENT,

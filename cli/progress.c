@@ -1,10 +1,13 @@
 #include "progress.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/os_stream.h"
 
 static const double TERMINAL_SECONDS = 0.25, LOG_SECONDS = 2;
+
+// --- Frames ---
 
 // The rate leaves out the first frame, which compiles the kernels. On a terminal the cursor goes
 // back to the start of the line, so that any message replaces it.
@@ -36,4 +39,21 @@ void cli_progress_advance(cli_progress *progress) {
 
 void cli_progress_finish(cli_progress *progress) {
     if (progress->done > 0) show(progress, true);
+}
+
+// --- Stages ---
+
+static const double QUIET_SECONDS = 1; // shorter work shows no progress
+
+cli_watch cli_start_watch(const cli_call *call) {
+    return (cli_watch){call->logger, os_seconds() + QUIET_SECONDS};
+}
+
+int cli_show_progress(void *watch, const char *stage, double done) {
+    cli_watch *self = watch;
+    const bool starts_long = done == 0 && (!strcmp(stage, "tuning") || !strcmp(stage, "compiling"));
+    if (os_seconds() < self->next && !starts_long) return 0;
+    status_log(self->logger, BRAZEN_NOTICE, "%3.0f%% %s", 100 * done, stage);
+    self->next = os_seconds() + QUIET_SECONDS;
+    return 0;
 }

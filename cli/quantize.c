@@ -2,8 +2,9 @@
 #include <string.h>
 
 #include "base/span.h"
+#include "calibration.h"
 #include "llm/json.h"
-#include "samples.h"
+#include "progress.h"
 
 // What each option puts before its value, to make a setting of `brazen_quantize`.
 static const char *const spellings[][2] = {
@@ -114,12 +115,12 @@ static brazen_status *quantize(const cli_call *call) {
     if (fault) return status_create(BRAZEN_INVALID_ARGUMENT, "%s", fault);
     settings settings = {call->arena};
     STATUS_TRY(gather_settings(call, &settings));
-    cli_samples files = {call};
+    cli_calibration files = {call};
     brazen_samples samples = {0};
     brazen_status *status =
-        cli_value(call, "--calibration") ? cli_samples_open(&files, &samples) : NULL;
+        cli_value(call, "--calibration") ? cli_calibration_open(&files, &samples) : NULL;
     if (!status) status = quantize_and_report(call, settings.words, &samples);
-    return cli_samples_close(&files, status);
+    return cli_calibration_close(&files, status);
 }
 
 const cli_command cli_quantize = {

@@ -1,7 +1,6 @@
 // `brazen upscale`: reads the options, and tells pictures, folders and video apart.
 #include "upscale.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/embedded.h"
@@ -17,28 +16,11 @@ bool cli_is_pipe(const char *path) { return strcmp(path, "-") == 0; }
 
 // --- Options ---
 
-// Returns what follows the number, or null if it is out of range.
-static const char *parse_number(const char *text, int64_t least, int64_t most, int64_t *number) {
-    char *end;
-    *number = strtoll(text, &end, 10);
-    return end > text && *number >= least && *number <= most ? end : NULL;
-}
-
-brazen_status *cli_upscale_number(const cli_call *call, const char *name, int64_t least,
-                                  int64_t most, int64_t *number) {
-    const char *text = cli_value(call, name);
-    const char *end = text ? parse_number(text, least, most, number) : "";
-    if (end && !*end) return NULL;
-    return status_create(BRAZEN_INVALID_ARGUMENT,
-                         "%s: '%s' will not do; give a whole number from %" PRId64 " to %" PRId64,
-                         name, text, least, most);
-}
-
 static brazen_status *parse_tile(const char *text, int64_t *tile) {
-    const char *end = parse_number(text, SMALLEST_TILE, LARGEST_TILE, &tile[UPSCALER_X]);
+    const char *end = text_read_integer(text, SMALLEST_TILE, LARGEST_TILE, &tile[UPSCALER_X]);
     tile[UPSCALER_Y] = tile[UPSCALER_X];
     if (end && *end == 'x')
-        end = parse_number(end + 1, SMALLEST_TILE, LARGEST_TILE, &tile[UPSCALER_Y]);
+        end = text_read_integer(end + 1, SMALLEST_TILE, LARGEST_TILE, &tile[UPSCALER_Y]);
     if (end && !*end) return NULL;
     return status_create(BRAZEN_INVALID_ARGUMENT,
                          "--tile: '%s' is no size; give one such as 512 or 960x540, from %d up",
@@ -49,9 +31,9 @@ static brazen_status *read_tiling(const cli_call *call, tiling_request *tiling) 
     int64_t megabytes = 0, streams = 0;
     const char *tile = cli_value(call, "--tile");
     if (tile) STATUS_TRY(parse_tile(tile, tiling->tile));
-    STATUS_TRY(cli_upscale_number(call, "--overlap", 0, LARGEST_TILE, &tiling->overlap));
-    STATUS_TRY(cli_upscale_number(call, "--memory", 1, INT32_MAX, &megabytes));
-    STATUS_TRY(cli_upscale_number(call, "--streams", 1, MOST_STREAMS, &streams));
+    STATUS_TRY(cli_integer(call, "--overlap", 0, LARGEST_TILE, &tiling->overlap));
+    STATUS_TRY(cli_integer(call, "--memory", 1, INT32_MAX, &megabytes));
+    STATUS_TRY(cli_integer(call, "--streams", 1, MOST_STREAMS, &streams));
     tiling->has_overlap = cli_value(call, "--overlap");
     tiling->memory = (size_t)megabytes * MEGABYTE;
     tiling->workers = (int)streams;
@@ -177,10 +159,10 @@ const cli_command cli_upscale = {
             {"--matrix", "bt601|bt709|bt2020", "the video's (default: its tag, or by its height)"},
             {"--range", "limited|full", "the video's (default: its tag, or limited)"},
             {"--siting", "left|center|topleft", "of the video's chroma (default: its tag)"},
-            {"--out-matrix", "MATRIX", "the result's (default: the same, but bt709 for SD to HD)"},
-            {"--out-range", "RANGE", "the result's (default: the same)"},
-            {"--out-siting", "SITING", "the result's (default: the same)"},
-            {"--out-format", "FORMAT", "such as 420p10, 444 or mono (default: the same)"},
+            {"--output-matrix", "MATRIX", "the result's (default: the same; bt709 for SD to HD)"},
+            {"--output-range", "RANGE", "the result's (default: the same)"},
+            {"--output-siting", "SITING", "the result's (default: the same)"},
+            {"--output-format", "FORMAT", "such as 420p10, 444 or mono (default: the same)"},
             {"--interpolate", "N", "what a RIFE model multiplies the frame rate by (default: 2)"},
             {"--encode", "'WORDS'", "ffmpeg's options for the output (default: '-crf 18')"},
             {"--profile", NULL, "then time each kernel"},

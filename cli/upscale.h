@@ -16,10 +16,6 @@ typedef struct cli_upscaling {
 
 bool cli_is_pipe(const char *path);
 
-// The value of an option, from `least` to `most`. `*number` stays as it is if none was given.
-brazen_status *cli_upscale_number(const cli_call *call, const char *name, int64_t least,
-                                  int64_t most, int64_t *number);
-
 brazen_status *cli_upscale_read_model(const cli_upscaling *job, model **model);
 void cli_upscale_report_tiling(const cli_upscaling *job, const tiler *tiler);
 

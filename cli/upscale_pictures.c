@@ -176,10 +176,6 @@ static brazen_status *upscale_member(picture_engine *engine, const os_file *file
     return NULL;
 }
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(((const os_file *)a)->name, ((const os_file *)b)->name);
-}
-
 static brazen_status *list_pictures(const cli_upscaling *job, os_file **files, size_t *count) {
     size_t listed;
     *files = os_list_files(job->call->arena, job->input, &listed);
@@ -192,7 +188,7 @@ static brazen_status *list_pictures(const cli_upscaling *job, os_file **files, s
     if (*count == 0)
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "%s: it has no PNG or JPEG files; name a folder that has", job->input);
-    qsort(*files, *count, sizeof **files, compare_names);
+    os_sort_files(*files, *count);
     return NULL;
 }
 

@@ -99,10 +99,10 @@ static brazen_status *choose_formats(const video *video, frame_request *request)
                            source));
     *result = *source;
     result->matrix = FRAME_MATRIX_UNKNOWN;
-    const char *format = cli_value(call, "--out-format");
-    if (format) STATUS_TRY_AT(y4m_parse_colours(format, result), "--out-format");
-    return set_colours(cli_value(call, "--out-matrix"), cli_value(call, "--out-range"),
-                       cli_value(call, "--out-siting"), result);
+    const char *format = cli_value(call, "--output-format");
+    if (format) STATUS_TRY_AT(y4m_parse_colours(format, result), "--output-format");
+    return set_colours(cli_value(call, "--output-matrix"), cli_value(call, "--output-range"),
+                       cli_value(call, "--output-siting"), result);
 }
 
 // --- The output ---
@@ -127,7 +127,7 @@ static brazen_status *choose_factor(const video *video, int *factor) {
                              "interpolation keeps the source's frames, so their size and format "
                              "cannot change; convert the video before or after it");
     int64_t number = interpolates ? USUAL_FACTOR : 1;
-    STATUS_TRY(cli_upscale_number(call, "--interpolate", USUAL_FACTOR, LARGEST_FACTOR, &number));
+    STATUS_TRY(cli_integer(call, "--interpolate", USUAL_FACTOR, LARGEST_FACTOR, &number));
     *factor = (int)number;
     return NULL;
 }

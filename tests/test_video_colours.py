@@ -66,7 +66,7 @@ def test_takes_one_pixel(doubler):
         (720, [], "bt709", "bt709"),
         (720, ["--matrix", "bt601"], "bt601", "bt709"),
         (360, ["--matrix", "bt2020"], "bt2020", "bt2020"),
-        (360, ["--out-matrix", "bt601"], "bt601", "bt601"),
+        (360, ["--output-matrix", "bt601"], "bt601", "bt601"),
     ],
 )
 def test_the_height_picks_the_matrix(tmp_path, height, words, source, result):
@@ -91,7 +91,7 @@ def test_a_luma_model_also_changes_the_matrix(tmp_path):
 
 def test_flags_override_the_range_and_the_format(identity):
     frame = flat_frame(codes_of(ORANGE, "bt601", full=True), "420", 6, 4)
-    words = ["--range", "full", "--out-range", "limited", "--out-format", "444p10"]
+    words = ["--range", "full", "--output-range", "limited", "--output-format", "444p10"]
     video = upscale(encode([frame], tags="XCOLORRANGE=LIMITED"), identity, *words)
     assert {"C444p10", "XCOLORRANGE=LIMITED"} <= set(video.tags)
     assert distance(video.frames, [flat_frame(codes_of(ORANGE, "bt601", 10), "444", 6, 4)]) <= 2
@@ -148,7 +148,7 @@ def test_converts_as_zimg_does(doubler, pixels, source, result):
     ]
     expected = videos.decode(videos.ffmpeg("-i", "-", "-vf", ",".join(filters), *Y4M, input=stream))
     words = ["--matrix", matrix, "--range", levels, "--siting", siting]
-    words += ["--out-matrix", out_matrix, "--out-range", out_levels, "--out-siting"]
+    words += ["--output-matrix", out_matrix, "--output-range", out_levels, "--output-siting"]
     bits = videos.bits_of(pixels)
     assert (
         decibels(upscale(stream, doubler, *words, out_siting).frames, expected.frames, bits) >= 55
@@ -281,9 +281,9 @@ def test_takes_an_engine_whatever_its_shapes_and_types(tmp_path, doubler):
     ("words", "cause"),
     [
         (["--matrix", "ycgco"], "'ycgco'"),
-        (["--out-range", "wide"], "'wide'"),
+        (["--output-range", "wide"], "'wide'"),
         (["--siting", "right"], "'right'"),
-        (["--out-format", "411"], "'411'"),
+        (["--output-format", "411"], "'411'"),
         (["--interpolate", "2"], "does not interpolate"),
         (["--encode", "-crf 20"], "not encoded"),
         (["--tile", "64x"], "'64x'"),

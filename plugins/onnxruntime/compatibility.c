@@ -74,7 +74,7 @@ static bool compatibility_can_read(const char *field, long newest) {
 
 // A context runs on any device, but it compiles first unless it has this release's kernels for it.
 OrtCompiledModelCompatibility compatibility_judge(const char *line, int architecture) {
-    if (strncmp(line, compatibility_prefix, strlen(compatibility_prefix)) != 0)
+    if (!text_after(line, compatibility_prefix))
         return OrtCompiledModelCompatibility_EP_NOT_APPLICABLE;
     if (!compatibility_can_read(compatibility_field(line, ";engine="), FILE_VERSION) ||
         !compatibility_can_read(compatibility_field(line, ";bundle="), BUNDLE_VERSION))

@@ -97,13 +97,11 @@ static brazen_status *settings_parse_switch(const char *value, bool *is_on) {
 }
 
 static brazen_status *settings_parse_number(const char *value, uint64_t *number) {
-    *number = 0;
-    for (const char *digit = value; *digit; digit++) {
-        if (*digit < '0' || *digit > '9' || *number >= UINT64_MAX / 10)
-            return status_create(BRAZEN_INVALID_ARGUMENT,
-                                 "it cannot be '%s'; give a whole number in decimal", value);
-        *number = *number * 10 + (uint64_t)(*digit - '0');
-    }
+    int64_t read;
+    if (!text_is_integer(value, 0, INT64_MAX, &read))
+        return status_create(BRAZEN_INVALID_ARGUMENT,
+                             "it cannot be '%s'; give a whole number in decimal", value);
+    *number = (uint64_t)read;
     return NULL;
 }
 
@@ -174,9 +172,10 @@ static brazen_status *settings_take_entries(settings *settings, const OrtKeyValu
     const char *const *keys, *const *values;
     size_t count;
     ort->GetKeyValuePairs(entries, &keys, &values, &count);
-    for (size_t index = 0; index < count; index++)
-        if (strncmp(keys[index], settings_prefix, strlen(settings_prefix)) == 0)
-            STATUS_TRY(settings_check_key(settings->arena, keys[index] + strlen(settings_prefix)));
+    for (size_t index = 0; index < count; index++) {
+        const char *own = text_after(keys[index], settings_prefix);
+        if (own) STATUS_TRY(settings_check_key(settings->arena, own));
+    }
     STATUS_TRY(settings_take_rows(settings, entries, "", settings_session_rows,
                                   ARRAY_COUNT(settings_session_rows)));
     return settings_take_rows(settings, entries, settings_prefix, settings_provider_rows,

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/os.h"
+#include "base/text.h"
 
 #define ENTRY_SUFFIX ".brazen-cache"
 
@@ -78,8 +79,7 @@ void disk_cache_store(const char *folder, hash key, const void *bytes, size_t si
 // An entry, or what a killed process left of one.
 static bool belongs_to_cache(const char *name) {
     const char *suffix = strrchr(name, '.');
-    return (suffix && strcmp(suffix, ENTRY_SUFFIX) == 0) ||
-           strncmp(name, OS_UNFINISHED_PREFIX, strlen(OS_UNFINISHED_PREFIX)) == 0;
+    return (suffix && strcmp(suffix, ENTRY_SUFFIX) == 0) || text_after(name, OS_UNFINISHED_PREFIX);
 }
 
 static int newest_first(const void *left, const void *right) {

@@ -71,6 +71,8 @@ typedef struct os_file {
 
 // The plain files in a folder, as far as it can be read.
 os_file *os_list_files(arena *arena, const char *folder, size_t *count);
+// By the bytes of their names.
+void os_sort_files(os_file *files, size_t count);
 
 // Replaces the file `to`, and returns whether it could.
 bool os_move_file(const char *from, const char *to);

@@ -1,4 +1,7 @@
 // What is the same on every system, given the rest.
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/os_stream.h"
 
 static brazen_status *produce_whole(void *self, os_sink sink) {
@@ -13,6 +16,14 @@ brazen_status *os_write_file(const char *path, const void *bytes, size_t size) {
 bool os_file_holds(const os_mapping *mapping, const void *bytes, size_t size) {
     const size_t offset = (uintptr_t)bytes - (uintptr_t)mapping->bytes;
     return mapping->is_of_file && offset <= mapping->size && size <= mapping->size - offset;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(((const os_file *)a)->name, ((const os_file *)b)->name);
+}
+
+void os_sort_files(os_file *files, size_t count) {
+    if (count) qsort(files, count, sizeof *files, compare_names);
 }
 
 brazen_status *os_stream_read_rest(os_stream *stream, text *bytes) {

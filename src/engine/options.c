@@ -26,27 +26,22 @@ struct options_row {
 };
 
 static bool options_read_number(const char *digits, int most, int *number) {
-    int value = 0;
-    for (const char *digit = digits; *digit; digit++) {
-        if (*digit < '0' || *digit > '9') return false;
-        value = value * 10 + (*digit - '0');
-        if (value > most) return false;
-    }
-    if (*digits) *number = value;
-    return *digits;
+    int64_t value;
+    if (!text_is_integer(digits, 0, most, &value)) return false;
+    *number = (int)value;
+    return true;
 }
 
 static brazen_status *options_read_device(const char *name, options_device *device) {
-    static const char numbered[] = "cuda:";
+    const char *digits = text_after(name, "cuda:");
     int ordinal = 0;
     if (strcmp(name, "auto") == 0)
         *device = (options_device){OPTIONS_DEVICE_AUTO};
     else if (strcmp(name, "cpu") == 0)
         *device = (options_device){OPTIONS_DEVICE_CPU};
     else if (strcmp(name, "cuda") == 0 ||
-             (strncmp(name, numbered, strlen(numbered)) == 0 &&
-              options_read_number(name + strlen(numbered), OPTIONS_MOST_ORDINAL, &ordinal)))
-        *device = (options_device){OPTIONS_DEVICE_CUDA, ordinal, strcmp(name, "cuda") != 0};
+             (digits && options_read_number(digits, OPTIONS_MOST_ORDINAL, &ordinal)))
+        *device = (options_device){OPTIONS_DEVICE_CUDA, ordinal, digits != NULL};
     else
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "there is no device '%s'; choose auto, cpu, cuda or cuda:N", name);
@@ -91,7 +86,7 @@ static brazen_status *options_parse_shapes(brazen_options *options, const option
 // As 86, sm_86 or 8.6. Returns 0 for anything else.
 static int options_read_architecture(const char *name, size_t length) {
     int architecture = 0;
-    for (size_t index = strncmp(name, "sm_", 3) == 0 ? 3 : 0; index < length; index++) {
+    for (size_t index = text_after(name, "sm_") ? 3 : 0; index < length; index++) {
         if (name[index] == '.' && index + 2 == length) continue;
         if (name[index] < '0' || name[index] > '9' || architecture > INT16_MAX) return 0;
         architecture = architecture * 10 + (name[index] - '0');

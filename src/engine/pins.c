@@ -103,8 +103,8 @@ static bool pins_is_bounded_by_inputs(const graph_value *value) {
     if (value->primitive == GRAPH_MAP)
         return value->function == GRAPH_CAST || value->function == GRAPH_MULTIPLY ||
                value->function == GRAPH_ADD || value->function == GRAPH_SUBTRACT;
-    return value->primitive == GRAPH_RESHAPE || value->primitive == GRAPH_VIEW ||
-           value->primitive == GRAPH_PAD || value->primitive == GRAPH_CONCAT;
+    return graph_is_view(value) || value->primitive == GRAPH_PAD ||
+           value->primitive == GRAPH_CONCAT;
 }
 
 // At least the largest magnitude. Of a quantized weight it reads only the scales.

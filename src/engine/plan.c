@@ -77,17 +77,10 @@ static brazen_status *plan_set_key(plan_maker *maker, plan_key key) {
 
 // --- Cuts ---
 
-// What a value shows, as far as reshapes and views go. Showing it again costs nothing.
-static const graph_value *plan_shown_value(const graph_value *value) {
-    while (value->primitive == GRAPH_RESHAPE || value->primitive == GRAPH_VIEW)
-        value = value->inputs[0];
-    return value;
-}
-
 static bool plan_is_worth_keeping(const graph_value *value) {
     return value->origin == GRAPH_FROM_RUN && value->holds > 0 &&
-           plan_shown_value(value)->primitive != GRAPH_INPUT &&
-           plan_shown_value(value)->primitive != GRAPH_CONSTANT;
+           graph_behind_views(value)->primitive != GRAPH_INPUT &&
+           graph_behind_views(value)->primitive != GRAPH_CONSTANT;
 }
 
 // The value to be read comes first. If it is an input already, nothing needs to run.

@@ -2,6 +2,7 @@
 // and writes those with the model.
 #include <string.h>
 
+#include "base/progress.h"
 #include "cuda/backend.h"
 #include "engine/file.h"
 #include "engine/rehearsal.h"
@@ -29,8 +30,7 @@ typedef struct saving {
 } saving;
 
 static brazen_status *save_report(const saving *saving, const char *stage, double done) {
-    const brazen_progress *progress = &saving->progress;
-    if (!progress->report || progress->report(progress->self, stage, done) == 0) return NULL;
+    if (progress_report(&saving->progress, stage, done)) return NULL;
     return status_create(BRAZEN_CANCELLED, "the build was cancelled; start it again");
 }
 

@@ -1,19 +1,14 @@
 #include "engine/shapes.h"
 
-#include <ctype.h>
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 
 static bool parse_extents(const char *text, graph_shape *shape) {
     if (strcmp(text, "scalar") == 0) return true;
-    while (shape->rank < GRAPH_MAX_RANK && isdigit((unsigned char)*text)) {
-        char *end;
-        errno = 0;
-        shape->extents[shape->rank++] = strtoll(text, &end, 10);
-        if (errno || *end != 'x') return !errno && !*end;
+    while (shape->rank < GRAPH_MAX_RANK) {
+        const char *end = text_read_integer(text, 0, INT64_MAX, &shape->extents[shape->rank++]);
+        if (!end || *end != 'x') return end && !*end;
         text = end + 1;
     }
     return false;

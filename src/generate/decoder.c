@@ -28,13 +28,6 @@ static model_tensor find_constant(const model_graph *graph, const char *name) {
     return (model_tensor){0};
 }
 
-static double element_of(const model_tensor *tensor, int64_t index) {
-    const char *element = (const char *)tensor->data + (size_t)index * number_bytes(tensor->type);
-    double number;
-    number_convert(BRAZEN_FLOAT64, &number, tensor->type, element, 1);
-    return number;
-}
-
 // --- Long rope ---
 
 static bool is_rope_table(const model_graph *graph, const char *name) {
@@ -54,7 +47,7 @@ int64_t generate_rope_threshold(const model_graph *graph, const model_node *node
     if (!test || test->input_count != 2) return 0;
     const model_tensor bound = find_constant(graph, test->inputs[1]);
     if (bound.count != 1 || (bound.type != BRAZEN_INT64 && bound.type != BRAZEN_INT32)) return 0;
-    return (int64_t)MIN(MAX(element_of(&bound, 0), 0), LLM_LARGEST_COUNT);
+    return (int64_t)MIN(MAX(model_element(&bound, 0), 0), LLM_LARGEST_COUNT);
 }
 
 // Where the long rows of a joined table start, which the graph does not say: at its second
@@ -68,7 +61,7 @@ static int64_t find_joint(const model_graph *graph, const model_node *attention)
     const int64_t width = sines.extents[1];
     for (int64_t row = 1; row < sines.extents[0]; row++) {
         int64_t zeros = 0;
-        while (zeros < width && element_of(&sines, row * width + zeros) == 0) zeros++;
+        while (zeros < width && model_element(&sines, row * width + zeros) == 0) zeros++;
         if (zeros == width) return row;
     }
     return 0;

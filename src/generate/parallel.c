@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "generate/names.h"
 #include "graph/shares.h"
 #include "model/edit.h"
@@ -229,8 +230,7 @@ static void rewrite_head(rewriter *rewriter, model_node *node) {
 // --- The whole ---
 
 static bool is_product(const model_node *node) {
-    return strncmp(node->type, "MatMul", strlen("MatMul")) == 0 && node->input_count >= 2 &&
-           node->output_count > 0;
+    return text_after(node->type, "MatMul") && node->input_count >= 2 && node->output_count > 0;
 }
 
 static bool is_mixture(const model_node *node) {

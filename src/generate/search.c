@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/text.h"
+
 #define KEY(name) #name, offsetof(generate_search, name)
 #define IDLE_KEY(name) #name, offsetof(generate_search, without_effect), 0, -DBL_MAX, DBL_MAX
 
@@ -67,10 +69,10 @@ static brazen_status *parse_number(const char *text, double *number) {
 }
 
 static brazen_status *apply_setting(generate_search *search, const char *setting) {
-    const size_t length = strcspn(setting, "=");
-    for (const struct key *key = keys; setting[length] && key < keys + ARRAY_COUNT(keys); key++)
-        if (strlen(key->name) == length && memcmp(key->name, setting, length) == 0)
-            return parse_number(setting + length + 1, field_of(search, key));
+    for (const struct key *key = keys; key < keys + ARRAY_COUNT(keys); key++) {
+        const char *value = text_value_of(setting, key->name);
+        if (value) return parse_number(value, field_of(search, key));
+    }
     return status_create(BRAZEN_INVALID_ARGUMENT,
                          "it is unknown; give KEY=VALUE, with a key from docs/generation.md");
 }

@@ -182,8 +182,7 @@ static bool codes_pass_through(const graph_value *value) {
     if (value->primitive == GRAPH_MAP)
         return value->function == GRAPH_CAST && number_is_float(value->type) &&
                number_bytes(value->type) > 1;
-    return value->primitive == GRAPH_RESHAPE || value->primitive == GRAPH_VIEW ||
-           value->primitive == GRAPH_CONCAT;
+    return graph_is_view(value) || value->primitive == GRAPH_CONCAT;
 }
 
 static const graph_codes *codes_find(graph_builder *builder, graph_value *value, int steps) {

@@ -42,11 +42,8 @@ typedef struct graph_block_format {
     bool rounds_input;
 } graph_block_format;
 
-// Whether [batch, k, n] are such weights, and whether a matmul has them.
+// Whether [batch, k, n] are such weights.
 bool graph_is_block_matrix(const graph_value *weights, graph_block_format *format);
-static inline bool graph_has_block_matrix(const graph_value *matmul, graph_block_format *format) {
-    return matmul->primitive == GRAPH_MATMUL && graph_is_block_matrix(matmul->inputs[1], format);
-}
 
 typedef struct graph_block_matrix {
     graph_value *codes;          // uint8 [batch, n, k], below 2^bits

@@ -149,6 +149,17 @@ static inline int64_t graph_count(const graph_value *value) {
     return graph_shape_count(&value->shape);
 }
 
+// Whether it only shows the elements of its input.
+static inline bool graph_is_view(const graph_value *value) {
+    return value->primitive == GRAPH_RESHAPE || value->primitive == GRAPH_VIEW;
+}
+
+// What a value shows, as far as reshapes and views go.
+static inline const graph_value *graph_behind_views(const graph_value *value) {
+    while (graph_is_view(value)) value = value->inputs[0];
+    return value;
+}
+
 // Whether it is a product of 8-bit integers into int32, or of 8-bit floats into float32.
 static inline bool graph_multiplies_codes(const graph_value *value) {
     return (value->primitive == GRAPH_MATMUL || value->primitive == GRAPH_CONV) &&

@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "base/number.h"
+#include "base/text.h"
 #include "llm/prequantized.h"
 #include "model/diagnose.h"
 
@@ -26,9 +27,8 @@ static const struct {
 
 static const char *plain_name(arena *arena, const char *name) {
     for (size_t index = 0; name && index < ARRAY_COUNT(prefixes); index++) {
-        const size_t length = strlen(prefixes[index].stored);
-        if (strncmp(name, prefixes[index].stored, length) == 0)
-            name = arena_print(arena, "%s%s", prefixes[index].plain, name + length);
+        const char *rest = text_after(name, prefixes[index].stored);
+        if (rest) name = arena_print(arena, "%s%s", prefixes[index].plain, rest);
     }
     return name ? arena_copy_string(arena, name) : NULL;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/number.h"
+#include "base/progress.h"
 #include "llm/experts.h"
 #include "llm/ports.h"
 #include "llm/positions.h"
@@ -191,17 +192,16 @@ static void add_head(llm_draft *draft, const char *x, const llm_stored *shared) 
         const char *cap = llm_scalar(draft, draft->decoder->logit_cap);
         x = LLM_NODE(draft, "Mul", LLM_NODE(draft, "Tanh", LLM_NODE(draft, "Div", x, cap)), cap);
     }
-    if (draft->settings->type == BRAZEN_BFLOAT16) llm_cast(draft, x, BRAZEN_FLOAT32);
+    if (draft->settings->type == BRAZEN_BFLOAT16)
+        model_edit_cast(&draft->editor, x, BRAZEN_FLOAT32);
     MODEL_SET_OUTPUTS(&draft->editor, "logits");
 }
 
 // --- The whole ---
 
 bool llm_report(llm_draft *draft, const char *stage, int64_t layers_done) {
-    const brazen_progress *progress = draft->progress;
     const double done = (double)layers_done / (double)draft->decoder->layers;
-    if (!llm_failed(draft) && progress && progress->report &&
-        progress->report(progress->self, stage, done))
+    if (!llm_failed(draft) && !progress_report(draft->progress, stage, done))
         llm_fail(draft, status_create(BRAZEN_CANCELLED, "it was cancelled; nothing is written"));
     return !llm_failed(draft);
 }

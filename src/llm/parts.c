@@ -117,14 +117,10 @@ void llm_read_bias(const void *self, int64_t row, int64_t first, int64_t count, 
 
 // --- Small nodes ---
 
-const char *llm_cast(llm_draft *draft, const char *x, brazen_type type) {
-    const char *y = LLM_NODE(draft, "Cast", x);
-    model_set_integer(&draft->editor, "to", type);
-    return y;
-}
-
 static const char *narrowed(llm_draft *draft, const char *x) {
-    return draft->settings->type == BRAZEN_FLOAT32 ? x : llm_cast(draft, x, draft->settings->type);
+    return draft->settings->type == BRAZEN_FLOAT32
+               ? x
+               : model_edit_cast(&draft->editor, x, draft->settings->type);
 }
 
 const char *llm_scalar(llm_draft *draft, double value) {
@@ -314,7 +310,8 @@ static const char *store_gains(llm_draft *draft, const char *path, int64_t width
 // TensorRT-RTX has none of ONNX Runtime's norms.
 static const char *spelled_out_norm(llm_draft *draft, const char *x, const char *weights) {
     model_editor *editor = &draft->editor;
-    if (draft->settings->type != BRAZEN_FLOAT32) x = llm_cast(draft, x, BRAZEN_FLOAT32);
+    if (draft->settings->type != BRAZEN_FLOAT32)
+        x = model_edit_cast(&draft->editor, x, BRAZEN_FLOAT32);
     const char *y = LLM_NODE(draft, "Pow", x, model_edit_float(editor, 2));
     y = LLM_NODE(draft, "ReduceMean", y, MODEL_INTEGERS_OF(editor, -1));
     y = LLM_NODE(draft, "Add", y, model_edit_float(editor, (float)draft->decoder->epsilon));

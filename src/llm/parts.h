@@ -66,7 +66,6 @@ const char *llm_look_up(llm_draft *draft, const char *path, const char *ids,
 const char *llm_project(llm_draft *draft, const char *path, const char *x, const llm_linear *linear,
                         int bits);
 
-const char *llm_cast(llm_draft *draft, const char *x, brazen_type type);
 const char *llm_scalar(llm_draft *draft, double value);
 const char *llm_slice(llm_draft *draft, const char *x, int axis, int64_t start, int64_t end);
 

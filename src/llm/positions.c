@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "llm/parts.h"
 #include "llm/ports.h"
 
 typedef struct table {
@@ -70,8 +69,9 @@ llm_positions llm_add_positions(llm_draft *draft) {
     model_set_integer(editor, "keepdims", 0);
     const char *length = LLM_NODE(draft, "Gather", LLM_NODE(draft, "Shape", mask), one);
 
-    llm_positions positions = {llm_cast(draft, LLM_NODE(draft, "Sub", lengths, one), BRAZEN_INT32)};
-    positions.total = llm_cast(draft, LLM_NODE(draft, "Squeeze", length), BRAZEN_INT32);
+    llm_positions positions = {
+        model_edit_cast(editor, LLM_NODE(draft, "Sub", lengths, one), BRAZEN_INT32)};
+    positions.total = model_edit_cast(editor, LLM_NODE(draft, "Squeeze", length), BRAZEN_INT32);
     // For TensorRT-RTX the mask is as wide as the whole cache, and only its sum tells the length.
     if (draft->settings->provider == LLM_TRT_RTX && decoder->rope.threshold)
         length = LLM_NODE(draft, "ReduceMax", lengths);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/os.h"
+#include "base/text.h"
 
 typedef enum option_kind {
     ANY_MODEL,
@@ -76,10 +77,8 @@ bool llm_list_holds(const char *list, char separator, const char *word, size_t l
 
 // The value, if the word is "<prefix><name>=VALUE".
 static const char *value_in(const char *word, const char *prefix, const char *name) {
-    if (strncmp(word, prefix, strlen(prefix)) != 0) return NULL;
-    word += strlen(prefix);
-    const size_t length = strlen(name);
-    return strncmp(word, name, length) == 0 && word[length] == '=' ? word + length + 1 : NULL;
+    const char *rest = text_after(word, prefix);
+    return rest ? text_value_of(rest, name) : NULL;
 }
 
 // The last value given, in which the new spelling beats the old.

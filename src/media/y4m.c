@@ -1,8 +1,8 @@
 #include "media/y4m.h"
 
-#include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
+
+#include "base/text.h"
 
 enum { LONGEST_LINE = 4096 };
 
@@ -24,21 +24,12 @@ static const struct colour_row {
     {0},
 };
 
-// Returns what follows the digits, or null if there are none or too many.
-static const char *parse_number(const char *text, int64_t *number) {
-    if (!isdigit((unsigned char)*text)) return NULL;
-    char *end;
-    *number = strtoll(text, &end, 10);
-    return *number <= INT32_MAX ? end : NULL;
-}
-
 static bool parse_whole(const char *text, int64_t *number) {
-    const char *end = parse_number(text, number);
-    return end && !*end;
+    return text_is_integer(text, 0, INT32_MAX, number);
 }
 
 bool y4m_parse_ratio(const char *text, char separator, y4m_ratio *ratio) {
-    const char *end = parse_number(text, &ratio->numerator);
+    const char *end = text_read_integer(text, 0, INT32_MAX, &ratio->numerator);
     if (end && *end == separator && parse_whole(end + 1, &ratio->denominator)) {
         if (ratio->numerator == 0 || ratio->denominator == 0) *ratio = (y4m_ratio){0};
         return true;
@@ -50,8 +41,8 @@ bool y4m_parse_ratio(const char *text, char separator, y4m_ratio *ratio) {
 static bool is_named(const struct colour_row *row, const char *name, int64_t *bits) {
     *bits = 8;
     if (strcmp(name, row->name) == 0) return true;
-    return row->deep && strncmp(name, row->deep, strlen(row->deep)) == 0 &&
-           parse_whole(name + strlen(row->deep), bits) && *bits >= 8 && *bits <= 16;
+    const char *depth = row->deep ? text_after(name, row->deep) : NULL;
+    return depth && text_is_integer(depth, 8, 16, bits);
 }
 
 brazen_status *y4m_parse_colours(const char *name, frame_format *format) {
@@ -86,7 +77,7 @@ static brazen_status *read_line(os_stream *stream, char *line, bool *is_whole) {
 }
 
 static brazen_status *parse_tag(const char *tag, y4m_header *header) {
-    static const char length[] = "XLENGTH=";
+    const char *length = text_value_of(tag, "XLENGTH");
     frame_format *format = &header->format;
     bool is_valid = true;
     switch (tag[0]) {
@@ -98,9 +89,7 @@ static brazen_status *parse_tag(const char *tag, y4m_header *header) {
     case 'C': return y4m_parse_colours(tag + 1, format);
     default:
         format->full_range |= strcmp(tag, "XCOLORRANGE=FULL") == 0;
-        if (strncmp(tag, length, strlen(length)) == 0 &&
-            !parse_whole(tag + strlen(length), &header->length))
-            header->length = 0;
+        if (length && !parse_whole(length, &header->length)) header->length = 0;
     }
     if (is_valid) return NULL;
     return status_create(BRAZEN_INVALID_ARGUMENT,

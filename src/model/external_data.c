@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "model/diagnose.h"
 
 static const char *without_leading_dots(const char *path) {
@@ -100,14 +101,12 @@ brazen_status *external_data_open(external_data *external, const char *location,
 }
 
 static brazen_status *parse_size(const char *digits, const char *role, size_t *size) {
-    *size = 0;
-    for (const char *digit = digits; *digit; digit++) {
-        if (*digit < '0' || *digit > '9' || *size > SIZE_MAX / 20)
-            return status_create(BRAZEN_INVALID_MODEL,
-                                 "'%s' cannot be the %s of external data; export the model again",
-                                 digits, role);
-        *size = *size * 10 + (size_t)(*digit - '0');
-    }
+    int64_t number = 0;
+    if (*digits && !text_is_integer(digits, 0, PTRDIFF_MAX, &number))
+        return status_create(BRAZEN_INVALID_MODEL,
+                             "'%s' cannot be the %s of external data; export the model again",
+                             digits, role);
+    *size = (size_t)number;
     return NULL;
 }
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/number.h"
+
 brazen_status *model_create(brazen_allocator allocator, model **created) {
     arena arena = {.allocator = allocator};
     STATUS_TRY_MEMORY(*created = ARENA_NEW(&arena, model, 1));
@@ -58,6 +60,13 @@ int model_opset_version(const model *model, const model_function *function, cons
     int version = function ? version_in(function->opsets, function->opset_count, domain) : 0;
     if (!version) version = version_in(model->opsets, model->opset_count, domain);
     return version || !*domain ? version : 1;
+}
+
+double model_element(const model_tensor *tensor, int64_t index) {
+    const char *element = (const char *)tensor->data + (size_t)index * number_bytes(tensor->type);
+    double number;
+    number_convert(BRAZEN_FLOAT64, &number, tensor->type, element, 1);
+    return number;
 }
 
 const model_attribute *model_find_attribute(const model_node *node, const char *name) {

@@ -150,6 +150,9 @@ static inline const char *model_node_label(const model_node *node) {
     return *node->name || node->output_count == 0 ? node->name : node->outputs[0];
 }
 
+// Of a tensor whose elements take whole bytes.
+double model_element(const model_tensor *tensor, int64_t index);
+
 // Null if the node has none of that name.
 const model_attribute *model_find_attribute(const model_node *node, const char *name);
 

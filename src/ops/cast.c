@@ -1,9 +1,10 @@
 // Conversions between element types. Those to and from strings happen on the host.
-#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/decimal.h"
+#include "base/wide.h"
 #include "ops/compose.h"
 
 // The type that holds every value of a class.
@@ -14,67 +15,58 @@ static brazen_type op_widest_type(brazen_type type) {
                                       : BRAZEN_INT64;
 }
 
-typedef union op_number {
-    double real;
-    int64_t integer;
-    uint64_t natural;
-} op_number;
-
-// The C library writes and reads the decimal mark of the application's locale; ONNX's is a point.
-static char *op_swap_mark(char *number, char from, char to) {
-    char *mark = number ? strchr(number, from) : NULL;
-    if (mark) *mark = to;
-    return number;
-}
-
 // Floats get eight digits, as in ONNX Runtime.
-static const char *op_print_number(arena *arena, brazen_type type, op_number number) {
+static const char *op_print_number(arena *arena, brazen_type type, wide number) {
     if (type == BRAZEN_INT64) return arena_print(arena, "%" PRId64, number.integer);
     if (type == BRAZEN_UINT64) return arena_print(arena, "%" PRIu64, number.natural);
     if (isnan(number.real)) return "NaN";
     if (isinf(number.real)) return number.real < 0 ? "-INF" : "INF";
-    return op_swap_mark(arena_print(arena, "%.8g", number.real), *localeconv()->decimal_point, '.');
+    return decimal_print(arena, 8, number.real);
 }
 
 static graph_value *op_cast_to_strings(graph_builder *builder, graph_value *x) {
     const size_t count = (size_t)graph_count(x);
-    const brazen_type wide = op_widest_type(x->type);
+    const brazen_type widest = op_widest_type(x->type);
     const void *data = graph_read(builder, x);
-    op_number *numbers = graph_allocate(builder, count, sizeof *numbers);
+    wide *numbers = graph_allocate(builder, count, sizeof *numbers);
     const char **strings = graph_allocate(builder, count, sizeof *strings);
     if (graph_failed(builder)) return &builder->failed;
-    number_convert(wide, numbers, x->type, data, count);
+    number_convert(widest, numbers, x->type, data, count);
     for (size_t index = 0; index < count; index++) {
-        strings[index] = op_print_number(builder->arena, wide, numbers[index]);
+        strings[index] = op_print_number(builder->arena, widest, numbers[index]);
         if (!strings[index]) return graph_fail_with(builder, status_no_memory());
     }
     return graph_constant(builder, BRAZEN_STRING, x->shape, strings, GRAPH_FROM_WEIGHTS);
 }
 
+// As `decimal_read`.
+static const char *op_parse_number(arena *arena, brazen_type type, const char *digits,
+                                   wide *number) {
+    if (type == BRAZEN_FLOAT64) return decimal_read(arena, digits, &number->real);
+    char *end;
+    if (type == BRAZEN_INT64)
+        number->integer = strtoll(digits, &end, 10);
+    else
+        number->natural = strtoull(digits, &end, 10);
+    return end;
+}
+
 // Gives the numbers in the widest type of the class of `type`.
 static graph_value *op_parse_strings(graph_builder *builder, graph_value *x, brazen_type type) {
     const size_t count = (size_t)graph_count(x);
-    const brazen_type wide = op_widest_type(type);
+    const brazen_type widest = op_widest_type(type);
     const char *const *strings = graph_read(builder, x);
-    op_number *numbers = graph_allocate(builder, count, sizeof *numbers);
+    wide *numbers = graph_allocate(builder, count, sizeof *numbers);
     if (graph_failed(builder)) return &builder->failed;
     for (size_t index = 0; index < count; index++) {
-        char *string = arena_copy_string(builder->arena, strings[index]);
-        if (!string) return graph_fail_with(builder, status_no_memory());
-        op_swap_mark(string, '.', *localeconv()->decimal_point);
-        char *end;
-        if (wide == BRAZEN_FLOAT64)
-            numbers[index].real = strtod(string, &end);
-        else if (wide == BRAZEN_INT64)
-            numbers[index].integer = strtoll(string, &end, 10);
-        else
-            numbers[index].natural = strtoull(string, &end, 10);
-        if (end == string)
+        const char *end = op_parse_number(builder->arena, widest, strings[index], &numbers[index]);
+        if (!end) return graph_fail_with(builder, status_no_memory());
+        if (end == strings[index])
             return graph_fail(builder, BRAZEN_INVALID_ARGUMENT,
                               "'%.40s' is no number; cast only strings such as '12' or '-1.5e3'",
                               strings[index]);
     }
-    return graph_constant(builder, wide, x->shape, numbers, GRAPH_FROM_WEIGHTS);
+    return graph_constant(builder, widest, x->shape, numbers, GRAPH_FROM_WEIGHTS);
 }
 
 // An e8m0 is the exponent of a float32. Rounding adds to the fraction, which carries into it.

@@ -1,6 +1,7 @@
 // Einsum, as matrix products of its operands from left to right.
 #include <string.h>
 
+#include "base/text.h"
 #include "ops/families.h"
 #include "ops/network.h"
 
@@ -60,9 +61,9 @@ static bool einsum_fail(const einsum_equation *equation, const char *cause) {
 
 static bool einsum_accept(einsum_equation *equation, const char *token) {
     equation->next += strspn(equation->next, " ");
-    if (strncmp(equation->next, token, strlen(token)) != 0) return false;
-    equation->next += strlen(token);
-    return true;
+    const char *rest = text_after(equation->next, token);
+    if (rest) equation->next = rest;
+    return rest;
 }
 
 // Reads a term's letters. Returns how many come before its ellipsis, or -1 if it has none.

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "ops/network.h"
 
 // Integers, floats and strings as words that are equal where the elements are; NaN equals NaN.
@@ -53,7 +54,7 @@ static graph_value *op_vector_attribute(const op_node *node, const char *prefix)
     graph_builder *builder = node->builder;
     for (size_t index = 0; index < node->attribute_count; index++) {
         const model_attribute *attribute = &node->attributes[index];
-        if (strncmp(attribute->name, prefix, strlen(prefix)) != 0 || !attribute->count) continue;
+        if (!text_after(attribute->name, prefix) || !attribute->count) continue;
         if (attribute->kind == MODEL_TENSOR)
             return graph_reshape(builder, op_tensor(builder, attribute->tensor),
                                  GRAPH_SHAPE(attribute->tensor->count));

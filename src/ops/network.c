@@ -47,13 +47,6 @@ graph_value *op_channels_last(graph_builder *builder, graph_value *x) {
     return op_rotate_axes(builder, x, 1);
 }
 
-graph_value *op_pair(graph_builder *builder, graph_value *first, graph_value *second) {
-    const int axis = first->shape.rank;
-    graph_value *pieces[] = {op_insert_axes(builder, first, 1U << axis),
-                             op_insert_axes(builder, second, 1U << axis)};
-    return graph_concat(builder, pieces, 2, axis);
-}
-
 graph_value *op_norm(graph_builder *builder, graph_value *x, int64_t p, uint32_t axes) {
     if (p < 1) return graph_fail(builder, BRAZEN_INVALID_MODEL, "'p' is below 1; make it positive");
     if (p == 2)

@@ -23,9 +23,6 @@ graph_value *op_transpose(graph_builder *builder, graph_value *x);
 graph_value *op_channels_first(graph_builder *builder, graph_value *x);
 graph_value *op_channels_last(graph_builder *builder, graph_value *x);
 
-// Joins two tensors of one shape along a new last axis.
-graph_value *op_pair(graph_builder *builder, graph_value *first, graph_value *second);
-
 // The p-norm over the axes, which keep an extent of 1.
 graph_value *op_norm(graph_builder *builder, graph_value *x, int64_t p, uint32_t axes);
 

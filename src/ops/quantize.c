@@ -10,15 +10,11 @@ static graph_value *op_as_float(graph_builder *builder, graph_value *x) {
     return graph_cast(builder, x, BRAZEN_FLOAT32);
 }
 
-static const graph_value *op_without_views(const graph_value *x) {
-    while (x->primitive == GRAPH_RESHAPE || x->primitive == GRAPH_VIEW) x = x->inputs[0];
-    return x;
-}
-
 bool op_is_uniform(const graph_value *x, double *number) {
     const brazen_type type = x->type;
-    x = op_without_views(x);
-    if (x->primitive == GRAPH_MAP && x->function == GRAPH_CAST) x = op_without_views(x->inputs[0]);
+    x = graph_behind_views(x);
+    if (x->primitive == GRAPH_MAP && x->function == GRAPH_CAST)
+        x = graph_behind_views(x->inputs[0]);
     const size_t count = (size_t)graph_count(x), size = number_bytes(x->type);
     if (x->primitive != GRAPH_CONSTANT || x->origin != GRAPH_FROM_WEIGHTS || count == 0 ||
         type == BRAZEN_STRING)

@@ -48,7 +48,7 @@ static graph_value *scores_of(const graph_value *weights) {
 }
 
 bool attention_read_filling(graph_builder *builder, graph_value *value, double *number) {
-    while (placement_is_view(value)) value = value->inputs[0];
+    while (graph_is_view(value)) value = value->inputs[0];
     if (value->origin == GRAPH_FROM_RUN || graph_count(value) != 1) return false;
     const double *element = graph_read_doubles(builder, value);
     if (element) *number = *element;

@@ -36,7 +36,7 @@ static graph_value *row_index(const graph_value *append) {
 }
 
 bool attention_is_cache(const graph_value *operand) {
-    while (placement_is_view(operand)) operand = operand->inputs[0];
+    operand = graph_behind_views(operand);
     return operand->primitive == GRAPH_SCATTER && operand->appends;
 }
 

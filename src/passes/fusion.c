@@ -83,7 +83,7 @@ static uint64_t member_frame(const scheduler *scheduler, const graph_value *valu
                    : 0;
     if (value->primitive == GRAPH_ROTATE)
         return hash_mix(hash_mix(frame, (uint64_t)value->axis), (uint64_t)value->shift);
-    if (!placement_is_view(value) || shuffles_again(scheduler, value, anchor)) return 0;
+    if (!graph_is_view(value) || shuffles_again(scheduler, value, anchor)) return 0;
     if (frame == FRAME_RESULT && fusion_spreads_over_rows(value, anchor))
         return FRAME_REDUCED_INPUT;
     const bool is_member = graph_is_rearrangement(value) || is_large_crop(scheduler, value, anchor);
@@ -91,7 +91,7 @@ static uint64_t member_frame(const scheduler *scheduler, const graph_value *valu
 }
 
 static int own_cost(const graph_value *value) {
-    if (value->primitive != GRAPH_MAP) return placement_is_view(value) ? 0 : value->input_count;
+    if (value->primitive != GRAPH_MAP) return graph_is_view(value) ? 0 : value->input_count;
     const bool is_call = value->function >= GRAPH_EXP && value->function <= GRAPH_POWER;
     return is_call ? COST_OF_LIBRARY_CALL : 1;
 }

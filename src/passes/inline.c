@@ -101,8 +101,10 @@ int inline_concat(scheduler *scheduler, graph_value *const *pieces, int count, i
     return result == PROGRAM_NONE ? emitter_literal(emitter, pieces[0]->type, 0) : result;
 }
 
-emitter_point inline_indices(scheduler *scheduler, const graph_value *x,
-                             graph_value *const *indices, const emitter_point *point) {
+// Emits the point in x that the `indices` of a gather or scatter name. Its guard says only
+// whether that is inside x.
+static emitter_point inline_indices(scheduler *scheduler, const graph_value *x,
+                                    graph_value *const *indices, const emitter_point *point) {
     emitter *emitter = &scheduler->emitter;
     emitter_point target = {.guard = PROGRAM_NONE};
     for (int axis = 0; axis < x->shape.rank; axis++) {

@@ -14,11 +14,6 @@ typedef int inline_reader(scheduler *scheduler, graph_value *value, const emitte
 int inline_concat(scheduler *scheduler, graph_value *const *pieces, int count, int axis,
                   const emitter_point *point, inline_reader *read);
 
-// Emits the point in x that the `indices` of a gather or scatter name. Its guard says only
-// whether that is inside x.
-emitter_point inline_indices(scheduler *scheduler, const graph_value *x,
-                             graph_value *const *indices, const emitter_point *point);
-
 // Emits a scatter's update at a point of the updates, and its store. Returns the update.
 int inline_update(scheduler *scheduler, graph_value *scatter, const emitter_point *point);
 

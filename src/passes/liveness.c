@@ -11,7 +11,7 @@ enum { SMALL_ELEMENTS = 64 };
 static bool is_known(const scheduler *scheduler, const graph_value *value) {
     if (value->primitive == GRAPH_CONSTANT) return true;
     // A view costs a kernel nothing, and may be far larger than what it shows.
-    if (placement_is_view(value) || value->primitive == GRAPH_IOTA) return false;
+    if (graph_is_view(value) || value->primitive == GRAPH_IOTA) return false;
     if (scheduler->options->computes_weights || value->origin == GRAPH_FROM_RUN) return false;
     return value->origin == GRAPH_FROM_WEIGHTS || placement_of(scheduler, value)->is_small;
 }

@@ -45,7 +45,7 @@ static void find_sole_readers(const scheduler *scheduler, graph_value **readers)
 // Its own kernel can write such an output, where a slice would take another.
 static bool only_makes_output(const merger *merger, const graph_value *value) {
     for (const graph_value *next; (next = sole_reader(merger, value)); value = next)
-        if (next->primitive != GRAPH_MAP && !placement_is_view(next)) return false;
+        if (next->primitive != GRAPH_MAP && !graph_is_view(next)) return false;
     for (size_t slot = 0; slot < merger->scheduler->output_count; slot++)
         if (merger->scheduler->outputs[slot] == value) return true;
     return false;
@@ -95,7 +95,7 @@ static bool varies_by_column_alone(const graph_value *value) {
 // Whether a value is sure not to derive from the matmuls.
 static bool is_ready(const merger *merger, const graph_value *value, int depth) {
     if (value->origin != GRAPH_FROM_RUN || value->order < merger->first->order) return true;
-    if (depth == MOST_OPERAND_DEPTH || (value->primitive != GRAPH_MAP && !placement_is_view(value)))
+    if (depth == MOST_OPERAND_DEPTH || (value->primitive != GRAPH_MAP && !graph_is_view(value)))
         return false;
     for (int index = 0; index < value->input_count; index++)
         if (!is_ready(merger, value->inputs[index], depth + 1)) return false;

@@ -96,10 +96,6 @@ static inline placement *placement_of(const scheduler *scheduler, const graph_va
     return &scheduler->placements[value->order];
 }
 
-static inline bool placement_is_view(const graph_value *value) {
-    return value->primitive == GRAPH_RESHAPE || value->primitive == GRAPH_VIEW;
-}
-
 static inline bool placement_is_product(const graph_value *value) {
     return value->primitive >= GRAPH_MATMUL;
 }

@@ -14,7 +14,7 @@ bool prologue_is_taken(const scheduler *scheduler, const graph_value *product) {
 // Whether the operand of the matmul can compute a value wherever it needs an element.
 static bool fits_prologue(const graph_value *value, const graph_value *matmul) {
     if (value->primitive != GRAPH_REDUCE)
-        return value->primitive == GRAPH_MAP || placement_is_view(value);
+        return value->primitive == GRAPH_MAP || graph_is_view(value);
     return graph_count(value) == 1 && matmul->shape.extents[0] == 1 &&
            graph_count(value->inputs[0]) == graph_count(matmul->inputs[0]);
 }

@@ -46,7 +46,7 @@ static readers with_demand(readers reader, demand demand) {
 
 // For a reader that looks at other points of the value than its own.
 static readers through(readers reader, const graph_value *value, int input) {
-    reader.path = placement_is_view(value)
+    reader.path = graph_is_view(value)
                       ? fusion_mix_view(reader.path, value)
                       : hash_mix(hash_mix(reader.path, (uint64_t)value->order), (uint64_t)input);
     return reader;
@@ -91,7 +91,7 @@ static void read_conv_input(scheduler *scheduler, const graph_value *conv, reade
 // How a value that `reader` has computed reads its own input.
 static readers reader_of_input(const scheduler *scheduler, const graph_value *value, int index,
                                readers reader) {
-    if (placement_is_view(value) && graph_count(value) > graph_count(value->inputs[0]) &&
+    if (graph_is_view(value) && graph_count(value) > graph_count(value->inputs[0]) &&
         !recomputes_copies(scheduler, value, reader))
         reader = with_demand(reader, DEMAND_REPEATED);
     reader.grain = grain_into_input(value, value->inputs[index], reader.grain);
@@ -186,12 +186,12 @@ static bool should_leave_kernel(const scheduler *scheduler, const graph_value *v
     if (member->needs_plain) return false;
     // The kernel that copies it into planes can as well read it through the view.
     if (member->needs_planes)
-        return placement_is_view(value) && !layout_kernel_fills_planes(scheduler, value);
+        return graph_is_view(value) && !layout_kernel_fills_planes(scheduler, value);
     // Each tap of a resize would repeat the divisions of a pixel shuffle.
     if (placement_divides(value) && member->readers.demand == DEMAND_REPEATED && member->grain)
         return false;
     const bool is_attended = scheduler->values[member->anchor]->primitive == GRAPH_ATTENTION;
-    if (placement_is_view(value))
+    if (graph_is_view(value))
         return !(member->readers.narrow || is_attended) || !regroups_rows(value);
     if (dequantizes(value) && member->readers.demand <= DEMAND_REPEATED) return true;
     for (int index = 0; index < value->input_count; index++) {
@@ -218,7 +218,7 @@ static bool rearranges_for_matmul(const scheduler *scheduler, const graph_value 
     if (!scheduler->options->target->is_memory_bound || !readers->line ||
         readers->demand != DEMAND_PLAIN || !graph_is_rearrangement(value->inputs[0]))
         return false;
-    while (placement_is_view(value)) value = value->inputs[0];
+    value = graph_behind_views(value);
     const placement *source = placement_of(scheduler, value);
     return source->anchor == PLACEMENT_NONE && !source->is_known &&
            source->readers.demand == DEMAND_NONE && value->primitive != GRAPH_INPUT;
@@ -233,7 +233,7 @@ static bool can_inline(const scheduler *scheduler, const graph_value *value) {
     const bool has_room = readers->kernel == PLACEMENT_NONE ||
                           scheduler->placements[readers->kernel].kernel_size < MAX_KERNEL_SIZE;
     if (placement_divides(value)) return has_room && !rearranges_for_matmul(scheduler, value);
-    if (placement_is_view(value) || value->primitive == GRAPH_IOTA) return true;
+    if (graph_is_view(value) || value->primitive == GRAPH_IOTA) return true;
     if (scheduler->options->unfused || readers->demand >= DEMAND_LOAD) return false;
     if (layout_is_stored_by_pieces(value)) return false;
     if (readers->demand == DEMAND_ONCE) return has_room;
@@ -329,7 +329,7 @@ static bool joins_rows(const scheduler *scheduler, const graph_value *value) {
 static void place_other(scheduler *scheduler, graph_value *value) {
     placement *placement = placement_of(scheduler, value);
     if (can_inline(scheduler, value)) {
-        const bool is_literal = placement_is_view(value) && graph_count(value->inputs[0]) == 1;
+        const bool is_literal = graph_is_view(value) && graph_count(value->inputs[0]) == 1;
         if (placement->readers.kernel != PLACEMENT_NONE && !is_literal)
             scheduler->placements[placement->readers.kernel].kernel_size +=
                 MAX(value->input_count - 1, placement_weight(value));

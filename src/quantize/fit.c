@@ -94,7 +94,7 @@ static void widen_for_bias(const quantize_plan *plan, const model_node *node,
     if (grid->count > 1 && grid->count != bias->count) return;
     for (int64_t index = 0; index < bias->count; index++) {
         const int64_t channel = index % grid->count;
-        const double number = quantize_element(bias, index);
+        const double number = model_element(bias, index);
         const float least = quantize_round_to(grid->scale_type, bias_margin * fabs(number) /
                                                                     INT32_MAX / input->scales[0]);
         if (grid->zero_points[channel] == 0 && isfinite(least))

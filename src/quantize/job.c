@@ -1,5 +1,7 @@
 #include "quantize/job.h"
 
+#include "base/progress.h"
+
 brazen_status *quantize_job_begin(model *model, const brazen_samples *samples,
                                   const brazen_options *options, const brazen_progress *progress,
                                   quantize_job *job) {
@@ -10,7 +12,6 @@ brazen_status *quantize_job_begin(model *model, const brazen_samples *samples,
 }
 
 brazen_status *quantize_job_report(const quantize_job *job, const char *stage, double done) {
-    const brazen_progress progress = job->progress;
-    if (!progress.report || !progress.report(progress.self, stage, done)) return NULL;
+    if (progress_report(&job->progress, stage, done)) return NULL;
     return status_create(BRAZEN_CANCELLED, "the work was cancelled; start it again");
 }

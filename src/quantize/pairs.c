@@ -87,7 +87,7 @@ static quantize_grid *grid_of_sums(const writer *writer, const model_node *node,
 static bool encode_bias(const quantize_grid *grid, const model_tensor *bias, int32_t *codes) {
     for (int64_t index = 0; index < bias->count; index++) {
         const double code =
-            nearbyint(quantize_element(bias, index) / grid->scales[index % grid->count]);
+            nearbyint(model_element(bias, index) / grid->scales[index % grid->count]);
         if (!(fabs(code) <= INT32_MAX)) return false;
         codes[index] = (int32_t)code;
     }

@@ -73,9 +73,9 @@ static brazen_status *fold(quantize_survey *survey, const quantize_scope *scope,
     float *row = ARENA_NEW(arena, float, (size_t)size);
     STATUS_TRY_MEMORY(weights && biases && row);
     for (size_t channel = 0; channel < (size_t)count; channel++) {
-        double of[NORM_INPUTS] = {old_bias ? quantize_element(old_bias, (int64_t)channel) : 0};
+        double of[NORM_INPUTS] = {old_bias ? model_element(old_bias, (int64_t)channel) : 0};
         for (size_t index = NORM_SCALE; index < NORM_INPUTS; index++)
-            of[index] = quantize_element(channels_at(scope, norm, index, count), (int64_t)channel);
+            of[index] = model_element(channels_at(scope, norm, index, count), (int64_t)channel);
         const double factor =
             of[NORM_SCALE] / sqrt(of[NORM_VARIANCE] + quantize_attribute(norm, "epsilon", 1e-5));
         const double bias = (of[0] - of[NORM_MEAN]) * factor + of[NORM_SHIFT];

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/decimal.h"
 #include "base/number.h"
 #include "base/text.h"
 #include "model/model.h"
@@ -84,9 +85,11 @@ static const struct key *const method_key = &keys[0], *const calibration_key = &
 
 // --- Values ---
 
-static brazen_status *read_number(const struct key *key, const char *value, void *field) {
-    char *end;
-    const double number = strtod(value, &end);
+static brazen_status *read_number(const struct key *key, const char *value, arena *arena,
+                                  void *field) {
+    double number;
+    const char *end = decimal_read(arena, value, &number);
+    STATUS_TRY_MEMORY(end);
     const bool is_whole = key->kind == INTEGER;
     if (end == value || *end || !(number >= key->least && number <= key->most) ||
         (is_whole && number != floor(number)))
@@ -145,21 +148,14 @@ static brazen_status *read_value(const struct key *key, const char *value, arena
     case TYPE: return read_type(value, field);
     case LIST: return add_word(value, arena, field);
     case TEXT: *(const char **)field = value; return NULL;
-    default: return read_number(key, value, field);
+    default: return read_number(key, value, arena, field);
     }
-}
-
-// What follows `start` and the separator in the word, or null.
-static const char *value_after(const char *word, const char *start, char separator) {
-    const size_t length = strlen(start);
-    return strncmp(word, start, length) == 0 && word[length] == separator ? word + length + 1
-                                                                          : NULL;
 }
 
 static brazen_status *read_setting(const char *word, arena *arena, quantize_settings *settings,
                                    bool given[]) {
     for (const struct key *key = keys; key < keys + ARRAY_COUNT(keys); key++) {
-        const char *value = value_after(word, key->name, '=');
+        const char *value = text_value_of(word, key->name);
         if (!value) continue;
         given[key - keys] = true;
         return read_value(key, value, arena, (char *)settings + key->field);
@@ -288,7 +284,8 @@ bool quantize_settings_choose(const quantize_settings *settings, const char *nod
 int quantize_settings_axis(const quantize_settings *settings, const char *type, int fallback) {
     for (size_t index = 0; index < settings->channel_axes.count; index++) {
         const char *word = settings->channel_axes.words[index].text;
-        if (value_after(word, type, ':')) read_axis(word, &fallback);
+        const char *rest = text_after(word, type);
+        if (rest && *rest == ':') read_axis(word, &fallback);
     }
     return fallback;
 }

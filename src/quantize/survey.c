@@ -26,19 +26,12 @@ const model_tensor *quantize_constant(const quantize_value *value) {
     return given && given->kind == MODEL_TENSOR ? given->tensor : NULL;
 }
 
-double quantize_element(const model_tensor *floats, int64_t index) {
-    const char *element = (const char *)floats->data + (size_t)index * number_bytes(floats->type);
-    double number;
-    number_convert(BRAZEN_FLOAT64, &number, floats->type, element, 1);
-    return number;
-}
-
 double quantize_number_input(const quantize_scope *scope, const model_node *node, size_t index,
                              double fallback) {
     const quantize_value *value = quantize_input(scope, node, index);
     const model_tensor *constant = quantize_constant(value);
     if (constant && constant->count == 1 && number_is_float(constant->type))
-        return quantize_element(constant, 0);
+        return model_element(constant, 0);
     return value ? NAN : fallback;
 }
 

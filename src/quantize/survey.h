@@ -65,8 +65,6 @@ static inline bool quantize_node_is(const model_node *node, const char *type) {
     return node && !*node->domain && strcmp(node->type, type) == 0;
 }
 
-double quantize_element(const model_tensor *floats, int64_t index);
-
 // A node's input that is a constant of one number, or the fallback if the node has none there. NaN
 // for any other.
 double quantize_number_input(const quantize_scope *scope, const model_node *node, size_t index,

@@ -100,14 +100,14 @@ enum {
     FOR_SOFT_HYPHEN = FIRST_FOR_DELETE + 0xA1 - 0x7F
 };
 
-int32_t tokenizer_byte_character(uint8_t byte) {
+static int32_t byte_character(uint8_t byte) {
     if (byte <= ' ') return 256 + byte;
     if (byte >= 0x7F && byte < 0xA1) return FIRST_FOR_DELETE + byte - 0x7F;
     return byte == SOFT_HYPHEN ? FOR_SOFT_HYPHEN : byte;
 }
 
 int tokenizer_character_byte(int32_t point) {
-    if (point < 256) return tokenizer_byte_character((uint8_t)point) == point ? point : -1;
+    if (point < 256) return byte_character((uint8_t)point) == point ? point : -1;
     if (point < FIRST_FOR_DELETE) return point - 256;
     if (point < FOR_SOFT_HYPHEN) return point - FIRST_FOR_DELETE + 0x7F;
     return point == FOR_SOFT_HYPHEN ? SOFT_HYPHEN : -1;
@@ -117,8 +117,7 @@ brazen_status *tokenizer_spell_bytes(const tokenizer_run *run, const tokenizer_s
                                      tokenizer_piece piece, text *result) {
     (void)run, (void)step;
     for (size_t index = 0; index < piece.characters.size; index++)
-        utf8_append(result,
-                    (uint32_t)tokenizer_byte_character((uint8_t)piece.characters.bytes[index]));
+        utf8_append(result, (uint32_t)byte_character((uint8_t)piece.characters.bytes[index]));
     return NULL;
 }
 

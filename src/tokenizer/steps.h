@@ -71,8 +71,7 @@ brazen_status *tokenizer_run_rewrite(tokenizer_run *run, const tokenizer_step *s
 brazen_status *tokenizer_run_from(tokenizer_run *run, const tokenizer_step *step,
                                   tokenizer_piece piece, size_t start, size_t end);
 
-// The printable character that stands for a byte, and back; -1 if it stands for none.
-int32_t tokenizer_byte_character(uint8_t byte);
+// The byte that a printable character stands for, or -1.
 int tokenizer_character_byte(int32_t point);
 
 // Appends the steps of tokenizer.json, with one for added tokens on each side of the normalizer's.

@@ -5,7 +5,7 @@
 #include "model/model.h"
 
 // Ready for use as `{.call = call}`, and to be closed however far it got.
-typedef struct cli_samples {
+typedef struct cli_calibration {
     const cli_call *call;
     model *model; // for its inputs
     struct cli_source *sources;
@@ -13,9 +13,9 @@ typedef struct cli_samples {
     brazen_tensor *tensors;
     size_t count;          // of inputs that have files
     brazen_status *status; // why a sample could not be read
-} cli_samples;
+} cli_calibration;
 
-brazen_status *cli_samples_open(cli_samples *samples, brazen_samples *reader);
+brazen_status *cli_calibration_open(cli_calibration *samples, brazen_samples *reader);
 
 // Returns the samples' own failure, if they had one, in place of the failure that it caused.
-brazen_status *cli_samples_close(cli_samples *samples, brazen_status *status);
+brazen_status *cli_calibration_close(cli_calibration *samples, brazen_status *status);

@@ -1,4 +1,4 @@
-#include "samples.h"
+#include "calibration.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,10 +18,6 @@ typedef struct cli_source {
 
 // --- Finding the files ---
 
-static int by_name(const void *a, const void *b) {
-    return strcmp(((const os_file *)a)->name, ((const os_file *)b)->name);
-}
-
 static brazen_status *add_path(arena *arena, cli_source *source, const char *path) {
     const char **added = ARENA_APPEND(arena, source->paths, source->path_count);
     STATUS_TRY_MEMORY(added);
@@ -33,7 +29,7 @@ static brazen_status *add_paths(arena *arena, cli_source *source, const char *pa
     if (os_file_kind_of(path) != OS_FOLDER) return add_path(arena, source, path);
     size_t count, before = source->path_count;
     os_file *files = os_list_files(arena, path, &count);
-    if (count) qsort(files, count, sizeof *files, by_name);
+    os_sort_files(files, count);
     for (size_t index = 0; index < count; index++) {
         const char *name = files[index].name;
         if (*name != '.' && (text_has_extension(name, ".npy") || text_has_extension(name, ".pb")))
@@ -46,17 +42,17 @@ static brazen_status *add_paths(arena *arena, cli_source *source, const char *pa
 }
 
 // A name and a path may both hold '=', so the model's names decide where a pair is split.
-static brazen_status *add_argument(cli_samples *samples, const char *word) {
+static brazen_status *add_argument(cli_calibration *samples, const char *word) {
     const model_graph *graph = &samples->model->graph;
     const brazen_port *port = NULL;
     size_t needed = 0;
     const char *path = word;
     for (const brazen_port *input = graph->inputs; input < graph->inputs + graph->input_count;
          input++) {
-        const size_t length = strlen(input->name);
-        if (strncmp(word, input->name, length) == 0 && word[length] == '=') {
+        const char *value = text_value_of(word, input->name);
+        if (value) {
             port = input;
-            path = word + length + 1;
+            path = value;
             break;
         }
         if (!(input->flags & BRAZEN_PORT_HAS_DEFAULT)) port = needed++ ? NULL : input;
@@ -108,7 +104,7 @@ static brazen_status *advance(cli_source *source, bool *has_ended) {
     return NULL;
 }
 
-static brazen_status *read_sample(cli_samples *samples, size_t index, brazen_sample *sample) {
+static brazen_status *read_sample(cli_calibration *samples, size_t index, brazen_sample *sample) {
     const char *ended = NULL, *going = NULL;
     for (size_t input = 0; input < samples->count; input++) {
         cli_source *source = &samples->sources[input];
@@ -126,12 +122,12 @@ static brazen_status *read_sample(cli_samples *samples, size_t index, brazen_sam
 }
 
 static int read_for_library(void *self, size_t index, brazen_sample *sample) {
-    cli_samples *samples = self;
+    cli_calibration *samples = self;
     samples->status = read_sample(samples, index, sample);
     return samples->status != NULL;
 }
 
-brazen_status *cli_samples_open(cli_samples *samples, brazen_samples *reader) {
+brazen_status *cli_calibration_open(cli_calibration *samples, brazen_samples *reader) {
     const cli_call *call = samples->call;
     STATUS_TRY(model_read_file(call->operands[0], NULL, &samples->model));
     for (size_t index = 0; index < call->argument_count; index++)
@@ -144,7 +140,7 @@ brazen_status *cli_samples_open(cli_samples *samples, brazen_samples *reader) {
     return NULL;
 }
 
-brazen_status *cli_samples_close(cli_samples *samples, brazen_status *status) {
+brazen_status *cli_calibration_close(cli_calibration *samples, brazen_status *status) {
     for (size_t index = 0; index < samples->count; index++)
         arena_release(&samples->sources[index].arena);
     model_destroy(samples->model);
