@@ -472,6 +472,45 @@ def test_every_override_is_validated(quantized, name, override, message):
         quantized(convolutional(), PICTURES, **settings)
 
 
+MISTYPED = {
+    "TensorQuantOverrides: .*no dictionary": [["d"], "d", 3, np.zeros(2), []],
+    "TensorQuantOverrides: the key .*no string": [{("d",): [{}]}, {3: [{}]}],
+    "'d': .*no list": [{"d": value} for value in (None, 3, "ab", {"rmin": 0}, iter([{}]))],
+    "'d': channel 1: .*no dictionary": [{"d": [{}, value]} for value in (None, [], "ab")],
+    "'d': the key .*no string": [{"d": [{(1, 2): 0}]}],
+    "'d': 'quant_type': .*no type": [{"d": [{"quant_type": value}]} for value in (3, [], {})],
+    "'d': 'symmetric': .*no single": [
+        {"d": [WORDS | {"symmetric": value}]}
+        for value in (np.ones(2), {1, "a"}, {(): 1}, 1j, np.array(1j), b"a", iter(()))
+    ],
+    "'d': 'convert': .*no dictionary": [{"d": [{"convert": value}]} for value in (3, "a", [WORDS])],
+    "'d': 'convert': 'recv_nodes': .*no set": [
+        {"d": [{"convert": WORDS | {"recv_nodes": value}}]} for value in (3, "a", {1, "a"}, [[]])
+    ],
+}
+
+
+@pytest.mark.parametrize("message", MISTYPED)
+def test_overrides_of_wrong_types_are_named(quantized, message):
+    model = convolutional()
+    for overrides in MISTYPED[message]:
+        with pytest.raises(ValueError, match=message):
+            quantized(model, PICTURES, **extra(TensorQuantOverrides=overrides))
+        with pytest.raises(ValueError, match=message):
+            ours.get_qdq_config(model, Reader(PICTURES), tensor_quant_overrides=overrides)
+        with pytest.raises(ValueError, match=message):
+            our_qnn.get_qnn_qdq_config(model, Reader(PICTURES), init_overrides=overrides)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["MinimumRealRange", "OpTypesToExcludeOutputQuantization", "QDQOpTypePerChannelSupportToAxis"],
+)
+def test_extra_options_of_wrong_types_are_named(quantized, name):
+    with pytest.raises(ValueError, match=f"'{name}' cannot be 1j"):
+        quantized(convolutional(), PICTURES, **extra(**{name: 1j}))
+
+
 # --- Configs ---
 
 

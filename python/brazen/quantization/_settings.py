@@ -1,14 +1,10 @@
 """Spells ONNX Runtime's arguments and `extra_options` as settings of `brazen_quantize`."""
 
-import enum
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
-from brazen._library import InvalidArgumentError, UnsupportedError
-from brazen.quantization.quant_utils import QuantType
+from brazen._library import Error, InvalidArgumentError, UnsupportedError
+from brazen.quantization._overrides import spell_overrides
 
 Names = Iterable[str] | None
 
@@ -49,17 +45,6 @@ def repeated(key: str, names: Names) -> list[str]:
     return [f"{key}={name}" for name in names or ()]
 
 
-def _plain(value: Any) -> Any:
-    """For JSON. What it cannot hold stays as text, which the library refuses by its key's name."""
-    if isinstance(value, enum.Enum) and value.name in QuantType.__members__:
-        return QuantType._of(value)._dtype_name
-    if isinstance(value, np.ndarray | np.generic):
-        return value.item() if value.size == 1 else value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    return sorted(value) if isinstance(value, set | frozenset) else repr(value)
-
-
 def _spell(name: str, value: Any) -> list[str]:
     if name in _SWITCHES:
         key, usual = _SWITCHES[name]
@@ -73,9 +58,7 @@ def _spell(name: str, value: Any) -> list[str]:
     if name == "QDQOpTypePerChannelSupportToAxis":
         return [f"channel_axis={kind}:{axis}" for kind, axis in value.items()]
     if name == "TensorQuantOverrides":
-        return (
-            ["overrides=" + json.dumps(value, ensure_ascii=False, default=_plain)] if value else []
-        )
+        return spell_overrides(value)
     if name in _LACKING and value:
         raise UnsupportedError(f"brazen lacks the extra option {name!r}; leave it out")
     if name in _LACKING | _IDLE | _ALWAYS_MET:
@@ -86,5 +69,15 @@ def _spell(name: str, value: Any) -> list[str]:
 
 
 def spell_extra_options(options: Mapping[str, Any]) -> list[str]:
-    given = ((name, value) for name, value in options.items() if value is not None)
-    return [word for name, value in given for word in _spell(name, value)]
+    words = []
+    for name, value in options.items():
+        try:
+            words += [] if value is None else _spell(name, value)
+        except Error:
+            raise
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InvalidArgumentError(
+                f"the extra option {name!r} cannot be {value!r:.80}; "
+                "see docs/activation-quantization.md"
+            ) from error
+    return words

@@ -1,6 +1,5 @@
 """Static and dynamic quantization. See docs/activation-quantization.md."""
 
-import copy
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
@@ -10,6 +9,7 @@ from brazen._build import Path
 from brazen._library import InvalidArgumentError, UnsupportedError
 from brazen._providers import Providers
 from brazen.quantization._model import write_quantized
+from brazen.quantization._overrides import copy_overrides
 from brazen.quantization._samples import Reader, Samples, engine_options, read_feeds
 from brazen.quantization._settings import Names, repeated, spell_extra_options, switch
 from brazen.quantization.calibrate import CalibrationDataReader, CalibrationMethod
@@ -260,7 +260,7 @@ def get_qdq_config(
         "ActivationSymmetric": activation_symmetric,
         "WeightSymmetric": weight_symmetric,
         "ForceQuantizeNoInputCheck": True,
-        "TensorQuantOverrides": copy.deepcopy(tensor_quant_overrides or {}),
+        "TensorQuantOverrides": copy_overrides(tensor_quant_overrides),
     }
     for name, value in (calibrate_args or {}).items():
         if name not in _CALIBRATE_ARGUMENTS:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from brazen._library import InvalidArgumentError
 from brazen._types import element_type
+from brazen.quantization._overrides import Overrides
 from brazen.quantization.quant_utils import QuantType
 from brazen.quantization.quantize import _label
 
@@ -12,19 +13,15 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 REAL_TYPES = (element_type("float32").number, element_type("float16").number)
-Overrides = dict[str, list[dict[str, Any]]]
 _Kind = dict[str, Any]  # the type of an activation's codes, and perhaps whether it is symmetric
 
 
 def first_entry(overrides: Overrides, name: str) -> dict[str, Any]:
-    """Empty for an override that is malformed, which `quantize` then refuses."""
-    entries = overrides.get(name)
-    is_sound = isinstance(entries, list) and entries and isinstance(entries[0], dict)
-    return entries[0] if entries and is_sound else {}
+    return (overrides.get(name) or [{}])[0]
 
 
 def _kind_of(entry: dict[str, Any], usual: QuantType) -> _Kind:
-    kind: _Kind = {"quant_type": QuantType._of(entry.get("quant_type", usual))}
+    kind: _Kind = {"quant_type": entry.get("quant_type", usual)}
     return kind | {key: entry[key] for key in ("symmetric",) if key in entry}
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from brazen._build import Path
 from brazen._providers import Providers
 from brazen._types import element_type
+from brazen.quantization._overrides import Overrides
 from brazen.quantization._samples import Reader
 from brazen.quantization._settings import Names
 from brazen.quantization.calibrate import CalibrationMethod
 from brazen.quantization.execution_providers.qnn._conversions import (
     REAL_TYPES,
-    Overrides,
     add_conversions,
     first_entry,
 )
@@ -37,7 +37,7 @@ _FIXED = {
 
 def _fix_result(node: "NodeProto", overrides: Overrides, usual: QuantType) -> None:
     entry = first_entry(overrides, node.output[0])
-    kind = QuantType._of(entry.get("quant_type", usual))
+    kind = entry.get("quant_type", usual)
     if (node.op_type, kind) not in _FIXED or entry.keys() & {"scale", "rmin", "rmax"}:
         return
     scale, zero_point = _FIXED[node.op_type, kind]
@@ -62,11 +62,9 @@ def _needs_contrib(model: "ModelProto", types: list[Any], overrides: Overrides) 
     if any(weight.data_type == half for weight in model.graph.initializer):
         return False
     entries = [first_entry(overrides, name) for name in overrides]
-    entries += [entry["convert"] for entry in entries if isinstance(entry.get("convert"), dict)]
+    entries += [entry["convert"] for entry in entries if "convert" in entry]
     types = [*types, *(entry["quant_type"] for entry in entries if "quant_type" in entry)]
-    is_new = any(
-        QuantType._of(kind) in (*_WORDS, QuantType.QInt4, QuantType.QUInt4) for kind in types
-    )
+    is_new = any(kind in (*_WORDS, QuantType.QInt4, QuantType.QUInt4) for kind in types)
     opset = max(opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx"))
     return is_new and opset < _FIRST_OPSET_OF_WORDS
 
