@@ -89,9 +89,9 @@ static brazen_status *open_input(cli_upscaling *job) {
 }
 
 static brazen_status *refuse_video_options(const cli_call *call) {
-    static const char *const names[] = {"--matrix",     "--range",       "--siting",
-                                        "--out-matrix", "--out-range",   "--out-siting",
-                                        "--out-format", "--interpolate", "--encode"};
+    static const char *const names[] = {"--matrix",        "--range",        "--siting",
+                                        "--output-matrix", "--output-range", "--output-siting",
+                                        "--output-format", "--interpolate",  "--encode"};
     for (size_t index = 0; index < ARRAY_COUNT(names); index++)
         if (cli_value(call, names[index]))
             return status_create(BRAZEN_INVALID_ARGUMENT,

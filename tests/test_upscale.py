@@ -374,7 +374,7 @@ def test_refuses_a_picture_format_that_it_cannot_write(tmp_path):
 @pytest.mark.parametrize("words", [("in.png", "out.png"), (".", "out")])
 def test_refuses_the_options_of_video(tmp_path, words):
     picture().save(tmp_path / "in.png")
-    for option in "--interpolate=2", "--out-range=full":
+    for option in "--interpolate=2", "--output-range=full":
         assert "is for video" in refuse("upscale", *words, option, cwd=tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["in.png"]
 
