@@ -78,21 +78,20 @@ def lack_of(code):
 class Reader:
     """Types in what a page shows."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, packages):
+        self.folder, self.packages = folder, packages
         self.imports = ""
 
     def variables(self, code):
         pythons = [folder for pattern, folder in PYTHONS.items() if re.search(pattern, code)]
         programs = [BUILD, *pythons, Path(sys.executable).parent, os.environ["PATH"]]
-        modules = [ROOT / "python", os.environ.get("BRAZEN_VSMLRT")]
+        modules = [ROOT / "python", self.packages, os.environ.get("BRAZEN_VSMLRT")]
         on_gpu = re.search(NAMES_THE_GPU, code)
         own = {
             "PATH": os.pathsep.join(map(str, programs)),
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, modules))),
             "BRAZEN_DEVICE": "cuda" if on_gpu else "cpu",
             "ORT": str(self.folder / "onnxruntime"),
-            "VAPOURSYNTH_EXTRA_PLUGIN_PATH": str(self.folder / "plugins"),
             "XDG_CONFIG_HOME": str(self.folder),
             "OLIVE_DISABLE_TELEMETRY": "1",
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -154,9 +153,18 @@ def files(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    """A copy of VapourSynth: an example installs plugins, which other tests must not see."""
+    folder = tmp_path_factory.mktemp("packages")
+    for package in VAPOURSYNTH.parent.glob("lib/*/site-packages/vapoursynth"):
+        shutil.copytree(package, folder / package.name)
+    return folder
+
+
 @pytest.fixture
-def reader(files, tmp_path):
-    return Reader(shutil.copytree(files, tmp_path / "reader", symlinks=True))
+def reader(files, packages, tmp_path):
+    return Reader(shutil.copytree(files, tmp_path / "reader", symlinks=True), packages)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(blocks_of(page))], ids=name_of)
