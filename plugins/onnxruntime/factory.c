@@ -16,7 +16,7 @@ typedef struct factory {
 
 static const char *factory_name(const OrtEpFactory *table) {
     (void)table;
-    return CONTEXT_MODEL_SOURCE;
+    return EP_CONTEXT_SOURCE;
 }
 
 static const char *factory_vendor(const OrtEpFactory *table) {

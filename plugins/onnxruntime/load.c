@@ -18,7 +18,7 @@ bool load_is_ours(arena *arena, const ort_node *node) {
     os_mapping source;
     brazen_status *status = load_attribute(arena, node, "source", ORT_OP_ATTR_STRING, &source);
     brazen_status_destroy(status);
-    return !status && strcmp((const char *)source.bytes, CONTEXT_MODEL_SOURCE) == 0;
+    return !status && strcmp((const char *)source.bytes, EP_CONTEXT_SOURCE) == 0;
 }
 
 static brazen_status *load_model(const ort_node *node, const char *path, model **model) {
@@ -34,8 +34,8 @@ static brazen_status *load_model(const ort_node *node, const char *path, model *
                              "side file '%s'; set the session option ep.context_file_path to the "
                              "model's path",
                              (const char *)context.bytes);
-    const context_model_node attributes = {is_embedded, context, (const char *)notes.bytes};
-    return context_model_open(&attributes, &(model_options){.path = path}, model);
+    const ep_context_node attributes = {is_embedded, context, (const char *)notes.bytes};
+    return ep_context_open(&attributes, &(model_options){.path = path}, model);
 }
 
 brazen_status *load_context(const OrtGraph *graph, const ort_node *node, const char *context_path,

@@ -5,7 +5,7 @@
 #include <onnxruntime_c_api.h>
 
 #include "base/hash.h"
-#include "engine/context_model.h"
+#include "engine/ep_context.h"
 
 // The oldest release that we work with. The plugin uses nothing newer, whatever its headers have.
 enum { ORT_OLDEST_API = 24, ORT_NVIDIA = 0x10DE };

@@ -80,7 +80,7 @@ static brazen_status *partition_choose_role(const partitioner *partitioner, memb
     ORT_TRY(Node_GetEpName, node->handle, &provider);
     if (provider && *provider) {
         member->role = MEMBER_TAKEN;
-    } else if (context_model_is_node(node->domain, node->type)) {
+    } else if (ep_context_is_node(node->domain, node->type)) {
         member->role = load_is_ours(partitioner->arena, node) ? MEMBER_CONTEXT : MEMBER_LEFT;
         member->reason = "another provider compiled it";
     } else {

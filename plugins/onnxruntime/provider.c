@@ -36,7 +36,7 @@ static brazen_status *batch_read_model(batch *batch, size_t index, model **model
     ort_node *nodes;
     size_t count;
     STATUS_TRY(ort_read_nodes(&batch->arena, graph, &nodes, &count));
-    if (count == 1 && context_model_is_node(nodes->domain, nodes->type))
+    if (count == 1 && ep_context_is_node(nodes->domain, nodes->type))
         return load_context(graph, nodes, batch->provider->settings.context_path, model);
     return import_partition(graph, &batch->fused[index], model);
 }
@@ -110,7 +110,7 @@ static brazen_status *batch_compile(batch *batch, const OrtNode **fused, OrtNode
 
 static const char *provider_name(const OrtEp *table) {
     (void)table;
-    return CONTEXT_MODEL_SOURCE;
+    return EP_CONTEXT_SOURCE;
 }
 
 static OrtStatus *provider_partition(OrtEp *table, const OrtGraph *graph,

@@ -50,7 +50,7 @@ static brazen_status *store_node(const store *store, const brazen_engine *engine
         {"main_context", &(int64_t){1}, 1, ORT_OP_ATTR_INT},
         {"ep_cache_context", context.bytes, context.size, ORT_OP_ATTR_STRING},
         store_string("notes", notes),
-        store_string("source", CONTEXT_MODEL_SOURCE),
+        store_string("source", EP_CONTEXT_SOURCE),
         store_string("partition_name", partition),
         store_string("ep_sdk_version", brazen_version()),
         store_string("hardware_architecture", architectures),
@@ -62,7 +62,7 @@ static brazen_status *store_node(const store *store, const brazen_engine *engine
                           rows[index].type, &attributes[index]);
     if (!status)
         status = ort_take_status(ort->GetModelEditorApi()->CreateNode(
-            CONTEXT_MODEL_OPERATOR, CONTEXT_MODEL_DOMAIN, fused->name, inputs, input_count, outputs,
+            EP_CONTEXT_OPERATOR, EP_CONTEXT_DOMAIN, fused->name, inputs, input_count, outputs,
             fused->outputs.count, attributes, ARRAY_COUNT(attributes), node));
     for (size_t index = 0; status && index < ARRAY_COUNT(attributes); index++)
         ort->ReleaseOpAttr(attributes[index]);

@@ -4,7 +4,7 @@
 #include "base/disk_cache.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
-#include "engine/context_model.h"
+#include "engine/ep_context.h"
 #include "engine/file.h"
 #include "engine/state.h"
 
@@ -180,7 +180,7 @@ brazen_status *engine_create(model *model, const char *label, const brazen_optio
 brazen_status *engine_read_model(const char *path, const brazen_options *options, model **model) {
     if (!path) return status_create(BRAZEN_INVALID_ARGUMENT, "the path is null; name an ONNX file");
     const model_options reading = options_for_model(options_or_defaults(options));
-    return model_read_file_with(context_model_read, path, &reading, model);
+    return model_read_file_with(ep_context_read, path, &reading, model);
 }
 
 brazen_status *brazen_engine_open(const char *path, const brazen_options *options,
@@ -199,7 +199,7 @@ brazen_status *brazen_engine_open_memory(const void *bytes, size_t size,
                              "the bytes are null; give those of an ONNX file");
     const model_options reading = options_for_model(options_or_defaults(options));
     model *model;
-    STATUS_TRY(context_model_read(bytes, size, &reading, &model));
+    STATUS_TRY(ep_context_read(bytes, size, &reading, &model));
     return engine_create(model, NULL, options, engine);
 }
 

@@ -5,23 +5,23 @@
 #include "model/model.h"
 
 // The provider's name, and the `source` of its nodes.
-#define CONTEXT_MODEL_SOURCE "BrazenExecutionProvider"
-#define CONTEXT_MODEL_DOMAIN "com.microsoft"
-#define CONTEXT_MODEL_OPERATOR "EPContext"
+#define EP_CONTEXT_SOURCE "BrazenExecutionProvider"
+#define EP_CONTEXT_DOMAIN "com.microsoft"
+#define EP_CONTEXT_OPERATOR "EPContext"
 
-bool context_model_is_node(const char *domain, const char *type);
+bool ep_context_is_node(const char *domain, const char *type);
 
 // The attributes of one of our nodes.
-typedef struct context_model_node {
+typedef struct ep_context_node {
     bool is_embedded;
     os_mapping context; // an engine, or the bundle's relative path; a zero follows it
     const char *notes;  // the engine's key in the bundle
-} context_model_node;
+} ep_context_node;
 
 // Replaces `*model`, which holds the node's attributes, by the engine's model, which then keeps it.
 // After a failure, `*model` is as it was.
-brazen_status *context_model_open(const context_model_node *node, const model_options *options,
-                                  model **model);
+brazen_status *ep_context_open(const ep_context_node *node, const model_options *options,
+                               model **model);
 
 // Reads as `file_read_model` does, and opens a model that is one such node and nothing else.
-model_reader context_model_read;
+model_reader ep_context_read;

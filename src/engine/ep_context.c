@@ -1,4 +1,4 @@
-#include "engine/context_model.h"
+#include "engine/ep_context.h"
 
 #include <string.h>
 
@@ -6,15 +6,14 @@
 #include "engine/file.h"
 #include "model/external_data.h"
 
-bool context_model_is_node(const char *domain, const char *type) {
-    return strcmp(type, CONTEXT_MODEL_OPERATOR) == 0 && strcmp(domain, CONTEXT_MODEL_DOMAIN) == 0;
+bool ep_context_is_node(const char *domain, const char *type) {
+    return strcmp(type, EP_CONTEXT_OPERATOR) == 0 && strcmp(domain, EP_CONTEXT_DOMAIN) == 0;
 }
 
 // --- One node ---
 
-static brazen_status *context_model_read_bundled(const context_model_node *node,
-                                                 model_options options, model *outer,
-                                                 model **inner) {
+static brazen_status *ep_context_read_bundled(const ep_context_node *node, model_options options,
+                                              model *outer, model **inner) {
     external_data external = {outer, &options, options.path, .files = {.arena = &outer->arena}};
     const char *location = (const char *)node->context.bytes;
     os_mapping bundle, engine;
@@ -26,12 +25,12 @@ static brazen_status *context_model_read_bundled(const context_model_node *node,
     return status_at(file_read_model(engine.bytes, engine.size, &options, inner), "%s", location);
 }
 
-brazen_status *context_model_open(const context_model_node *node, const model_options *options,
-                                  model **outer) {
+brazen_status *ep_context_open(const ep_context_node *node, const model_options *options,
+                               model **outer) {
     model *inner = NULL;
     STATUS_TRY(node->is_embedded
                    ? file_read_model(node->context.bytes, node->context.size, options, &inner)
-                   : context_model_read_bundled(node, *options, *outer, &inner));
+                   : ep_context_read_bundled(node, *options, *outer, &inner));
     inner->container = *outer;
     *outer = inner;
     return NULL;
@@ -39,8 +38,8 @@ brazen_status *context_model_open(const context_model_node *node, const model_op
 
 // --- A whole model ---
 
-static const model_attribute *context_model_attribute(const model_node *node, const char *name,
-                                                      model_attribute_kind kind) {
+static const model_attribute *ep_context_attribute(const model_node *node, const char *name,
+                                                   model_attribute_kind kind) {
     for (size_t index = 0; index < node->attribute_count; index++) {
         const model_attribute *attribute = &node->attributes[index];
         if (strcmp(attribute->name, name) == 0 && attribute->kind == kind && !attribute->reference)
@@ -49,15 +48,15 @@ static const model_attribute *context_model_attribute(const model_node *node, co
     return NULL;
 }
 
-static os_mapping context_model_bytes(const model_node *node, const char *name) {
-    const model_attribute *attribute = context_model_attribute(node, name, MODEL_STRING);
+static os_mapping ep_context_bytes(const model_node *node, const char *name) {
+    const model_attribute *attribute = ep_context_attribute(node, name, MODEL_STRING);
     if (!attribute) return (os_mapping){(const uint8_t *)"", 0};
     return (os_mapping){(const uint8_t *)attribute->strings[0], attribute->string_size};
 }
 
-static brazen_status *context_model_check(const model_graph *graph, const model_node *node) {
-    const char *source = (const char *)context_model_bytes(node, "source").bytes;
-    if (strcmp(source, CONTEXT_MODEL_SOURCE) != 0)
+static brazen_status *ep_context_check(const model_graph *graph, const model_node *node) {
+    const char *source = (const char *)ep_context_bytes(node, "source").bytes;
+    if (strcmp(source, EP_CONTEXT_SOURCE) != 0)
         return status_create(BRAZEN_UNSUPPORTED,
                              "it was compiled by another provider, '%s'; open the original model",
                              source);
@@ -68,7 +67,7 @@ static brazen_status *context_model_check(const model_graph *graph, const model_
 }
 
 // The outer graph has the ports in the user's order, and the defaults of inputs.
-static brazen_status *context_model_adopt(model *inner, const model *outer) {
+static brazen_status *ep_context_adopt(model *inner, const model *outer) {
     model_graph *graph = &inner->graph;
     for (size_t index = 0; index < outer->graph.weight_count; index++) {
         model_tensor *weight = ARENA_APPEND(&inner->arena, graph->weights, graph->weight_count);
@@ -89,25 +88,25 @@ static brazen_status *context_model_adopt(model *inner, const model *outer) {
     return model_sort(inner);
 }
 
-static brazen_status *context_model_unwrap(const model_options *options, model **model) {
+static brazen_status *ep_context_unwrap(const model_options *options, model **model) {
     const struct model *outer = *model;
     const model_node *node = outer->graph.nodes;
     size_t left = outer->graph.node_count;
-    for (; left > 0 && !context_model_is_node(node->domain, node->type); left--) node++;
+    for (; left > 0 && !ep_context_is_node(node->domain, node->type); left--) node++;
     if (left == 0) return NULL;
-    STATUS_TRY(model_at_node(context_model_check(&outer->graph, node), node));
-    const model_attribute *mode = context_model_attribute(node, "embed_mode", MODEL_INTEGER);
-    const context_model_node attributes = {!mode || mode->integers[0],
-                                           context_model_bytes(node, "ep_cache_context"),
-                                           (const char *)context_model_bytes(node, "notes").bytes};
-    STATUS_TRY(model_at_node(context_model_open(&attributes, options, model), node));
-    return context_model_adopt(*model, outer);
+    STATUS_TRY(model_at_node(ep_context_check(&outer->graph, node), node));
+    const model_attribute *mode = ep_context_attribute(node, "embed_mode", MODEL_INTEGER);
+    const ep_context_node attributes = {!mode || mode->integers[0],
+                                        ep_context_bytes(node, "ep_cache_context"),
+                                        (const char *)ep_context_bytes(node, "notes").bytes};
+    STATUS_TRY(model_at_node(ep_context_open(&attributes, options, model), node));
+    return ep_context_adopt(*model, outer);
 }
 
-brazen_status *context_model_read(const void *bytes, size_t size, const model_options *options,
-                                  model **model) {
+brazen_status *ep_context_read(const void *bytes, size_t size, const model_options *options,
+                               model **model) {
     STATUS_TRY(file_read_model(bytes, size, options, model));
-    brazen_status *status = context_model_unwrap(options, model);
+    brazen_status *status = ep_context_unwrap(options, model);
     if (status) {
         model_destroy(*model);
         *model = NULL;
