@@ -3,7 +3,7 @@
 // depends far more on the model than on what it reads.
 #pragma once
 
-#include "llm/parts.h"
+#include "llm/modules.h"
 
 // Records the mean square, the power, of each input of every linear layer; `head` is the last.
 void llm_probe(llm_draft *draft, const llm_linear *embedding, const llm_linear *head);
