@@ -1,3 +1,4 @@
+// The log, in trtexec's own format, which its callers parse.
 #include <errno.h>
 #include <string.h>
 #include <time.h>

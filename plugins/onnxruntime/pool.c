@@ -1,3 +1,4 @@
+// An allocator for ONNX Runtime that keeps freed blocks for later tensors.
 #include <stdio.h>
 
 #include "base/hash.h"

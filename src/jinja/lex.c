@@ -1,3 +1,4 @@
+// Cuts a template into tokens.
 #include <ctype.h>
 
 #include "base/utf8.h"

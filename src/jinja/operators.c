@@ -1,3 +1,4 @@
+// The operators of expressions, with subscripts, attributes and slices.
 #include <math.h>
 
 #include "jinja/builtins.h"

@@ -1,3 +1,4 @@
+// Runs the tiles of one picture at a time, on a context of its own.
 #include "engine/state.h"
 #include "media/tiler.h"
 

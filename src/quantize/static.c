@@ -1,3 +1,4 @@
+// Static quantization: runs the steps that plan.h declares, in their order.
 #include "quantize/plan.h"
 #include "quantize/probe.h"
 
