@@ -9,7 +9,7 @@ import pytest
 
 import environment
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "conv_graphs")
 support = importlib.import_module("support")
 
 # A shell's background job ignores Ctrl-C, and hands that down; some tests press it.

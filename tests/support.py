@@ -4,18 +4,15 @@ def test_relu(device):
     check([node("Relu", "x", "y")], {"x": noise(2, 3)}, device)
 """
 
-import subprocess
-
 import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
-import pytest
 from onnx import helper, numpy_helper
 
 import brazen
 import emulator
-from environment import BUILD, EMULATOR
+from environment import EMULATOR
 
 OPSET = 21
 
@@ -147,14 +144,3 @@ def relative_error(actual, expected):
 def psnr(actual, expected, peak=1.0):
     error = np.mean(np.square(actual.astype(np.float64) - expected))
     return 10 * np.log10(peak**2 / error) if error else np.inf
-
-
-def plan_tactics(model, feeds, folder, options=("--fp16",)):
-    """The tactics of a model's kernels on a GPU that need not be there, by default an H100."""
-    program = BUILD / "compile_tactics"
-    if not program.exists():
-        pytest.skip("compile_tactics is not built")
-    onnx.save(model, folder / "planned.onnx")
-    shapes = ["x".join(map(str, array.shape)) for array in feeds.values()]
-    words = [program, *options, "--schedule", folder / "planned.onnx", *shapes]
-    return [line.split()[0] for line in subprocess.check_output(words, text=True).splitlines()[:-1]]

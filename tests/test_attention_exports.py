@@ -9,7 +9,8 @@ import onnx
 import pytest
 
 import environment
-from support import noise, plan_tactics, relative_error, run, run_reference
+from planner import plan_tactics
+from support import noise, relative_error, run, run_reference
 
 pytestmark = [
     pytest.mark.heavy,

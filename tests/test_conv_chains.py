@@ -6,11 +6,8 @@ BRAZEN_TACTIC=conv_chain chains them however small the pictures are.
 import numpy as np
 import pytest
 
+from conv_graphs import SAME, filters, schedule_of
 from support import exact, make_model, node, relative_error, run, run_reference
-from test_planes import schedule_of
-from test_tensor_core_conv import filters
-
-SAME = {"pads": [1] * 4}
 
 
 def stack(shape, widths, ending=(), **weights):

@@ -3,10 +3,9 @@
 import pytest
 
 import environment
+from conv_graphs import SAME, assert_close, between, filters, schedule_of, single, upsample
 from layers import floats
 from support import exact, node
-from test_planes import SAME, assert_close, between, schedule_of, single, upsample
-from test_tensor_core_conv import filters
 
 
 def transposed(shape, outputs, taps, group=1, **attributes):

@@ -9,14 +9,14 @@ import pytest
 
 import environment
 from kv_caches import Step
+from planner import PROGRAM, needs_planner
 from quantized_graphs import E4M3, E5M2, Graph
 from support import ints, make_model, node, noise
 from test_attention_kernels import Packed
 
-PROGRAM = environment.BUILD / "compile_tactics"
 ARCHITECTURES = [75, 86, 89, 90, 120]
 
-pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="compile_tactics is not built")
+pytestmark = needs_planner
 
 
 def compile_tactics(*words):

@@ -6,7 +6,8 @@ import pytest
 
 import brazen
 from experts import Experts
-from support import compare, open_session, plan_tactics, relative_error, run
+from planner import plan_tactics
+from support import compare, open_session, relative_error, run
 
 MIXTRAL = {"k": 2, "activation_type": "silu", "fc3": True, "normalize_routing_weights": 1}
 CLAMPED = {"activation_type": "swiglu", "activation_alpha": 1.702, "activation_beta": 1.0}

@@ -6,7 +6,8 @@ These graphs are written by hand; test_attention_exports.py has the exporters' o
 import numpy as np
 import pytest
 
-from support import exact, make_model, node, plan_tactics, relative_error, run, run_reference
+from planner import plan_tactics
+from support import exact, make_model, node, relative_error, run, run_reference
 
 LOWEST = np.finfo(np.float32).min
 

@@ -13,7 +13,8 @@ import pytest
 
 import environment
 from block_weights import BNB4_LEVELS, MICROSOFT, codes, packed
-from support import exact, ints, make_model, node, noise, plan_tactics, relative_error, run
+from planner import plan_tactics
+from support import exact, ints, make_model, node, noise, relative_error, run
 
 TILES = [f"packed_mma_{tile}" for tile in ("32x64", "64x128", "128x256")]
 TILES += [f"packed_wgmma_{tile}" for tile in ("32x64", "64x128", "128x128", "128x256")]

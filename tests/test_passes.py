@@ -9,10 +9,9 @@ import subprocess
 import onnx
 import pytest
 
-import environment
+from planner import PROGRAM, needs_planner
 from support import ints, make_model, node, noise
 
-PROGRAM = environment.BUILD / "compile_tactics"
 FRAME, TOKENS = "1x3x1080x1920", "2x200x64"
 WEIGHTS = {
     "first": noise(48, 3, 3, 3),
@@ -29,7 +28,7 @@ WEIGHTS = {
     "axes": ints(2, 3, 2, 5, 3, 2, 3, 7),
 }
 
-pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="compile_tactics is not built")
+pytestmark = needs_planner
 
 
 @pytest.fixture

@@ -1,25 +1,13 @@
 """What lies between a GPU's convolutions, and the convolutions that are not plain ones."""
 
 import re
-import subprocess
 
 import numpy as np
-import onnx
 import pytest
 
 import environment
+from conv_graphs import SAME, assert_close, between, filters, schedule_of, single, upsample
 from support import exact, ints, make_model, node, relative_error, run, run_reference
-from test_passes import PROGRAM
-from test_tensor_core_conv import filters
-
-SAME = {"pads": [1] * 4}
-
-
-def between(nodes, channels=32, shape=(2, 32, 9, 11), **weights):
-    """`nodes` make `b`, which has `channels`, from `a`; a convolution stands on either side."""
-    first, last = node("Conv", "x first", "a"), node("Conv", "b last", "y")
-    weights |= {"first": filters(32, shape[1], 1, 1), "last": filters(16, channels, 1, 1)}
-    return [first, *nodes, last], {"x": exact(*shape)}, weights
 
 
 def pools():
@@ -137,23 +125,9 @@ def shuffled_twice():
     return nodes, {"x": exact(1, 32, 9, 11)}, {"w": filters(32, 24, 4, 4)}
 
 
-def upsample(scales=(2, 2), taps=(3, 3), pads=(1, 1, 1, 1)):
-    nodes = [
-        node("Resize", "a _ scales", "large", mode="nearest"),
-        node("Conv", "large w bias", "b", pads=pads),
-    ]
-    scales = np.array([1, 1, *scales], np.float32)
-    return between(nodes, scales=scales, w=filters(32, 32, *taps), bias=exact(32))
-
-
 def warp():
     nodes, feeds, weights = between([node("GridSample", "a grid", "b")])
     return nodes, feeds | {"grid": exact(2, 7, 5, 2, scale=0.6)}, weights
-
-
-def single(shape, outputs, taps, group=1, **attributes):
-    weights = {"w": filters(outputs, shape[1] // group, *taps), "b": exact(outputs)}
-    return [node("Conv", "x w b", "y", group=group, **attributes)], {"x": exact(*shape)}, weights
 
 
 # With the kernels that each takes, that which puts the input in planes included.
@@ -190,26 +164,6 @@ TILED = {
     ),
     "grouped-volume": lambda: single((1, 32, 3, 4, 5), 32, (3, 1, 2), 2, pads=[1, 0, 0] * 2),
 }
-
-
-def assert_close(case, device, error, **options):
-    nodes, feeds, weights = case()
-    model = make_model(nodes, feeds, weights=weights)
-    (actual,) = run(model, feeds, device, **options)
-    (expected,) = run_reference(model, feeds)
-    assert actual.shape == expected.shape
-    assert relative_error(actual, expected) < error
-
-
-def schedule_of(case, folder, *options):
-    """A line for each kernel that a GPU would run, and one on the memory between them."""
-    if not PROGRAM.exists():
-        pytest.skip("compile_tactics is not built")
-    nodes, feeds, weights = case()
-    onnx.save(make_model(nodes, feeds, weights=weights), folder / "model.onnx")
-    shapes = ["x".join(map(str, feed.shape)) for feed in feeds.values()]
-    words = [PROGRAM, "--fp16", *options, "--schedule", folder / "model.onnx", *shapes]
-    return subprocess.check_output(words, text=True).splitlines()
 
 
 @pytest.mark.parametrize("name", NETWORKS)

@@ -3,18 +3,15 @@
 Scales are powers of two and the sums are small, so float32 holds every step and results are equal.
 """
 
-import subprocess
-
 import numpy as np
-import onnx
 import pytest
 
 import environment
+from planner import plan_schedule
 from quantized_graphs import E4M3, E5M2, Graph, codes, convolve
 from support import assert_same, exact, make_model, node, run
 
 i8, u8 = np.int8, np.uint8
-PLANNER = environment.BUILD / "compile_tactics"
 
 
 def assert_exact(graph, device, **options):
@@ -149,12 +146,7 @@ def test_larger_network(gpu, kernels):
 
 def kernels_of(graph, folder, *options):
     """A line for each kernel that the GPU would run."""
-    if not PLANNER.exists():
-        pytest.skip("compile_tactics is not built")
-    onnx.save(graph.model(), folder / "model.onnx")
-    shapes = ["x".join(map(str, feed.shape)) for feed in graph.feeds.values()]
-    words = [PLANNER, "--schedule", *options, folder / "model.onnx", *shapes]
-    return subprocess.check_output(words, text=True).splitlines()[:-1]
+    return plan_schedule(graph.model(), graph.feeds, folder, *options)[:-1]
 
 
 @pytest.mark.parametrize(("name", "count"), [("residual", 5), ("conv-concat", 4)])

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support import compare, ints, make_model, node, noise, plan_tactics
+from planner import plan_tactics
+from support import compare, ints, make_model, node, noise
 
 
 def residual_norm(rows, width):

@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 import environment
+from conv_graphs import filters, single
 from support import exact, ints, make_model, node, relative_error, run, run_reference
 
 MMA = ["16_1x4x1", "16_4x4x1", "32_4x4x1", "48_4x4x2", "64_2x4x1", "64_4x4x2"]
@@ -28,15 +29,6 @@ TACTICS = [
     *(f"conv_strip_{shape}" for shape in STRIP),
     *(f"conv_patch_{shape}" for shape in PATCH),
 ]
-
-
-def filters(outputs, inputs, *taps, seed=0):
-    return exact(outputs, inputs, *taps, seed=seed, scale=(inputs * np.prod(taps)) ** -0.5)
-
-
-def single(shape, outputs, taps, **attributes):
-    weights = {"w": filters(outputs, shape[1], *taps), "b": exact(outputs)}
-    return [node("Conv", "x w b", "y", **attributes)], {"x": exact(*shape)}, weights
 
 
 def upscaler(height, width):

@@ -10,16 +10,13 @@ import pytest
 from onnx import TensorProto, helper
 
 import brazen
+from layers import floats
 from support import assert_same, ints, make_model, noise, open_session, run, run_reference
 
 LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 MICROSOFT = "com.microsoft"
 ALL = 99
 STAND_IN_STRIDE = int(os.environ.get("BRAZEN_STAND_IN_STRIDE", "20"))
-
-
-def floats(*values):
-    return np.array(values, np.float32)
 
 
 def texts(*values):

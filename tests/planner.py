@@ -1,0 +1,25 @@
+"""Plans a model for a GPU that need not be there, by default an H100, with `compile_tactics`."""
+
+import subprocess
+
+import onnx
+import pytest
+
+from environment import BUILD
+
+PROGRAM = BUILD / "compile_tactics"
+needs_planner = pytest.mark.skipif(not PROGRAM.exists(), reason="compile_tactics is not built")
+
+
+def plan_schedule(model, feeds, folder, *options):
+    """A line for each kernel, which starts with its tactic, and one on the memory between them."""
+    if not PROGRAM.exists():
+        pytest.skip(needs_planner.kwargs["reason"])
+    onnx.save(model, folder / "planned.onnx")
+    shapes = ["x".join(map(str, array.shape)) for array in feeds.values()]
+    words = [PROGRAM, *options, "--schedule", folder / "planned.onnx", *shapes]
+    return subprocess.check_output(words, text=True).splitlines()
+
+
+def plan_tactics(model, feeds, folder, options=("--fp16",)):
+    return [line.split()[0] for line in plan_schedule(model, feeds, folder, *options)[:-1]]
