@@ -19,6 +19,7 @@ import brazen
 import brazen.backend
 import environment
 from brazen._library import library
+from brazen._providers import choose
 from support import assert_same, ints, make_model, node, noise, open_reference, open_session, run
 
 X = noise(2, 3)
@@ -252,6 +253,17 @@ def test_external_data_of_a_model_in_memory(tmp_path):
 
 
 @pytest.mark.usefixtures("gpu")
+def test_any_provider_takes_every_option_and_the_header_lists_it():
+    with pytest.raises(ValueError, match="choose one of") as refusal:
+        open_session(DOUBLE, "cpu", unknown="")
+    keys = str(refusal.value).partition("choose one of ")[2].split(", ")
+    assert "precision" in keys
+    header = (environment.ROOT / "include/brazen.h").read_text()
+    for key in keys:
+        assert key in header
+        assert choose([("CUDAExecutionProvider", {key: "it"})], None).settings[key] == "it"
+
+
 def test_providers_choose_the_device():
     cuda, cpu = "CUDAExecutionProvider", "CPUExecutionProvider"
     assert brazen.get_device() == "GPU"

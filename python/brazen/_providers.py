@@ -20,6 +20,8 @@ _OWN_KEYS = {
     "precision",
     "io_type",
     "threads",
+    "tensor_parallel",
+    "architectures",
     "kernels",
     "fusion",
     "cache_dir",

@@ -62,8 +62,8 @@ class Config:
     """A folder's genai_config.json. Until providers are chosen, the best device runs the model."""
 
     def __init__(self, config_path: str | os.PathLike[str]) -> None:
-        self.path = os.fspath(config_path)
-        file = Path(self.path, "genai_config.json")
+        self._path = os.fspath(config_path)
+        file = Path(self._path, "genai_config.json")
         try:
             self._json = _parse(file.read_bytes(), file)
         except OSError as error:
@@ -105,11 +105,11 @@ class Model:
     def __init__(self, config: Config | str | os.PathLike[str]) -> None:
         if not isinstance(config, Config):
             config = Config(config)
-        self.path = config.path
+        self._path = config._path
         self._json = copy.deepcopy(config._json)
         self._handle = c_void_p()
         with _c_options(EngineOptions(config._settings())) as options:
-            folder, text = encode(os.fsencode(self.path)), encode(json.dumps(self._json))
+            folder, text = encode(os.fsencode(self._path)), encode(json.dumps(self._json))
             library.brazen_language_model_open(folder, text, options, byref(self._handle))
         _destroy_with(self, library.brazen_language_model_destroy, self._handle, None)
 

@@ -62,7 +62,7 @@ class Tokenizer:
     """The tokenizer of a model, or of a folder."""
 
     def __init__(self, model: _Model | str | os.PathLike[str]) -> None:
-        self._folder = Path(model if isinstance(model, str | os.PathLike) else model.path)
+        self._folder = Path(model if isinstance(model, str | os.PathLike) else model._path)
         self._handle = c_void_p()
         library.brazen_tokenizer_open(encode(os.fsencode(self._folder)), None, byref(self._handle))
         _destroy_with(self, library.brazen_tokenizer_destroy, self._handle, None)
