@@ -1,5 +1,4 @@
 // `brazen upscale` on a picture, or on each in a folder.
-#include <stdlib.h>
 #include <string.h>
 
 #include "media/wrap.h"

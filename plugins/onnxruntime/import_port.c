@@ -1,5 +1,4 @@
 // The types and shapes that ONNX Runtime knows of a value.
-#include <string.h>
 
 #include "base/number.h"
 #include "import.h"

@@ -1,6 +1,5 @@
 // Builds an engine file: plans the profiles' shapes, so that their kernels are tuned and compiled,
 // and writes those with the model.
-#include <string.h>
 
 #include "base/progress.h"
 #include "cuda/backend.h"

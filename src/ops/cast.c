@@ -1,7 +1,6 @@
 // Conversions between element types. Those to and from strings happen on the host.
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/decimal.h"
 #include "base/wide.h"

@@ -1,5 +1,4 @@
 // From an ONNX file to its quantized one, with the external data beside it if need be.
-#include <string.h>
 
 #include "model/write.h"
 #include "quantize/job.h"
