@@ -1,26 +1,21 @@
 // `brazen run`: tensors from files, through a model, to files.
+#include "base/os_batch.h"
 #include "media/npy.h"
 #include "print.h"
 #include "session.h"
 
-static brazen_status *write_tensor(const char *path, const brazen_port *port,
-                                   const brazen_tensor *tensor) {
-    arena scratch = {0};
-    const void *bytes;
-    size_t size;
-    brazen_status *status = npy_encode(tensor, &scratch, &bytes, &size);
-    if (!status) status = os_write_file(path, bytes, size);
-    arena_release(&scratch);
-    STATUS_TRY(status);
-    cli_print_text(stdout, path);
-    printf(": ");
-    cli_print_column(port->name, 0);
-    cli_print_type(tensor->type, tensor->rank, tensor->shape, NULL);
-    putchar('\n');
-    return NULL;
-}
+typedef struct result {
+    const char *path, *name;
+    const brazen_tensor *tensor;
+} result;
 
-static brazen_status *write_output(const cli_session *session, const char *folder, size_t number) {
+typedef struct results {
+    result *items;
+    size_t count;
+} results;
+
+static brazen_status *list_output(const cli_session *session, const char *folder, size_t number,
+                                  results *results) {
     const brazen_port *port = brazen_engine_output(session->engine, number);
     arena *arena = session->call->arena;
     const brazen_tensor *tensors;
@@ -30,9 +25,41 @@ static brazen_status *write_output(const cli_session *session, const char *folde
         const char *path = port->flags & BRAZEN_PORT_SEQUENCE
                                ? arena_print(arena, "%s/output_%zu_%zu.npy", folder, number, item)
                                : arena_print(arena, "%s/output_%zu.npy", folder, number);
-        STATUS_TRY_MEMORY(path);
-        STATUS_TRY(write_tensor(path, port, &tensors[item]));
+        result *added = ARENA_APPEND(arena, results->items, results->count);
+        STATUS_TRY_MEMORY(path && added);
+        *added = (result){path, port->name, &tensors[item]};
     }
+    return NULL;
+}
+
+static brazen_status *write_result(os_batch *batch, const result *result) {
+    arena scratch = {0};
+    const void *bytes;
+    size_t size;
+    brazen_status *status = npy_encode(result->tensor, &scratch, &bytes, &size);
+    if (!status) status = os_batch_write(batch, result->path, bytes, size);
+    arena_release(&scratch);
+    return status;
+}
+
+static void print_result(const result *result) {
+    cli_print_text(stdout, result->path);
+    printf(": ");
+    cli_print_column(result->name, 0);
+    cli_print_type(result->tensor->type, result->tensor->rank, result->tensor->shape, NULL);
+    putchar('\n');
+}
+
+static brazen_status *write_outputs(const cli_session *session, const char *folder) {
+    results results = {0};
+    for (size_t number = 0; brazen_engine_output(session->engine, number); number++)
+        STATUS_TRY(list_output(session, folder, number, &results));
+    os_batch batch = {0};
+    brazen_status *status = NULL;
+    for (size_t index = 0; index < results.count && !status; index++)
+        status = write_result(&batch, &results.items[index]);
+    STATUS_TRY(os_batch_end(&batch, status));
+    for (size_t index = 0; index < results.count; index++) print_result(&results.items[index]);
     return NULL;
 }
 
@@ -53,9 +80,7 @@ static brazen_status *run_session(cli_session *session, const char *folder) {
                                  feed->port->name);
     STATUS_TRY(prepare_folder(session->call->arena, folder));
     STATUS_TRY(brazen_context_run(session->context));
-    for (size_t number = 0; brazen_engine_output(session->engine, number); number++)
-        STATUS_TRY(write_output(session, folder, number));
-    return NULL;
+    return write_outputs(session, folder);
 }
 
 static brazen_status *run(const cli_call *call) {

@@ -175,10 +175,20 @@ static brazen_status *start_encoder(cli_video_output *output) {
 
 // --- Writing ---
 
+// A new file grows under its own name, where it can be watched, and keeps what fits on the disk.
+static brazen_status *create_y4m(cli_video_output *output) {
+    cli_ffmpeg *encoder = &output->encoder;
+    if (strcmp(encoder->path, "-") == 0 || os_file_kind_of(encoder->path) != OS_PLAIN_FILE)
+        return os_stream_create(encoder->path, &encoder->pipe);
+    STATUS_TRY(choose_aside(output));
+    STATUS_TRY_AT(os_stream_create(output->aside, &encoder->pipe), "%s", encoder->path);
+    encoder->pipe.name = encoder->path;
+    return NULL;
+}
+
 static brazen_status *open_output(cli_video_output *output) {
     cli_ffmpeg *encoder = &output->encoder;
-    STATUS_TRY(cli_is_y4m_output(encoder->path) ? os_stream_create(encoder->path, &encoder->pipe)
-                                                : start_encoder(output));
+    STATUS_TRY(cli_is_y4m_output(encoder->path) ? create_y4m(output) : start_encoder(output));
     text header = {encoder->arena};
     if (output->is_timed)
         append_ivf_header(output, &header);
@@ -188,7 +198,7 @@ static brazen_status *open_output(cli_video_output *output) {
     return os_stream_write(&encoder->pipe, header.characters, header.length, NULL, 0);
 }
 
-brazen_status *cli_video_write(cli_video_output *output, const void *frame) {
+static brazen_status *write_frame(cli_video_output *output, const void *frame) {
     os_stream *stream = &output->encoder.pipe;
     if (!stream->is_open) STATUS_TRY(open_output(output));
     const size_t size = frame_bytes(&output->header.format);
@@ -202,12 +212,20 @@ brazen_status *cli_video_write(cli_video_output *output, const void *frame) {
                            frame, size);
 }
 
+brazen_status *cli_video_write(cli_video_output *output, const void *frame) {
+    brazen_status *status = write_frame(output, frame);
+    output->has_failed |= status != NULL;
+    return status;
+}
+
 brazen_status *cli_video_close(cli_video_output *output) {
+    static const char remedy[] =
+        "choose a container that holds these streams, such as .mkv, or change --encode";
     cli_ffmpeg *encoder = &output->encoder;
-    if (!encoder->program.process) return os_stream_close(&encoder->pipe);
-    brazen_status *status = cli_ffmpeg_finish(
-        encoder, "choose a container that holds these streams, such as .mkv, or change --encode");
-    if (status) {
+    brazen_status *status = encoder->program.process ? cli_ffmpeg_finish(encoder, remedy)
+                                                     : os_stream_close(&encoder->pipe);
+    if (!output->aside) return status;
+    if (status || output->has_failed) {
         os_remove_file(output->aside);
         return status;
     }

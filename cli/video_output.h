@@ -11,8 +11,9 @@ typedef struct cli_video_output {
     const char *options;          // ffmpeg's, or null
     cli_ffmpeg encoder;
 
-    const char *aside; // what the encoder writes to, until it is done
+    const char *aside; // what is written to until the end, unless that is the path itself
     bool is_timed;     // each frame carries its time, as the source's are uneven
+    bool has_failed;   // to write a frame
     int64_t count;
 } cli_video_output;
 

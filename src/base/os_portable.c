@@ -4,15 +4,6 @@
 
 #include "base/os_stream.h"
 
-static brazen_status *produce_whole(void *self, os_sink sink) {
-    const os_mapping *whole = self;
-    return sink.write(sink.self, whole->bytes, whole->size);
-}
-
-brazen_status *os_write_file(const char *path, const void *bytes, size_t size) {
-    return os_stream_file(path, produce_whole, &(os_mapping){bytes, size});
-}
-
 bool os_file_holds(const os_mapping *mapping, const void *bytes, size_t size) {
     const size_t offset = (uintptr_t)bytes - (uintptr_t)mapping->bytes;
     return mapping->is_of_file && offset <= mapping->size && size <= mapping->size - offset;

@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/os_batch.h"
 #include "base/os_posix.h"
 
 // The static functions here that return an `int` return 0, or else the `errno` of their failure.
@@ -119,7 +120,7 @@ void os_unmap_file(os_mapping *mapping) {
 
 // A file that is being written.
 typedef struct output {
-    arena scratch;
+    arena *arena;
     const char *path;   // as the caller spells it
     const char *target; // the plain file that it will replace; null for a device or a pipe
     const char *aside;  // its name until then, if it has one
@@ -164,10 +165,10 @@ static int create_output(output *output, const char *name) {
 // Gives the output a free name beside its target, and creates it if it is not open yet.
 static int name_aside(output *output) {
     static atomic_uint serial;
-    const char *folder = os_parent_folder(&output->scratch, output->target), *name = NULL;
+    const char *folder = os_parent_folder(output->arena, output->target), *name = NULL;
     int error = folder ? EEXIST : ENOMEM;
     while (error == EEXIST) {
-        name = arena_print(&output->scratch, "%s/" OS_UNFINISHED_PREFIX "%ld-%u", folder,
+        name = arena_print(output->arena, "%s/" OS_UNFINISHED_PREFIX "%ld-%u", folder,
                            (long)getpid(), atomic_fetch_add(&serial, 1));
         if (!name) return ENOMEM;
         error = output->descriptor < 0 ? create_output(output, name) : link_output(output, name);
@@ -178,10 +179,10 @@ static int name_aside(output *output) {
 
 static int open_beside(output *output) {
     output->target = output->path;
-    const int error = follow_links(&output->scratch, &output->target);
+    const int error = follow_links(output->arena, &output->target);
     if (error) return error;
 #ifdef O_TMPFILE
-    const char *folder = os_parent_folder(&output->scratch, output->target);
+    const char *folder = os_parent_folder(output->arena, output->target);
     if (folder && access("/proc/self/fd", X_OK) == 0)
         output->descriptor = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
 #endif
@@ -205,30 +206,32 @@ static int open_output(output *output) {
 static int finish_output(output *output) {
     // Pipes, devices and some file systems have nothing to flush.
     if (fsync(output->descriptor) != 0 && errno != EINVAL && errno != ENOTSUP) return errno;
-    if (!output->target) return 0;
-    if (!output->aside) { // a link cannot replace a file
-        int error = link_output(output, output->target);
-        if (error == EEXIST) error = name_aside(output);
-        if (error || !output->aside) return error;
-    }
-    if (rename(output->aside, output->target) != 0) return errno;
-    output->aside = NULL;
-    return 0;
+    return output->target && !output->aside ? name_aside(output) : 0;
 }
 
-static void close_output(output *output) {
+static void discard_output(const output *output) {
     if (output->descriptor >= 0) close(output->descriptor);
     if (output->aside) unlink(output->aside);
-    arena_release(&output->scratch);
 }
 
-brazen_status *os_stream_file(const char *path, os_producer *produce, void *self) {
-    output output = {.path = path, .descriptor = -1};
-    brazen_status *status = os_file_status(open_output(&output), "write", path);
+brazen_status *os_draft_write(os_draft *draft, arena *arena, os_producer *produce, void *self) {
+    output output = {arena, draft->path, .descriptor = -1};
+    brazen_status *status = os_file_status(open_output(&output), "write", draft->path);
     if (!status) status = produce(self, (os_sink){write_output, &output});
-    if (!status) status = os_file_status(finish_output(&output), "write", path);
-    close_output(&output);
-    return status;
+    if (!status) status = os_file_status(finish_output(&output), "write", draft->path);
+    if (status) {
+        discard_output(&output);
+        return status;
+    }
+    close(output.descriptor);
+    draft->target = output.target;
+    draft->aside = output.aside;
+    return NULL;
+}
+
+brazen_status *os_draft_move(const os_draft *draft, arena *arena) {
+    (void)arena;
+    return os_file_status(rename(draft->aside, draft->target) ? errno : 0, "write", draft->path);
 }
 
 static int check_writable(output *output) {
@@ -239,9 +242,11 @@ static int check_writable(output *output) {
 }
 
 brazen_status *os_check_writable(const char *path) {
-    output output = {.path = path, .descriptor = -1};
+    arena scratch = {0};
+    output output = {&scratch, path, .descriptor = -1};
     const int error = check_writable(&output);
-    close_output(&output);
+    discard_output(&output);
+    arena_release(&scratch);
     return os_file_status(error, "write", path);
 }
 

@@ -1,3 +1,4 @@
+#include "base/os_batch.h"
 #include "base/os_windows.h"
 
 #include <string.h>
@@ -226,7 +227,7 @@ bool os_move_file(const char *from, const char *to) {
 
 // A file that is being written.
 typedef struct output {
-    arena scratch;
+    arena *arena;
     const char *path;   // as the caller spells it
     const char *target; // the plain file that it will replace; null for a device or a pipe
     const char *aside;  // its name until then
@@ -255,10 +256,10 @@ static DWORD check_protection(const char *path) {
 static DWORD open_beside(output *output) {
     DWORD error = check_protection(output->path);
     if (error) return error;
-    const char *resolved = os_resolve_path(&output->scratch, output->path), *name;
+    const char *resolved = os_resolve_path(output->arena, output->path), *name;
     output->target = resolved ? resolved : output->path;
     do {
-        if (!(name = name_beside(&output->scratch, output->target))) return ERROR_NOT_ENOUGH_MEMORY;
+        if (!(name = name_beside(output->arena, output->target))) return ERROR_NOT_ENOUGH_MEMORY;
         output->file = os_open_handle(name, GENERIC_WRITE | DELETE, CREATE_NEW, 0);
         error = os_error_unless(output->file);
     } while (error == ERROR_FILE_EXISTS);
@@ -278,31 +279,38 @@ static DWORD finish_output(output *output) {
     if (!output->target) return 0;
     if (!FlushFileBuffers(output->file)) return GetLastError();
     if (output->is_transient && !set_transient(output->file, false)) return GetLastError();
-    CloseHandle(output->file);
-    output->file = NULL;
-    const DWORD error = replace(&output->scratch, output->aside, output->target);
-    if (!error) output->aside = NULL;
-    return error;
+    return 0;
 }
 
-static void close_output(output *output) {
+static void discard_output(const output *output) {
     if (output->file) CloseHandle(output->file);
     if (output->aside) os_remove_file(output->aside);
-    arena_release(&output->scratch);
 }
 
-brazen_status *os_stream_file(const char *path, os_producer *produce, void *self) {
-    output output = {.path = path};
-    brazen_status *status = os_file_status(open_output(&output), "write", path);
+brazen_status *os_draft_write(os_draft *draft, arena *arena, os_producer *produce, void *self) {
+    output output = {arena, draft->path};
+    brazen_status *status = os_file_status(open_output(&output), "write", draft->path);
     if (!status) status = produce(self, (os_sink){write_output, &output});
-    if (!status) status = os_file_status(finish_output(&output), "write", path);
-    close_output(&output);
-    return status;
+    if (!status) status = os_file_status(finish_output(&output), "write", draft->path);
+    if (status) {
+        discard_output(&output);
+        return status;
+    }
+    CloseHandle(output.file);
+    draft->target = output.target;
+    draft->aside = output.aside;
+    return NULL;
+}
+
+brazen_status *os_draft_move(const os_draft *draft, arena *arena) {
+    return os_file_status(replace(arena, draft->aside, draft->target), "write", draft->path);
 }
 
 brazen_status *os_check_writable(const char *path) {
-    output output = {.path = path};
+    arena scratch = {0};
+    output output = {&scratch, path};
     const DWORD error = os_file_kind_of(path) == OS_SPECIAL_FILE ? 0 : open_beside(&output);
-    close_output(&output);
+    discard_output(&output);
+    arena_release(&scratch);
     return os_file_status(error, "write", path);
 }

@@ -1,4 +1,5 @@
 // From a Hugging Face checkpoint to a folder for onnxruntime-genai.
+#include "base/os_batch.h"
 #include "engine/options.h"
 #include "llm/draft.h"
 #include "llm/genai_config.h"
@@ -18,7 +19,6 @@ static const char *const tokenizer_files[] = {
 typedef struct output_file {
     const char *path;
     os_mapping content;
-    os_sink sink;
 } output_file;
 
 typedef struct conversion {
@@ -30,7 +30,7 @@ typedef struct conversion {
     llm_draft draft;
     // The small files; then, unless only those are wanted, the model and its data.
     output_file files[ARRAY_COUNT(tokenizer_files) + 3];
-    size_t file_count, opened_count;
+    size_t file_count;
 } conversion;
 
 static brazen_status *add_file(conversion *job, const char *name, os_mapping content) {
@@ -151,8 +151,10 @@ static brazen_status *give_place(void *self, const void *handle, size_t size, mo
     return NULL;
 }
 
-static brazen_status *write_model(conversion *job, output_file *model_file, os_sink data) {
+// The weights stream out as the model is drafted, whose own file is then known.
+static brazen_status *write_data(void *self, os_sink data) {
     static const model_opset opsets[] = {{"", 21}, {LLM_MICROSOFT, 1}};
+    conversion *job = self;
     model *model = job->model;
     job->draft.editor = model_edit_begin(model, "main_graph");
     job->draft.settings = &job->settings;
@@ -167,20 +169,18 @@ static brazen_status *write_model(conversion *job, output_file *model_file, os_s
     STATUS_TRY_MEMORY(model->opsets);
     text file = {.arena = &model->arena};
     STATUS_TRY(model_write(model, (model_placer){give_place}, &file));
-    model_file->content = (os_mapping){(const uint8_t *)file.characters, file.length};
+    job->files[job->file_count - 2].content = (os_mapping){(const uint8_t *)file.characters, file.length};
     return NULL;
 }
 
-// Each file is opened inside the one before, and only then are all written. So none replaces an
-// older one until every byte is there.
-static brazen_status *write_files(void *self, os_sink sink) {
-    conversion *job = self;
-    output_file *file = &job->files[job->opened_count++];
-    file->sink = sink;
-    if (job->opened_count < job->file_count) return os_stream_file(file[1].path, write_files, job);
-    if (!job->settings.config_only) STATUS_TRY(write_model(job, file - 1, sink));
-    for (file = job->files; file < job->files + job->file_count; file++)
-        STATUS_TRY(file->sink.write(file->sink.self, file->content.bytes, file->content.size));
+static brazen_status *write_files(conversion *job, os_batch *batch) {
+    const output_file *end = job->files + job->file_count;
+    for (const output_file *file = job->files; file < end; file++)
+        STATUS_TRY(os_check_writable(file->path));
+    if (!job->settings.config_only)
+        STATUS_TRY(os_batch_stream(batch, (--end)->path, write_data, job));
+    for (const output_file *file = job->files; file < end; file++)
+        STATUS_TRY(os_batch_write(batch, file->path, file->content.bytes, file->content.size));
     return NULL;
 }
 
@@ -192,7 +192,8 @@ static brazen_status *write_folder(conversion *job) {
     STATUS_TRY(os_create_folder(job->folder));
     brazen_status *status =
         llm_has_file(job->source, tool_template) ? os_create_folder(templates) : NULL;
-    if (!status) status = os_stream_file(job->files[0].path, write_files, job);
+    os_batch batch = {0};
+    if (!status) status = os_batch_end(&batch, write_files(job, &batch));
     if (status && !had_templates) os_remove_folder(templates);
     if (status && is_new) os_remove_folder(job->folder);
     return status;

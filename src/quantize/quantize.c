@@ -1,5 +1,6 @@
 // From an ONNX file to its quantized one, with the external data beside it if need be.
 
+#include "base/os_batch.h"
 #include "model/write.h"
 #include "quantize/job.h"
 
@@ -43,12 +44,12 @@ static brazen_status *write_data(void *self, os_sink sink) {
     return NULL;
 }
 
-// The data are written while the model's file is still aside, so that neither replaces an older one
-// until every byte of both is there.
-static brazen_status *write_both(void *self, os_sink sink) {
-    const output *output = self;
-    STATUS_TRY(sink.write(sink.self, output->file.characters, output->file.length));
-    return os_stream_file(output->data_path, write_data, self);
+static brazen_status *write_both(output *output) {
+    os_batch batch = {0};
+    brazen_status *status = os_batch_stream(&batch, output->data_path, write_data, output);
+    if (!status)
+        status = os_batch_write(&batch, output->path, output->file.characters, output->file.length);
+    return os_batch_end(&batch, status);
 }
 
 static brazen_status *check_spares_source(model *model, const char *path) {
@@ -69,7 +70,7 @@ static brazen_status *save(output *output, quantize_switch outside) {
             "the result is over 2 GB, which one ONNX file cannot hold; allow external data");
     if (output->piece_count && quantize_is_on(outside, !fits)) {
         STATUS_TRY(check_spares_source(model, output->data_path));
-        return os_stream_file(output->path, write_both, output);
+        return write_both(output);
     }
     text whole = {.arena = &model->arena};
     STATUS_TRY(model_write(model, (model_placer){0}, &whole));
