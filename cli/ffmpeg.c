@@ -40,6 +40,11 @@ brazen_status *cli_ffmpeg_start(cli_ffmpeg *ffmpeg, cli_words *words, os_pipe_en
     return status_at(status, "%s: video files other than y4m need ffmpeg", ffmpeg->path);
 }
 
+// Older releases of ffmpeg say so, but exit as if all were well.
+static bool has_lost_its_end(const char *said) {
+    return strstr(said, "Error writing trailer") || strstr(said, "Error closing file");
+}
+
 brazen_status *cli_ffmpeg_finish(cli_ffmpeg *ffmpeg, const char *remedy) {
     brazen_status_destroy(os_stream_close(&ffmpeg->pipe));
     text said = {ffmpeg->arena};
@@ -49,7 +54,7 @@ brazen_status *cli_ffmpeg_finish(cli_ffmpeg *ffmpeg, const char *remedy) {
     for (size_t index = 0; index < said.length; index++)
         if (said.characters[index] == '\n') said.characters[index] = ' ';
     const int length = (int)MIN(said.length, MOST_QUOTED);
-    if (!succeeded)
+    if (!succeeded || has_lost_its_end(text_string(&said)))
         return status_create(BRAZEN_FILE_ERROR, "%s: %s failed (%.*s); %s", ffmpeg->path,
                              ffmpeg->pipe.name, length, text_string(&said), remedy);
     if (length > 0)

@@ -219,8 +219,8 @@ brazen_status *cli_video_write(cli_video_output *output, const void *frame) {
 }
 
 brazen_status *cli_video_close(cli_video_output *output) {
-    static const char remedy[] =
-        "choose a container that holds these streams, such as .mkv, or change --encode";
+    static const char remedy[] = "check that the disk has room, choose a container that holds "
+                                 "these streams, such as .mkv, or change --encode";
     cli_ffmpeg *encoder = &output->encoder;
     brazen_status *status = encoder->program.process ? cli_ffmpeg_finish(encoder, remedy)
                                                      : os_stream_close(&encoder->pipe);
