@@ -184,5 +184,12 @@ brazen_status *ort_read_tensor(arena *arena, const OrtValue *value, brazen_tenso
     const void *data;
     ORT_TRY(GetTensorData, value, &data);
     tensor->data = (void *)data;
-    return NULL;
+    // ONNX Runtime does not notice when our allocator has no memory for it.
+    size_t size = 0;
+    if (!data) ORT_TRY(GetTensorSizeInBytes, value, &size);
+    if (size == 0) return NULL;
+    return status_create(BRAZEN_OUT_OF_MEMORY,
+                         "too little GPU memory for a tensor of %.1f MB; use smaller inputs, or "
+                         "close other programs that use the GPU",
+                         (double)size / 1e6);
 }

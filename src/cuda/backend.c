@@ -79,7 +79,11 @@ static size_t cuda_memory_used(backend *backend) {
     return device->free_at_first - MIN(available, device->free_at_first);
 }
 
-static size_t cuda_memory_free(backend *backend) { return cuda_free_bytes((cuda_device *)backend); }
+// If the driver gives no figure, it is left to the allocations to say what is wrong.
+static size_t cuda_memory_free(backend *backend) {
+    const size_t available = cuda_free_bytes((cuda_device *)backend);
+    return available ? available : SIZE_MAX;
+}
 
 // --- Choosing and opening a GPU ---
 

@@ -169,7 +169,8 @@ static brazen_status *write_data(void *self, os_sink data) {
     STATUS_TRY_MEMORY(model->opsets);
     text file = {.arena = &model->arena};
     STATUS_TRY(model_write(model, (model_placer){give_place}, &file));
-    job->files[job->file_count - 2].content = (os_mapping){(const uint8_t *)file.characters, file.length};
+    job->files[job->file_count - 2].content =
+        (os_mapping){(const uint8_t *)file.characters, file.length};
     return NULL;
 }
 

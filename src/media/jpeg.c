@@ -99,10 +99,12 @@ static brazen_status *read_picture(j_decompress_ptr codec, arena *arena, picture
 static brazen_status *try_reading(j_decompress_ptr codec, const void *bytes, size_t size,
                                   arena *arena, picture *picture) {
     fault_handler *handler = (fault_handler *)codec->err;
-    if (setjmp(handler->escape))
+    if (setjmp(handler->escape)) {
+        STATUS_TRY_MEMORY(handler->manager.msg_code != JERR_OUT_OF_MEMORY);
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "the JPEG picture is damaged (%s); save or copy it again",
                              handler->fault);
+    }
     jpeg_create_decompress(codec);
     jpeg_mem_src(codec, bytes, (unsigned long)size);
     return read_picture(codec, arena, picture);
@@ -166,9 +168,11 @@ static void write_picture(j_compress_ptr codec, const picture *picture) {
 static brazen_status *try_writing(j_compress_ptr codec, const picture *picture,
                                   destination *target) {
     fault_handler *handler = (fault_handler *)codec->err;
-    if (setjmp(handler->escape))
+    if (setjmp(handler->escape)) {
+        STATUS_TRY_MEMORY(handler->manager.msg_code != JERR_OUT_OF_MEMORY);
         return status_create(BRAZEN_FILE_ERROR, "cannot encode the picture (%s); write a .png",
                              handler->fault);
+    }
     jpeg_create_compress(codec);
     codec->dest = &target->manager;
     write_picture(codec, picture);

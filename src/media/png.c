@@ -15,7 +15,7 @@ typedef struct codec {
     const uint8_t *unread;
     size_t unread_size;
     char fault[160];
-    bool doubts_profile;
+    bool doubts_profile, lacks_memory;
 } codec;
 
 // These are read as bytes. Left to libpng, they would be checked against each other, and some
@@ -33,6 +33,23 @@ static void fail(png_structp png, png_const_charp message) {
 static void warn(png_structp png, png_const_charp message) {
     codec *codec = png_get_error_ptr(png);
     codec->doubts_profile |= strncmp(message, "iCCP", 4) == 0;
+}
+
+// Without memory libpng blames the file, or drops an optional chunk such as the orientation.
+static png_voidp allocate(png_structp png, png_alloc_size_t size) {
+    codec *codec = png_get_mem_ptr(png);
+    void *memory = memory_allocate((brazen_allocator){0}, size);
+    codec->lacks_memory |= !memory;
+    return memory;
+}
+
+static void release(png_structp png, png_voidp memory) {
+    (void)png;
+    memory_free((brazen_allocator){0}, memory);
+}
+
+static brazen_status *outcome(const codec *codec, brazen_status *status) {
+    return status_first(codec->lacks_memory ? status_no_memory() : NULL, status);
 }
 
 static void configure(png_structp png) {
@@ -143,12 +160,13 @@ static brazen_status *try_reading(codec *codec, arena *arena, picture *picture) 
 
 static brazen_status *decode(const void *bytes, size_t size, arena *arena, picture *picture) {
     codec codec = {.unread = bytes, .unread_size = size};
-    codec.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &codec, fail, warn);
+    codec.png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, &codec, fail, warn, &codec,
+                                         allocate, release);
     codec.info = png_create_info_struct(codec.png);
     *picture = (struct picture){0};
     brazen_status *status = codec.info ? try_reading(&codec, arena, picture) : status_no_memory();
     png_destroy_read_struct(&codec.png, &codec.info, NULL);
-    return status;
+    return outcome(&codec, status);
 }
 
 // --- Writing ----------------------------------------------------------------------------------
@@ -195,13 +213,14 @@ static brazen_status *try_writing(const codec *codec, const picture *picture, te
 
 static brazen_status *encode(const picture *picture, text *file, const char **loss) {
     codec codec = {0};
-    codec.png = png_create_write_struct(PNG_LIBPNG_VER_STRING, &codec, fail, warn);
+    codec.png = png_create_write_struct_2(PNG_LIBPNG_VER_STRING, &codec, fail, warn, &codec,
+                                          allocate, release);
     codec.info = png_create_info_struct(codec.png);
     brazen_status *status = codec.info ? try_writing(&codec, picture, file) : status_no_memory();
     if (picture->profile && !png_get_valid(codec.png, codec.info, PNG_INFO_iCCP))
         *loss = picture_unfit_profile;
     png_destroy_write_struct(&codec.png, &codec.info);
-    return status;
+    return outcome(&codec, status);
 }
 
 const picture_format picture_png = {
