@@ -252,7 +252,6 @@ def test_external_data_of_a_model_in_memory(tmp_path):
     assert_same(session.run(None, {"x": X}), [expected])
 
 
-@pytest.mark.usefixtures("gpu")
 def test_any_provider_takes_every_option_and_the_header_lists_it():
     with pytest.raises(ValueError, match="choose one of") as refusal:
         open_session(DOUBLE, "cpu", unknown="")
@@ -264,6 +263,7 @@ def test_any_provider_takes_every_option_and_the_header_lists_it():
         assert choose([("CUDAExecutionProvider", {key: "it"})], None).settings[key] == "it"
 
 
+@pytest.mark.usefixtures("gpu")
 def test_providers_choose_the_device():
     cuda, cpu = "CUDAExecutionProvider", "CPUExecutionProvider"
     assert brazen.get_device() == "GPU"

@@ -9,23 +9,19 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import POINTER, byref, c_int32, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from brazen._engine import _destroy_with
 from brazen._library import InvalidArgumentError, InvalidModelError, encode, library
+from brazen.genai._model import Config, Model
 
 _SPECIAL_TOKENS, _GENERATION_PROMPT = 1, 2
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 Json = str | Sequence[Mapping[str, Any]]
-
-
-class _Model(Protocol):
-    @property
-    def path(self) -> str | os.PathLike[str]: ...
 
 
 def _text_of(function: Callable[..., None], *arguments: object) -> str:
@@ -61,7 +57,7 @@ class TokenizerStream:
 class Tokenizer:
     """The tokenizer of a model, or of a folder."""
 
-    def __init__(self, model: _Model | str | os.PathLike[str]) -> None:
+    def __init__(self, model: Model | Config | str | os.PathLike[str]) -> None:
         self._folder = Path(model if isinstance(model, str | os.PathLike) else model._path)
         self._handle = c_void_p()
         library.brazen_tokenizer_open(encode(os.fsencode(self._folder)), None, byref(self._handle))
