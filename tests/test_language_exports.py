@@ -115,7 +115,7 @@ def test_a_sparse_config_of_the_old_kind_means_the_same(saved, tmp_path):
     old = tmp_path / "old"
     old.mkdir()
     for path in folder.glob("model*"):
-        (old / path.name).symlink_to(path)
+        (old / path.name).hardlink_to(path)
     kind = model.config.model_type
     (old / "config.json").write_text(json.dumps(SIZES | CASES[kind] | {"model_type": kind}))
     for name in ("model.onnx", "model.onnx.data"):

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "model/folder.h"
+
 static const char file_name[] = "genai_config.json";
 
 static const char *read_name(llm_json *json, json_object *object, const char *key,
@@ -33,8 +35,8 @@ static void read_document(llm_json *json, const char *folder, arena *arena,
     json_object *decoder = llm_json_member(json, model, "decoder", json_type_object);
     json_object *inputs = llm_json_member(json, decoder, "inputs", json_type_object);
     json_object *outputs = llm_json_member(json, decoder, "outputs", json_type_object);
-    config->path = arena_print(arena, "%s/%s", folder,
-                               llm_json_string(json, decoder, "filename", "model.onnx"));
+    const char *name = llm_json_string(json, decoder, "filename", "model.onnx");
+    json->status = status_first(json->status, folder_find(arena, folder, name, &config->path));
     config->tokens = read_name(json, inputs, "input_ids", "input_ids", arena);
     config->mask = read_name(json, inputs, "attention_mask", "attention_mask", arena);
     config->positions = read_name(json, inputs, "position_ids", "position_ids", arena);
@@ -50,8 +52,8 @@ static void read_document(llm_json *json, const char *folder, arena *arena,
 brazen_status *generate_config_read(const char *folder, const char *text, arena *arena,
                                     generate_config *config) {
     *config = (generate_config){0};
-    const char *path = arena_print(arena, "%s/%s", folder, file_name);
-    STATUS_TRY_MEMORY(path);
+    const char *path;
+    STATUS_TRY(folder_find(arena, folder, file_name, &path));
     if (!text && os_file_kind_of(path) == OS_MISSING)
         return status_create(BRAZEN_FILE_ERROR,
                              "'%s' is no folder with a %s; give one that 'brazen convert' wrote",
@@ -62,6 +64,5 @@ brazen_status *generate_config_read(const char *folder, const char *text, arena 
         llm_json_parse(path, text ? (os_mapping){(const uint8_t *)text, strlen(text)} : file);
     read_document(&json, folder, arena, config);
     os_unmap_file(&file);
-    STATUS_TRY(llm_json_close(&json));
-    return config->path ? NULL : status_no_memory();
+    return llm_json_close(&json);
 }

@@ -6,7 +6,7 @@
 #include "base/number.h"
 #include "base/text.h"
 #include "llm/prequantized.h"
-#include "model/diagnose.h"
+#include "model/folder.h"
 
 static const struct {
     const char *name;
@@ -88,11 +88,9 @@ static brazen_status *add_tensors(llm_checkpoint *checkpoint, llm_json *header, 
 
 brazen_status *llm_checkpoint_add_file(llm_checkpoint *checkpoint, const char *folder,
                                        const char *name) {
-    const char *path = arena_print(&checkpoint->owner->arena, "%s/%s", folder, name);
-    STATUS_TRY_MEMORY(path);
+    const char *path;
     os_mapping file;
-    STATUS_TRY(model_map_file(checkpoint->owner, path, &file));
-    STATUS_TRY_AT(diagnose_placeholder((wire_span){file.bytes, file.size}), "%s", path);
+    STATUS_TRY(folder_map(checkpoint->owner, folder, name, &path, &file));
     uint64_t size = 0;
     if (file.size >= sizeof size) memcpy(&size, file.bytes, sizeof size);
     if (size == 0 || size > file.size - sizeof size)

@@ -3,6 +3,7 @@
 #include "engine/options.h"
 #include "llm/draft.h"
 #include "llm/genai_config.h"
+#include "model/folder.h"
 #include "model/write.h"
 
 #define TEMPLATE_FOLDER "additional_chat_templates"
@@ -120,8 +121,8 @@ static brazen_status *read_configuration(conversion *job) {
 static brazen_status *read_tokenizer(conversion *job) {
     for (size_t index = 0; index < ARRAY_COUNT(tokenizer_files); index++) {
         const char *name = tokenizer_files[index];
-        const char *path = arena_print(&job->model->arena, "%s/%s", job->source, name);
-        STATUS_TRY_MEMORY(path);
+        const char *path;
+        STATUS_TRY(folder_find(&job->model->arena, job->source, name, &path));
         if (os_file_kind_of(path) == OS_MISSING) continue;
         os_mapping content;
         STATUS_TRY(model_map_file(job->model, path, &content));

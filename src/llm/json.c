@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "model/diagnose.h"
+#include "model/folder.h"
 
 os_mapping llm_skip_mark(os_mapping text) {
     const bool is_marked = text.size >= 3 && memcmp(text.bytes, "\xef\xbb\xbf", 3) == 0;
@@ -35,11 +35,9 @@ llm_json llm_json_parse(const char *path, os_mapping text) {
 }
 
 llm_json llm_json_open(model *owner, const char *folder, const char *name) {
-    const char *path = arena_print(&owner->arena, "%s/%s", folder, name);
+    const char *path = NULL;
     os_mapping text = {0};
-    brazen_status *status = path ? model_map_file(owner, path, &text) : status_no_memory();
-    if (!status)
-        status = status_at(diagnose_placeholder((wire_span){text.bytes, text.size}), "%s", path);
+    brazen_status *status = folder_map(owner, folder, name, &path, &text);
     return status ? (llm_json){name, .status = status} : llm_json_parse(path, text);
 }
 

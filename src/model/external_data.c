@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "model/diagnose.h"
+#include "model/folder.h"
 
 static const char *without_leading_dots(const char *path) {
     while (path[0] == '.' && path[1] == '/') path += 2;
@@ -19,21 +20,17 @@ static const model_lent_file *find_lent_file(const model_options *options, const
     return NULL;
 }
 
-// Both paths are resolved.
-static bool lies_under(const char *path, const char *folder) {
-    if (!folder) return false;
-    const size_t length = strlen(folder) - (*os_file_name(folder) == '\0'); // a root ends in "/"
-    return strncmp(path, folder, length) == 0 && path[length] == '/';
-}
-
-// A model must not read files that did not come with it. Its own folder counts both as it was
-// named and as its links resolve: in a Hugging Face cache, model and data are links into `blobs`.
-static bool is_within_reach(const external_data *external, const char *folder, const char *path) {
+// The model's own folder counts both as it was named and as its links resolve, since the user may
+// have linked to the model and to its data.
+static brazen_status *check_reach(const external_data *external, const char *folder,
+                                  const char *path, bool *is_within) {
     arena *scratch = external->files.arena;
-    if (lies_under(path, os_resolve_path(scratch, folder))) return true;
-    const char *model =
-        external->model_path ? os_resolve_path(scratch, external->model_path) : NULL;
-    return model && lies_under(path, os_parent_folder(scratch, model));
+    STATUS_TRY(folder_holds(scratch, folder, path, is_within));
+    if (*is_within || !external->model_path) return NULL;
+    const char *model = os_resolve_path(scratch, external->model_path);
+    if (!model) return NULL; // a pipe
+    STATUS_TRY_MEMORY(folder = os_parent_folder(scratch, model));
+    return folder_holds(scratch, folder, path, is_within);
 }
 
 static brazen_status *refuse_escape(const char *location) {
@@ -60,7 +57,9 @@ static brazen_status *resolve_location(const external_data *external, const char
                 ? "download or copy it along with the model"
                 : "name its folder in the option data_dir, or lend it as a buffer");
     STATUS_TRY_MEMORY(*path = os_resolve_path(scratch, joined));
-    return is_within_reach(external, folder, *path) ? NULL : refuse_escape(location);
+    bool is_within = false;
+    STATUS_TRY(check_reach(external, folder, *path, &is_within));
+    return is_within ? NULL : refuse_escape(location);
 }
 
 static brazen_status *remember(external_data *external, const char *key, os_mapping *file) {

@@ -3,6 +3,7 @@
 
 #include "jinja/render.h"
 #include "llm/checkpoint.h"
+#include "model/folder.h"
 #include "tokenizer/tokenizer.h"
 
 enum { DEEPEST_JSON = 128 };
@@ -52,8 +53,8 @@ static void read_templates(chat *chat, llm_json *json, arena *arena) {
 
 static brazen_status *read_template_file(model *files, const char *folder, const char *name,
                                          arena *arena, span *source) {
-    const char *path = arena_print(&files->arena, "%s/%s", folder, name);
-    STATUS_TRY_MEMORY(path);
+    const char *path;
+    STATUS_TRY(folder_find(&files->arena, folder, name, &path));
     if (os_file_kind_of(path) == OS_MISSING) return NULL;
     STATUS_TRY(tokenizer_map_text(files, path, source));
     STATUS_TRY_MEMORY(source->bytes = arena_copy_text(arena, source->bytes, source->size));

@@ -4,6 +4,7 @@
 #include "base/utf8.h"
 #include "engine/options.h"
 #include "model/diagnose.h"
+#include "model/folder.h"
 #include "tokenizer/tables.h"
 
 // --- The model ---
@@ -117,8 +118,8 @@ brazen_status *tokenizer_map_text(model *files, const char *path, span *content)
 
 static brazen_status *read_folder(brazen_tokenizer *tokenizer, model *files, const char *folder) {
     arena *scratch = &files->arena;
-    const char *path = arena_print(scratch, "%s/tokenizer.json", folder);
-    STATUS_TRY_MEMORY(path);
+    const char *path;
+    STATUS_TRY(folder_find(scratch, folder, "tokenizer.json", &path));
     if (os_file_kind_of(path) == OS_MISSING)
         return status_create(
             BRAZEN_FILE_ERROR,

@@ -1,0 +1,15 @@
+// The files that came with a model. It must read no others, whether by their names or by links.
+#pragma once
+
+#include "model/model.h"
+
+// Sets `*holds` to whether a file that exists belongs to a folder: with all links followed, it lies
+// under it, or among the blobs of the Hugging Face cache of which the folder is a snapshot.
+brazen_status *folder_holds(arena *scratch, const char *folder, const char *path, bool *holds);
+
+// The path of a folder's file. It fails for one that leads elsewhere, but not for a missing one.
+brazen_status *folder_find(arena *arena, const char *folder, const char *name, const char **path);
+
+// Maps that file for the model's life. It fails for what a download has left in its place, too.
+brazen_status *folder_map(model *owner, const char *folder, const char *name, const char **path,
+                          os_mapping *contents);
