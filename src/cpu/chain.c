@@ -183,9 +183,8 @@ static bool can_link(const cpu_conv *conv) {
             return false;
     }
     return anchor->shape.rank == 4 && anchor->type == BRAZEN_FLOAT32 &&
-           conv->kernel->operand_type == BRAZEN_FLOAT32 &&
-           anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS && conv->method != &cpu_conv_winograd &&
-           (conv->groups == 1 || conv->is_depthwise);
+           conv->kernel->operand_type == BRAZEN_FLOAT32 && cpu_has_fixed_weights(anchor) &&
+           conv->method != &cpu_conv_winograd && (conv->groups == 1 || conv->is_depthwise);
 }
 
 // Returns false if these kernels make no chain.

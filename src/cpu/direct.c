@@ -45,7 +45,7 @@ static brazen_status *prepare_tiles(cpu_planner *planner, cpu_conv *conv) {
 }
 
 static brazen_status *prepare_direct(cpu_planner *planner, cpu_conv *conv, cpu_round *packing) {
-    if (!conv->is_depthwise && conv->kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS) {
+    if (!conv->is_depthwise && cpu_has_fixed_weights(conv->kernel->anchor)) {
         conv->arithmetic = cpu_arithmetic_of(planner->level, conv->kernel);
         cpu_patch_choose(conv);
     }
@@ -150,8 +150,7 @@ static bool is_depthwise(const cpu_conv *conv) { return conv->is_depthwise; }
 static bool is_thin(const cpu_conv *conv) {
     return conv->outputs <= CPU_THIN_OUTPUTS && conv->inputs >= 2 * (int64_t)CPU_BLOCK &&
            conv->groups == 1 && conv->copies_planes && conv->kernel->source_count == 1 &&
-           conv->arithmetic.sums == BRAZEN_FLOAT32 &&
-           conv->kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS;
+           conv->arithmetic.sums == BRAZEN_FLOAT32 && cpu_has_fixed_weights(conv->kernel->anchor);
 }
 
 const cpu_conv_method cpu_conv_thin = {"thin", is_thin, prepare_thin, run_direct};

@@ -98,7 +98,7 @@ brazen_status *cpu_panels_create(cpu_planner *planner, const kernel *kernel, int
                                  cpu_round *packing) {
     graph_value *operand = cpu_second_operand(kernel);
     const bool is_matmul = kernel->anchor->primitive == GRAPH_MATMUL;
-    if (operand->origin == GRAPH_FROM_WEIGHTS) {
+    if (cpu_has_fixed_weights(kernel->anchor)) {
         if (!is_matmul)
             operand = conv_matrix(planner->weights.builder, operand, groups, arithmetic.per_word);
         return cpu_panels_from_weights(planner, operand, arithmetic, panels);

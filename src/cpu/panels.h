@@ -14,6 +14,13 @@ typedef struct cpu_panels {
     const kernel *kernel;
 } cpu_panels;
 
+// Whether a product's second operand is packed once. In a recipe it is not: that would take a
+// recipe of its own, which would repeat all the products before it, each with a recipe of its own.
+static inline bool cpu_has_fixed_weights(const graph_value *product) {
+    return product->inputs[1]->origin == GRAPH_FROM_WEIGHTS &&
+           product->origin != GRAPH_FROM_WEIGHTS;
+}
+
 // The recipe that packs a constant [groups, depth, columns], with `per_word` elements to a word.
 graph_value *cpu_panels_arrange(graph_builder *builder, graph_value *weights, int per_word);
 

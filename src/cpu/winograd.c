@@ -32,7 +32,7 @@ static bool accepts(const cpu_conv *conv) {
             return false;
     return conv->copies_planes && conv->arithmetic.sums == BRAZEN_FLOAT32 && conv->groups == 1 &&
            axes[CONV_DEPTH].taps == 1 && conv->inputs >= LEAST_INPUTS &&
-           conv->kernel->anchor->inputs[1]->origin == GRAPH_FROM_WEIGHTS &&
+           cpu_has_fixed_weights(conv->kernel->anchor) &&
            cells_in(axes[CONV_HEIGHT].output) * cells_in(axes[CONV_WIDTH].output) >= LEAST_CELLS;
 }
 
