@@ -174,6 +174,7 @@ static double direct_estimate(const cuda_tactic *tactic, const kernel *kernel,
     const int team = direct_team(&view, limits);
     const double steps = (double)(divide_up(view.channels, team) * view.taps);
     const double threads = (double)(view.batches * view.padded_rows * view.columns) * team;
+    if (threads / PRODUCT_THREADS >= INT32_MAX) return -1;
     const double work = threads * (2 * steps + 3) * PRODUCT_LOAD_COST / PRODUCT_ISSUE_RATE;
     return product_handicap * (work / limits->multiprocessors + ceil(steps / 8) * PRODUCT_LATENCY);
 }

@@ -148,6 +148,10 @@ static bool graph_check_conv(graph_builder *builder, const graph_shape *x,
                    "the input %s does not fit the weights %s in %" PRId64
                    " group(s); check its rank and its channels",
                    graph_shape_text(x).characters, graph_shape_text(weights).characters, groups);
+    else if (graph_shape_span(weights, 2, weights->rank) > INT32_MAX)
+        graph_fail(builder, BRAZEN_UNSUPPORTED,
+                   "the weights %s have over %d taps; use a smaller window",
+                   graph_shape_text(weights).characters, INT32_MAX);
     return graph_check_shape(builder, shape);
 }
 
@@ -159,14 +163,17 @@ static bool graph_is_spatial_zero_pad(graph_builder *builder, const graph_value 
            memcmp(x->inputs[1]->data, &(uint64_t){0}, number_bytes(x->type)) == 0;
 }
 
-// Whether kernels can work out the input's coordinates on one axis without overflow.
-static bool graph_conv_axis_is_sane(const graph_conv_geometry *geometry, int place, int64_t outputs,
-                                    int64_t taps) {
+// Whether kernels can work out the input's coordinates on one axis without overflow. They may count
+// in 32 bits unless the input is longer than that.
+static bool graph_conv_axis_is_sane(const graph_conv_geometry *geometry, int place, int64_t inputs,
+                                    int64_t outputs, int64_t taps) {
     const int64_t stride = geometry->strides[place], dilation = geometry->dilations[place];
-    const int64_t limit = INT32_MAX;
-    return stride >= 1 && stride <= limit && dilation >= 1 && dilation <= limit &&
-           outputs <= limit && taps <= limit / dilation + 1 && geometry->pads[place] >= -limit &&
-           geometry->pads[place] <= limit;
+    const int64_t limit = INT32_MAX, span = inputs > limit ? INT64_MAX / 2 : limit;
+    if (stride < 1 || stride > limit || dilation < 1 || dilation > limit ||
+        taps > limit / dilation + 1 || geometry->pads[place] < -limit ||
+        geometry->pads[place] > limit)
+        return false;
+    return outputs - 1 <= (span - (taps - 1) * dilation) / stride;
 }
 
 graph_value *graph_conv(graph_builder *builder, graph_value *x, graph_value *weights,
@@ -180,7 +187,7 @@ graph_value *graph_conv(graph_builder *builder, graph_value *x, graph_value *wei
     for (int axis = 2; axis < shape.rank; axis++) {
         const int place = GRAPH_SPATIAL_AXES - shape.rank + axis;
         if (pad) geometry.pads[place] += pad->pad_before[axis];
-        if (!graph_conv_axis_is_sane(&geometry, place, shape.extents[axis],
+        if (!graph_conv_axis_is_sane(&geometry, place, x->shape.extents[axis], shape.extents[axis],
                                      weights->shape.extents[axis]))
             return graph_fail(builder, BRAZEN_INVALID_MODEL,
                               "a stride, dilation or padding of axis %d is out of range; check "

@@ -10,6 +10,9 @@ enum { MAX_SCORE_DEPTH = 10, MAX_SIDE_INPUTS = 12 };
 // From so many queries on, the keys are read so often that no work on them should be repeated.
 enum { MANY_QUERIES = 256 };
 
+// Fused kernels count the keys, and the queries of all batches, in 32 bits.
+enum { MOST_COUNTED = INT32_MAX / 2 };
+
 static bool is_map(const graph_value *value, graph_function function) {
     return value->primitive == GRAPH_MAP && value->function == function;
 }
@@ -140,7 +143,8 @@ static bool target_accepts(const scheduler *scheduler, const graph_value *mix,
                                        .key_size = product->inputs[0]->shape.extents[2],
                                        .value_size = mix->shape.extents[2],
                                        .reads_cache = attention_is_cache(mix->inputs[1])};
-    return product->origin == GRAPH_FROM_RUN &&
+    return product->origin == GRAPH_FROM_RUN && outline.keys <= MOST_COUNTED &&
+           outline.batch * outline.queries <= MOST_COUNTED &&
            outline.type == precision_operand_type(scheduler, product) &&
            target->fuses_attention(target, &outline);
 }
