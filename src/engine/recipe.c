@@ -92,7 +92,9 @@ static brazen_status *recipe_compute(const recipe_kitchen *kitchen, graph_builde
                                      graph_value *value, void *target) {
     if (recipe_is_tiny(value, &(int){RECIPE_TINY_STEPS})) {
         const graph_origin least_origin = builder->least_origin;
+        const uint64_t steps_spent = builder->steps_spent;
         const void *data = graph_read(builder, value);
+        builder->steps_spent = steps_spent;   // a model may have any number of tiny weights
         builder->least_origin = least_origin; // no value is made up from this reading
         if (data) memcpy(target, data, segment_bytes(value));
         return graph_take_status(builder);

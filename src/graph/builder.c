@@ -6,6 +6,9 @@
 // No count of elements or of their bytes comes near overflowing.
 static const int64_t most_elements = INT64_C(1) << 56;
 
+// Each takes about half a kilobyte.
+enum { MOST_VALUES = 5000000 };
+
 // The data of what has no elements, and of the failed value.
 static const uint64_t nothing;
 
@@ -58,6 +61,17 @@ void graph_begin_node(graph_builder *builder, const char *name, graph_origin ori
 }
 
 // --- Checks ---
+
+bool graph_spend(graph_builder *builder, uint64_t steps) {
+    if (steps <= GRAPH_MOST_STEPS - builder->steps_spent)
+        builder->steps_spent += steps;
+    else
+        graph_fail(builder, BRAZEN_UNSUPPORTED,
+                   "folding constants and unrolling loops takes over %d steps; check the sizes "
+                   "that it comes from, or store the results in the model",
+                   GRAPH_MOST_STEPS);
+    return !graph_failed(builder);
+}
 
 bool graph_check_shape(graph_builder *builder, const graph_shape *shape) {
     if (shape->rank < 0 || shape->rank > GRAPH_MAX_RANK)
@@ -193,7 +207,14 @@ static graph_value *graph_find_or_append(graph_builder *builder, const graph_val
 }
 
 graph_value *graph_commit(graph_builder *builder, const graph_value *draft) {
-    if (!graph_check_shape(builder, &draft->shape)) return &builder->failed;
+    if (!graph_check_shape(builder, &draft->shape) ||
+        !graph_spend(builder, GRAPH_STEPS_OF_OPERATION + (uint64_t)draft->input_count))
+        return &builder->failed;
+    if (builder->value_count >= MOST_VALUES)
+        return graph_fail(builder, BRAZEN_UNSUPPORTED,
+                          "with its loops unrolled, a run has over %d operations; split the work "
+                          "into several runs",
+                          MOST_VALUES);
     if (number_format_of(draft->type)->class == NUMBER_INVALID)
         return graph_fail(builder, BRAZEN_UNSUPPORTED,
                           "element type %d is not supported; use a real number type",

@@ -34,6 +34,7 @@ struct graph_builder {
     hash_table by_identity, strings;
     graph_value *spare; // the memory of the next new value
     graph_value failed;
+    uint64_t steps_spent;
     uint32_t walk;        // counts the evaluator's walks
     bool keeps_fragments; // the device keeps quantized weights as fragments.h says
     bool avoids_copies;   // to the device, a pass over memory is dearer than more arithmetic
@@ -52,6 +53,11 @@ bool graph_check_shape(graph_builder *builder, const graph_shape *shape);
 bool graph_check_same_type(graph_builder *builder, const graph_value *a, const graph_value *b);
 // Widens `shape` to what it and `other` broadcast to.
 bool graph_join_shapes(graph_builder *builder, graph_shape *shape, const graph_shape *other);
+
+// A few bytes of a model can ask for any work on the host, so that is counted before it is done.
+// A step is an element that is folded or copied, or a character. False once the builder has failed.
+enum { GRAPH_MOST_STEPS = 250000000, GRAPH_STEPS_OF_OPERATION = 8 };
+bool graph_spend(graph_builder *builder, uint64_t steps);
 
 // Passes an allocation's result on, and fails the builder if it is null.
 void *graph_check_memory(graph_builder *builder, void *memory);

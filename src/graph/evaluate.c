@@ -50,8 +50,34 @@ static graph_value *graph_list_needs(graph_builder *builder, graph_value *root) 
     return first;
 }
 
+// The elements that a value's evaluator visits for each of its own.
+static int64_t graph_steps_of_element(const graph_value *value) {
+    enum { SORT_STEPS = 16 };
+    graph_value *const *inputs = value->inputs;
+    switch (value->primitive) {
+    case GRAPH_RESHAPE: return 0;
+    case GRAPH_REDUCE: return graph_count(inputs[0]) / graph_count(value);
+    case GRAPH_SORT: return SORT_STEPS;
+    case GRAPH_SCATTER: return 1 + graph_count(inputs[1]) / graph_count(value);
+    case GRAPH_MATMUL: return inputs[0]->shape.extents[2];
+    case GRAPH_CONV: return graph_count(inputs[1]) / inputs[1]->shape.extents[0];
+    default: return 1;
+    }
+}
+
+// All is paid for first, so that a refusal takes no time and no memory.
+static void graph_spend_on(graph_builder *builder, const graph_value *needs) {
+    for (const graph_value *need = needs; need; need = need->walk.next) {
+        uint64_t steps;
+        if (__builtin_mul_overflow(graph_count(need), graph_steps_of_element(need), &steps))
+            steps = UINT64_MAX;
+        if (!graph_spend(builder, steps)) return;
+    }
+}
+
 bool graph_evaluate(graph_builder *builder, graph_value *value) {
     graph_value *need = value->data ? NULL : graph_list_needs(builder, value);
+    graph_spend_on(builder, need);
     for (; need && !graph_failed(builder); need = need->walk.next)
         builder->status = graph_evaluate_one(builder, need);
     return value->data && !graph_failed(builder);
@@ -93,6 +119,7 @@ static const void *graph_read_as(graph_builder *builder, graph_value *value, bra
     const void *data = graph_read(builder, value);
     if (!data || value->type == type) return data;
     const size_t count = (size_t)graph_count(value);
+    if (!graph_spend(builder, count)) return NULL;
     void *converted = graph_allocate(builder, count, number_bytes(type));
     if (converted) number_convert(type, converted, value->type, data, count);
     return converted;

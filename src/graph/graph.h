@@ -120,6 +120,7 @@ typedef struct graph_value {
         struct {
             int axis;
             int64_t shift;
+            const int64_t *piece_ends; // of a concat, along the axis
         };
         uint32_t reduced_axes; // a bit for each axis
         bool chooses_matrices; // of a gather: `graph_matmul_chosen` made it

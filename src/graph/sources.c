@@ -28,6 +28,7 @@ graph_value *graph_weight(graph_builder *builder, brazen_type type, graph_shape 
 
 static const char *graph_intern(graph_builder *builder, const char *string) {
     const size_t length = strlen(string);
+    if (!graph_spend(builder, length)) return "";
     char *known = hash_table_find(&builder->strings, string, length);
     if (known) return known;
     char *copy = arena_copy_text(builder->arena, string, length);
@@ -41,14 +42,16 @@ static const void *graph_intern_all(graph_builder *builder, const void *data, si
     const char **strings = graph_allocate(builder, count, sizeof *strings);
     if (!strings) return NULL;
     memcpy(strings, data, count * sizeof *strings);
-    for (size_t index = 0; index < count; index++)
+    for (size_t index = 0; index < count && !graph_failed(builder); index++)
         strings[index] = graph_intern(builder, strings[index] ? strings[index] : "");
     return strings;
 }
 
 graph_value *graph_constant(graph_builder *builder, brazen_type type, graph_shape shape,
                             const void *data, graph_origin origin) {
-    if (!graph_check_shape(builder, &shape)) return &builder->failed;
+    if (!graph_check_shape(builder, &shape) ||
+        !graph_spend(builder, (uint64_t)graph_shape_count(&shape)))
+        return &builder->failed;
     const size_t count = (size_t)graph_shape_count(&shape), size = count * number_bytes(type);
     graph_value draft = {GRAPH_CONSTANT, type, origin, .shape = shape};
     if (size == 0) return graph_commit(builder, &draft);

@@ -56,21 +56,32 @@ static bool graph_view_changes_nothing(const graph_value *draft, const graph_val
     return true;
 }
 
+static int graph_piece_at(const graph_value *concat, int64_t position) {
+    int low = 0;
+    for (int high = concat->input_count - 1; low < high;) {
+        const int middle = low + (high - low) / 2;
+        if (concat->piece_ends[middle] <= position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 // If a view shows just one piece of a concat, makes it a view of that, and returns the piece.
 static graph_value *graph_view_piece(graph_value *draft, graph_value *x) {
     if (x->primitive != GRAPH_CONCAT || graph_count(draft) == 0) return x;
-    int64_t first = draft->view.starts[x->axis], last = first, start = 0;
+    int64_t first = draft->view.starts[x->axis], last = first;
     for (int axis = 0; axis < draft->shape.rank; axis++) {
         if (draft->view.sources[axis] != x->axis) continue;
         const int64_t reach = (draft->shape.extents[axis] - 1) * draft->view.steps[axis];
         *(reach < 0 ? &first : &last) += reach;
     }
-    graph_value *const *piece = x->inputs;
-    for (; start + (*piece)->shape.extents[x->axis] <= first; piece++)
-        start += (*piece)->shape.extents[x->axis];
-    if (last >= start + (*piece)->shape.extents[x->axis] || (*piece)->origin != x->origin) return x;
-    draft->view.starts[x->axis] -= start;
-    return *piece;
+    const int index = graph_piece_at(x, first);
+    graph_value *piece = x->inputs[index];
+    if (last >= x->piece_ends[index] || piece->origin != x->origin) return x;
+    draft->view.starts[x->axis] -= x->piece_ends[index] - piece->shape.extents[x->axis];
+    return piece;
 }
 
 static graph_value *graph_commit_view(graph_builder *builder, graph_value *draft, graph_value *x) {
@@ -275,13 +286,19 @@ graph_value *graph_concat(graph_builder *builder, graph_value *const *pieces, si
         return graph_fail(builder, BRAZEN_INVALID_ARGUMENT,
                           "%zu tensors cannot be joined; give at least one", count);
     if (!graph_check_axis(builder, pieces[0], axis)) return &builder->failed;
-    graph_value draft = {GRAPH_CONCAT, pieces[0]->type, .shape = pieces[0]->shape, .axis = axis,
+    int64_t *ends = graph_allocate(builder, count, sizeof *ends);
+    graph_value draft = {GRAPH_CONCAT,
+                         pieces[0]->type,
+                         .shape = pieces[0]->shape,
+                         .axis = axis,
+                         .piece_ends = ends,
                          .inputs = graph_allocate(builder, count, sizeof(graph_value *))};
     draft.shape.extents[axis] = 0;
     for (size_t index = 0; index < count; index++) {
         graph_value *piece = pieces[index];
         if (!graph_append_piece(builder, &draft.shape, axis, pieces[0], piece))
             return &builder->failed;
+        ends[draft.input_count] = draft.shape.extents[axis];
         if (graph_count(piece) > 0) draft.inputs[draft.input_count++] = piece;
         draft.origin = MAX(draft.origin, MIN(piece->origin, GRAPH_FROM_SHAPES));
     }

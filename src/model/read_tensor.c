@@ -6,7 +6,7 @@
 #include "base/number.h"
 
 // Sizes and strides stay far from overflow below the first. A few bytes of file can ask for the
-// second, so it is no more than a dense tensor in the file could hold.
+// second, so it is no more than dense tensors in the file could hold.
 #define MOST_ELEMENTS (INT64_C(1) << 48)
 #define LARGEST_SPARSE_SIZE ((size_t)1 << 31)
 
@@ -191,9 +191,11 @@ static brazen_status *read_as_dense(reader *reader, wire_span message, const mod
                                     model_tensor *dense) {
     STATUS_TRY(read_shape(reader, message, SPARSE_EXTENTS, dense));
     const size_t size = number_packed_size(dense->type, dense->count);
-    if (size > LARGEST_SPARSE_SIZE)
-        return status_create(BRAZEN_UNSUPPORTED, "it is sparse, and over 2 GB when filled in; "
-                                                 "save it as a dense tensor with external data");
+    if (size > LARGEST_SPARSE_SIZE - reader->sparse_bytes)
+        return status_create(BRAZEN_UNSUPPORTED,
+                             "the sparse tensors have over 2 GB when filled in; "
+                             "save them as dense ones with external data");
+    reader->sparse_bytes += size;
     void *data = arena_allocate(reader->arena, size, 1);
     STATUS_TRY_MEMORY(dense->data = data);
     if (dense->type == BRAZEN_STRING)

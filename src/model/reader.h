@@ -8,6 +8,7 @@ typedef struct reader {
     arena *arena;
     external_data *external; // null for a lone tensor
     int depth;               // of graphs in graphs
+    size_t sparse_bytes;     // of the sparse tensors so far, filled in
 } reader;
 
 // Reads one field of a message into `target`, and passes over those that it does not know.

@@ -88,6 +88,7 @@ static brazen_status *op_lower_step(op_scope *scope, const op_body *body, const 
         node.inputs[index] = operands[index].kind == OP_TENSOR ? operands[index].tensor : NULL;
         origin = MAX(origin, op_origin(&operands[index]));
     }
+    graph_spend(builder, GRAPH_STEPS_OF_OPERATION + step->input_count + step->output_count);
     STATUS_TRY(graph_take_status(builder));
     STATUS_TRY(op_check_operands(&node));
     for (size_t index = 0; index < step->output_count; index++) node.results[index] = (op_value){0};
@@ -122,7 +123,7 @@ void op_lower_subgraph(op_node *node, const model_graph *subgraph, const op_valu
                    "loops and branches ran their bodies more than %d times in one run; check the "
                    "loop's condition, or split the work into several runs",
                    OP_MOST_SUBGRAPH_RUNS);
-    if (graph_failed(builder)) return;
+    if (!graph_spend(builder, subgraph->input_count + subgraph->output_count)) return;
     const op_step *step = scope->step;
     const graph_origin origin = builder->extent_origin;
     op_body *const *body = step->bodies;

@@ -5,7 +5,7 @@
 #include "ops/prepared.h"
 
 // Functions that call each other can stand for any number of nodes, and so for any memory.
-enum { MOST_DEPTH = 64, MOST_NODES = 1000000 };
+enum { MOST_DEPTH = 64, MOST_NODES = 1000000, MOST_NAMES = 20000000 };
 
 typedef struct op_preparation {
     const model *model;
@@ -13,8 +13,9 @@ typedef struct op_preparation {
     arena *scratch;
     op_model *prepared;
     op_name *omitted;
-    size_t node_count;
+    size_t node_count, name_count;
     int depth;
+    hash_table functions; // by `op_function_key`
     hash_table unsupported;
     text unsupported_list;
 } op_preparation;
@@ -230,17 +231,37 @@ static brazen_status *op_inline(op_preparation *preparation, op_namespace *calle
     return NULL;
 }
 
+static hash op_function_key(const char *domain, const char *name, const char *overload) {
+    return hash_string(hash_string(hash_string((hash){0}, domain), name), overload);
+}
+
+// Of functions with one name, the first counts.
+static brazen_status *op_list_functions(op_preparation *preparation) {
+    const model *model = preparation->model;
+    hash *keys = ARENA_NEW(preparation->scratch, hash, model->function_count);
+    STATUS_TRY_MEMORY(keys);
+    for (size_t index = model->function_count; index-- > 0;) {
+        model_function *function = &model->functions[index];
+        keys[index] = op_function_key(function->domain, function->name, function->overload);
+        void **entry = hash_table_insert(&preparation->functions, &keys[index], sizeof *keys);
+        STATUS_TRY_MEMORY(entry);
+        *entry = function;
+    }
+    return NULL;
+}
+
+static const model_function *op_function_of(const op_preparation *preparation,
+                                            const model_node *node) {
+    if (preparation->functions.count == 0) return NULL;
+    const hash key = op_function_key(node->domain, node->type, node->overload);
+    return hash_table_find(&preparation->functions, &key, sizeof key);
+}
+
 static brazen_status *op_prepare_node(op_preparation *preparation, op_namespace *space,
                                       const model_node *node, const char *label) {
-    const model *model = preparation->model;
-    for (size_t index = 0; index < model->function_count; index++) {
-        const model_function *function = &model->functions[index];
-        if (strcmp(function->name, node->type) == 0 &&
-            strcmp(function->domain, node->domain) == 0 &&
-            strcmp(function->overload, node->overload) == 0)
-            return op_inline(preparation, space, &(op_call){function, node, label, space});
-    }
-    return op_prepare_step(preparation, space, node, label);
+    const model_function *function = op_function_of(preparation, node);
+    return function ? op_inline(preparation, space, &(op_call){function, node, label, space})
+                    : op_prepare_step(preparation, space, node, label);
 }
 
 // A node without a name goes by its number and its first output. One in a function follows its
@@ -249,18 +270,32 @@ static const char *op_label(arena *arena, const op_call *call, const model_node 
                             size_t number) {
     const char *own = node->name;
     if (!*own)
-        own = arena_print(arena, "#%zu -> %s", number, node->output_count ? node->outputs[0] : "");
-    return own && call ? arena_print(arena, "%.200s/%s", call->label, own) : own;
+        own = arena_print(arena, "#%zu -> %.200s", number,
+                          node->output_count ? node->outputs[0] : "");
+    return own && call ? arena_print(arena, "%.200s/%.200s", call->label, own) : own;
+}
+
+static brazen_status *op_check_limits(op_preparation *preparation, const model_graph *graph) {
+    preparation->node_count += MAX(graph->node_count, 1);
+    preparation->name_count += graph->input_count + graph->output_count + graph->weight_count;
+    for (const model_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        preparation->name_count += node->input_count + node->output_count + node->attribute_count;
+    if (preparation->depth > MOST_DEPTH)
+        return status_create(BRAZEN_UNSUPPORTED,
+                             "subgraphs and functions nest more than %d deep; flatten the model",
+                             MOST_DEPTH);
+    if (preparation->node_count > MOST_NODES || preparation->name_count > MOST_NAMES)
+        return status_create(BRAZEN_UNSUPPORTED,
+                             "with its functions written out, the model has more than %d nodes, "
+                             "or more than %d inputs, outputs and attributes; simplify it",
+                             MOST_NODES, MOST_NAMES);
+    return NULL;
 }
 
 static brazen_status *op_prepare_nodes(op_preparation *preparation, op_namespace *space,
                                        const model_graph *graph) {
-    preparation->node_count += graph->node_count + 1;
-    if (++preparation->depth > MOST_DEPTH || preparation->node_count > MOST_NODES)
-        return status_create(BRAZEN_UNSUPPORTED,
-                             "the model nests more than %d deep, or has more than %d nodes with "
-                             "its functions written out; simplify it",
-                             MOST_DEPTH, MOST_NODES);
+    STATUS_TRY(op_check_limits(preparation, graph));
+    preparation->depth++;
     STATUS_TRY(op_declare_weights(preparation, space, graph));
     for (size_t index = 0; index < graph->node_count; index++) {
         const model_node *node = &graph->nodes[index];
@@ -315,6 +350,7 @@ static brazen_status *op_prepare_body(op_preparation *preparation, const op_name
 
 static brazen_status *op_prepare_main(op_preparation *preparation) {
     STATUS_TRY_MEMORY(preparation->prepared && preparation->omitted);
+    STATUS_TRY(op_list_functions(preparation));
     preparation->prepared->place_count = OP_OMITTED + 1;
     brazen_status *status = op_prepare_body(preparation, NULL, &preparation->model->graph,
                                             &preparation->prepared->main);
@@ -335,6 +371,7 @@ brazen_status *op_model_prepare(const model *model, arena *arena, const op_model
         .scratch = &scratch,
         .prepared = ARENA_NEW(arena, op_model, 1),
         .omitted = ARENA_NEW(arena, op_name, 1),
+        .functions = {.arena = &scratch},
         .unsupported = {.arena = &scratch},
         .unsupported_list = {.arena = &scratch},
     };

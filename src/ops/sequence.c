@@ -27,8 +27,9 @@ op_value op_append(graph_builder *builder, op_value sequence, graph_value *item)
     if (sequence.count > 0) graph_check_same_type(builder, sequence.items[0], item);
     // Another sequence may have claimed the next place already.
     if (sequence.spare == 0 || sequence.items[sequence.count]) {
-        graph_value **items =
-            graph_allocate(builder, 2 * sequence.count + 1, sizeof(graph_value *));
+        const size_t room = 2 * sequence.count + 1;
+        if (!graph_spend(builder, room)) return sequence;
+        graph_value **items = graph_allocate(builder, room, sizeof(graph_value *));
         if (!items) return sequence;
         for (size_t index = 0; index < sequence.count; index++)
             items[index] = sequence.items[index];

@@ -9,7 +9,10 @@ static const char *const *op_read_strings(graph_builder *builder, graph_value *x
     if (x->type != BRAZEN_STRING)
         graph_fail(builder, BRAZEN_INVALID_MODEL, "it needs strings, and has %s; add a Cast",
                    number_name(x->type));
-    return graph_read(builder, x);
+    const char *const *strings = graph_read(builder, x);
+    for (int64_t index = 0; strings && index < graph_count(x); index++)
+        if (!graph_spend(builder, strlen(strings[index]))) return NULL;
+    return strings;
 }
 
 static graph_value *op_strings(graph_builder *builder, graph_shape shape, const char **strings) {

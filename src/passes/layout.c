@@ -98,25 +98,35 @@ bool layout_is_stored_by_pieces(const graph_value *value) {
     return value->primitive == GRAPH_CONCAT && value->input_count > MAX_INLINE_PIECES;
 }
 
+// Joins neighbours from the first on, until few enough pieces are left. Returns how many are.
+static int group_once(graph_builder *builder, graph_value **pieces, int count) {
+    int kept = 0;
+    for (int next = 0; next < count; kept++) {
+        const int left = count - next;
+        const bool joins = left >= MAX_INLINE_PIECES && kept + left > MAX_INLINE_PIECES;
+        pieces[kept] =
+            joins ? graph_concat(builder, pieces + next, MAX_INLINE_PIECES, 1) : pieces[next];
+        next += joins ? MAX_INLINE_PIECES : 1;
+    }
+    return kept;
+}
+
 void layout_group_pieces(scheduler *scheduler, graph_value *concat) {
     if (!scheduler->options->target->is_memory_bound || !layout_is_stored_by_pieces(concat) ||
         concat->origin != GRAPH_FROM_RUN || concat->axis != 1 || concat->shape.rank < 3 ||
         concat->shape.extents[1] <= (int64_t)THIN_CHANNELS * concat->input_count)
         return;
     graph_builder *builder = scheduler->builder;
+    int64_t *ends = graph_allocate(builder, MAX_INLINE_PIECES, sizeof *ends), end = 0;
+    if (!ends) return;
     const char *node = builder->node;
     builder->node = concat->node;
-    for (int first = 0; layout_is_stored_by_pieces(concat); first++) {
-        if (first + MAX_INLINE_PIECES > concat->input_count) first = 0;
-        graph_value **const pieces = concat->inputs + first;
-        graph_value *group = graph_concat(builder, pieces, MAX_INLINE_PIECES, 1);
-        if (graph_failed(builder)) break;
-        pieces[0] = group;
-        concat->input_count -= MAX_INLINE_PIECES - 1;
-        memmove(pieces + 1, pieces + MAX_INLINE_PIECES,
-                (size_t)(concat->input_count - first - 1) * sizeof(graph_value *));
-    }
+    while (layout_is_stored_by_pieces(concat))
+        concat->input_count = group_once(builder, concat->inputs, concat->input_count);
     builder->node = node;
+    for (int piece = 0; piece < concat->input_count; piece++)
+        ends[piece] = end += concat->inputs[piece]->shape.extents[1];
+    concat->piece_ends = ends;
 }
 
 int layout_sources(const scheduler *scheduler, const graph_value *conv, graph_value **sources) {
