@@ -54,6 +54,8 @@ typedef struct plan_maker {
     size_t request_count;
     size_t half_count;    // of the steps so far that take half of a multiprocessor
     size_t settled_count; // of the steps that have finished before any further one starts
+    hash_table writers;   // the last step that writes each buffer, by its index
+    bool lacks_memory;    // for that
 } plan_maker;
 
 static brazen_status *plan_build_draft(plan_maker *maker, cuda_choice choice, plan_draft *draft) {
@@ -124,15 +126,22 @@ static brazen_status *plan_add_binding(plan_maker *maker, const kernel *kernel, 
 
 // Any number of early starters may be under way at once. So the newest step can read a buffer
 // before its wait only if none of them writes it. Else it starts late, which settles them all.
+// Whatever had the buffer's memory before it was written before that.
 static void plan_guard_early_read(plan_maker *maker, cuda_step *step, const buffer *buffer) {
     const cuda_step *steps = maker->plan->steps;
+    const cuda_step *writer =
+        hash_table_find(&maker->writers, &buffer->index, sizeof buffer->index);
     step->reads_early = true;
-    for (const cuda_step *other = steps + maker->settled_count; other < step; other++) {
-        if (!kernel_writes(other->kernel, buffer)) continue;
-        step->starts_early = false;
-        maker->settled_count = (size_t)(step - steps);
-        return;
-    }
+    if (!writer || writer < steps + maker->settled_count) return;
+    step->starts_early = false;
+    maker->settled_count = (size_t)(step - steps);
+}
+
+static void plan_note_write(void *self, const buffer *buffer) {
+    plan_maker *maker = self;
+    void **writer = hash_table_insert(&maker->writers, &buffer->index, sizeof buffer->index);
+    if (writer) *writer = &maker->plan->steps[maker->plan->step_count - 1];
+    maker->lacks_memory |= !writer;
 }
 
 // Left to itself, the GPU puts two blocks of one kernel on some multiprocessors and none on others,
@@ -183,12 +192,17 @@ static brazen_status *plan_add_step(plan_maker *maker, cuda_choice choice,
             plan_guard_early_read(maker, step, binding.buffer);
         STATUS_TRY(plan_add_binding(maker, choice.kernel, step, binding));
     }
-    return NULL;
+    kernel_visit_writes(choice.kernel, plan_note_write, maker);
+    return maker->lacks_memory ? status_no_memory() : NULL;
 }
 
 static brazen_status *plan_add_steps(cuda_plan *plan, const cuda_choice *choices, size_t count,
                                      backend_weights weights, arena *scratch) {
-    plan_maker maker = {plan, weights, scratch, .drafts = {.arena = scratch},
+    plan_maker maker = {plan,
+                        weights,
+                        scratch,
+                        .drafts = {.arena = scratch},
+                        .writers = {.arena = scratch},
                         .requests = ARENA_NEW(scratch, cuda_module_request, count)};
     const plan_draft **drafts = ARENA_NEW(scratch, const plan_draft *, count);
     plan->steps = ARENA_NEW(&plan->arena, cuda_step, count);

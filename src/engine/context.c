@@ -193,12 +193,17 @@ static brazen_status *context_find_homes(brazen_context *context, const plan_out
     return sharing_update(&context->sharing, &context->run, context->input_slot_count, shares_anew);
 }
 
-static brazen_status *context_add_output(run *run, run_home home, const plan_output *output) {
+static brazen_status *context_add_output(brazen_context *context, size_t port,
+                                         const plan_output *output) {
+    run *run = &context->run;
+    run_home home = context->sharing.outputs[port];
     for (const plan_tensor *tensor = output->tensors; tensor < output->tensors + output->count;
          tensor++) {
         home.size = tensor->size;
         if (home.size > 0)
-            STATUS_TRY((tensor->is_in_place ? run_add_output_in_place : run_add_output)(run, home));
+            STATUS_TRY(tensor->is_in_place
+                           ? run_add_output_in_place(run, home)
+                           : run_add_output(run, home, context->sharing.overlaps[port]));
     }
     return NULL;
 }
@@ -256,9 +261,8 @@ static brazen_status *context_enqueue(brazen_context *context) {
         STATUS_TRY(context_walk(context, &last));
     }
     for (size_t index = 0; index < engine->outputs.count; index++)
-        STATUS_TRY_AT(
-            context_add_output(run, context->sharing.outputs[index], &last->outputs[index]),
-            "output '%s'", engine->outputs.items[index].name);
+        STATUS_TRY_AT(context_add_output(context, index, &last->outputs[index]), "output '%s'",
+                      engine->outputs.items[index].name);
     STATUS_TRY(run_segment(run, &last->segment, last->first_slot));
     for (size_t slot = last->first_slot; slot < run->slot_count; slot++)
         STATUS_TRY(run_deliver(run, slot));

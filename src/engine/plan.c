@@ -100,7 +100,7 @@ static brazen_status *plan_choose_crossings(plan_maker *maker, graph_value *read
 
 brazen_status *plan_run_cut(run *run, plan_step *step, plan_key *key) {
     for (size_t index = 0; index < step->crossing_count; index++)
-        STATUS_TRY(run_add_output(run, (run_home){.size = step->crossings[index].size}));
+        STATUS_TRY(run_add_output(run, (run_home){.size = step->crossings[index].size}, false));
     STATUS_TRY(run_segment(run, &step->segment, step->first_slot));
     void *bytes;
     STATUS_TRY(run_locate(run, step->read_slot, BRAZEN_HOST, &bytes));
@@ -198,16 +198,19 @@ static brazen_status *plan_offer_inputs(plan_maker *maker, const edges_outputs *
     return NULL;
 }
 
-static void plan_note_places(const plan_maker *maker, const plan_step *last) {
+static brazen_status *plan_note_places(const plan_maker *maker, size_t output_count) {
+    if (!maker->shared_inputs) return NULL;
+    const plan_step *last = maker->plan->last_step;
     const schedule *schedule = &last->segment.schedule;
-    for (size_t index = 0; index < schedule->buffer_count; index++) {
-        const buffer *buffer = schedule->buffers[index];
-        for (size_t port = 0; buffer->overwrites && port < maker->engine->outputs.count; port++) {
-            plan_tensor *tensor = plan_sole_tensor(&last->outputs[port]);
-            if (tensor && tensor->slot == last->first_slot + (size_t)buffer->slot)
-                tensor->is_in_place = true;
-        }
+    bool *overwrites = ARENA_NEW(&maker->plan->arena, bool, output_count);
+    STATUS_TRY_MEMORY(overwrites);
+    for (size_t index = 0; index < schedule->buffer_count; index++)
+        if (schedule->buffers[index]->overwrites) overwrites[schedule->buffers[index]->slot] = true;
+    for (size_t port = 0; port < maker->engine->outputs.count; port++) {
+        plan_tensor *tensor = plan_sole_tensor(&last->outputs[port]);
+        if (tensor) tensor->is_in_place = overwrites[tensor->slot - last->first_slot];
     }
+    return NULL;
 }
 
 // --- Plans ---
@@ -229,7 +232,7 @@ static brazen_status *plan_lower(plan_maker *maker, const plan_request *request)
     STATUS_TRY(plan_offer_inputs(maker, &outputs));
     STATUS_TRY(plan_add_step(maker, outputs.values, outputs.value_count, true));
     plan->last_step->outputs = outputs.by_port;
-    plan_note_places(maker, plan->last_step);
+    STATUS_TRY(plan_note_places(maker, outputs.value_count));
 
     // A string is an address in this plan's arena, so it must not cross a cut into another plan.
     const bool has_cuts = plan->first_step != plan->last_step;

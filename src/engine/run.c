@@ -61,19 +61,13 @@ bool run_homes_overlap(run_home a, run_home b) {
            b_start < a_start + a.size;
 }
 
-static bool run_overlaps_slot(const run *run, run_home home) {
-    for (size_t slot = 0; slot < run->slot_count; slot++)
-        if (run_homes_overlap(run->homes[slot], home)) return true;
-    return false;
-}
-
 brazen_status *run_add_input(run *run, run_home home) {
     return run_add(run, home, run_suits_kernels(run, home) ? home.data : NULL);
 }
 
-brazen_status *run_add_output(run *run, run_home home) {
+brazen_status *run_add_output(run *run, run_home home, bool overlaps) {
     void *address = home.data;
-    if (!run_suits_kernels(run, home) || run_overlaps_slot(run, home))
+    if (!run_suits_kernels(run, home) || overlaps)
         STATUS_TRY(storage_stack_take(&run->frame->device, home.size, &address));
     return run_add(run, home, address);
 }

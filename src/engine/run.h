@@ -60,7 +60,8 @@ void run_begin(run *run, bool keeps_last);
 
 // Each adds a slot. An output's home may be null; if not, call `run_deliver` when it is computed.
 brazen_status *run_add_input(run *run, run_home home);
-brazen_status *run_add_output(run *run, run_home home);
+// One that `overlaps` another slot's home is computed aside.
+brazen_status *run_add_output(run *run, run_home home, bool overlaps);
 // For an output that its segment has planned to write over the input at the same home.
 brazen_status *run_add_output_in_place(run *run, run_home home);
 

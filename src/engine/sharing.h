@@ -9,9 +9,11 @@ enum { SHARING_NONE = -1 };
 typedef struct sharing {
     run_home *outputs; // by port; the caller sets them before an update
     int *inputs;       // by port of the outputs: a slot, or SHARING_NONE
+    bool *overlaps;    // likewise: whether an input or another output lies in any of its memory
     size_t output_count, shared_count;
-    run_home *seen; // the inputs and the outputs that this was worked out for
-    size_t seen_count, seen_capacity;
+    run_home *seen;          // the inputs and the outputs that this was worked out for
+    const run_home **sorted; // those that take memory, in its order
+    size_t seen_count, seen_capacity, sorted_capacity;
 } sharing;
 
 brazen_status *sharing_create(arena *arena, size_t output_count, sharing *sharing);

@@ -1,11 +1,13 @@
 #include "engine/weights.h"
 
+#include <string.h>
+
 #include "base/os.h"
 #include "engine/recipe.h"
 #include "engine/segment.h"
 #include "engine/storage.h"
 
-enum { WEIGHTS_BUCKETS = 1024, WEIGHTS_LEAST_IDLE_BYTES = 16 << 20 };
+enum { WEIGHTS_FIRST_BUCKETS = 256, WEIGHTS_LEAST_IDLE_BYTES = 16 << 20 };
 
 typedef struct weights_entry {
     hash key;
@@ -22,15 +24,34 @@ struct weights_store {
     os_mutex mutex;
     recipe_kitchen kitchen;
     storage_pool pools[2]; // by `lasts`, so that a lasting value pins no block of passing ones
-    weights_entry *buckets[WEIGHTS_BUCKETS];
+    weights_entry **buckets;
+    size_t bucket_count, entry_count;
     weights_entry idle; // the head of a ring: `newer` than it is the oldest
     size_t idle_cost, used_cost, peak_used_cost;
 };
 
 static weights_entry **weights_find(weights_store *store, hash key) {
-    weights_entry **link = &store->buckets[key.low % WEIGHTS_BUCKETS];
+    weights_entry **link = &store->buckets[key.low % store->bucket_count];
     while (*link && !hash_equal((*link)->key, key)) link = &(*link)->next_in_bucket;
     return link;
+}
+
+static brazen_status *weights_grow_buckets(weights_store *store) {
+    weights_entry **const old = store->buckets;
+    const size_t old_count = store->bucket_count, count = MAX(2 * old_count, WEIGHTS_FIRST_BUCKETS);
+    void *buckets = memory_allocate(store->kitchen.allocator, count * sizeof *old);
+    STATUS_TRY_MEMORY(buckets);
+    store->buckets = memset(buckets, 0, count * sizeof *old);
+    store->bucket_count = count;
+    for (size_t index = 0; index < old_count; index++)
+        while (old[index]) {
+            weights_entry *entry = old[index];
+            old[index] = entry->next_in_bucket;
+            entry->next_in_bucket = NULL;
+            *weights_find(store, entry->key) = entry;
+        }
+    memory_free(store->kitchen.allocator, (void *)old);
+    return NULL;
 }
 
 static void weights_free(weights_store *store, weights_entry *entry) {
@@ -40,6 +61,7 @@ static void weights_free(weights_store *store, weights_entry *entry) {
 
 static void weights_remove(weights_store *store, weights_entry *entry) {
     *weights_find(store, entry->key) = entry->next_in_bucket;
+    store->entry_count--;
     weights_free(store, entry);
 }
 
@@ -93,11 +115,13 @@ static brazen_status *weights_insert(weights_store *store, graph_builder *builde
         return status;
     }
     *weights_find(store, entry->key) = *inserted = entry;
+    store->entry_count++;
     return NULL;
 }
 
 static brazen_status *weights_use(weights_store *store, graph_builder *builder, graph_value *value,
                                   weights_entry **used) {
+    if (store->entry_count == store->bucket_count) STATUS_TRY(weights_grow_buckets(store));
     weights_entry *entry = *weights_find(store, value->identity);
     if (!entry)
         STATUS_TRY(weights_insert(store, builder, value, &entry));
@@ -193,5 +217,6 @@ void weights_store_destroy(weights_store *store) {
     weights_trim_idle(store, 0);
     if (kitchen->host_stream) kitchen->host->functions->stream_destroy(kitchen->host_stream);
     if (kitchen->device_stream) kitchen->device->functions->stream_destroy(kitchen->device_stream);
+    memory_free(kitchen->allocator, (void *)store->buckets);
     memory_free(kitchen->allocator, store);
 }

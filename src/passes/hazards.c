@@ -7,34 +7,40 @@ static bool share_memory(const buffer *a, const buffer *b) {
     return a->offset < b->offset + buffer_bytes(b) && b->offset < a->offset + buffer_bytes(a);
 }
 
-static bool program_writes(const program *program, const buffer *buffer) {
-    for (int index = 0; index < program->count; index++) {
-        const program_instruction *store = &program->instructions[index];
-        if (store->opcode == PROGRAM_STORE && share_memory(store->buffer, buffer)) return true;
-    }
-    return false;
+static void visit_stores(const program *program, kernel_visitor *visit, void *self) {
+    for (int index = 0; index < program->count; index++)
+        if (program->instructions[index].opcode == PROGRAM_STORE)
+            visit(self, program->instructions[index].buffer);
 }
 
-bool kernel_writes(const kernel *kernel, const buffer *buffer) {
-    return program_writes(&kernel->body, buffer) || program_writes(&kernel->fresh[0], buffer) ||
-           program_writes(&kernel->fresh[1], buffer) ||
-           (kernel->result && share_memory(kernel->result, buffer)) ||
-           (kernel->producer && kernel_writes(kernel->producer, buffer));
+void kernel_visit_writes(const kernel *kernel, kernel_visitor *visit, void *self) {
+    if (kernel->producer) kernel_visit_writes(kernel->producer, visit, self);
+    visit_stores(&kernel->body, visit, self);
+    for (int cache = 0; cache < KERNEL_CACHES; cache++)
+        visit_stores(&kernel->fresh[cache], visit, self);
+    if (kernel->result) visit(self, kernel->result);
 }
 
 typedef struct search {
-    const kernel *writer;
+    const kernel *other;
+    const buffer *written;
     bool found;
 } search;
 
-static void look_for_write(void *self, const buffer *buffer) {
+static void compare_with_written(void *self, const buffer *buffer) {
     search *search = self;
-    search->found = search->found || kernel_writes(search->writer, buffer);
+    search->found |= share_memory(search->written, buffer);
+}
+
+static void look_for_use(void *self, const buffer *written) {
+    search *search = self;
+    search->written = written;
+    kernel_visit_buffers(search->other, compare_with_written, search);
 }
 
 static bool writes_into(const kernel *writer, const kernel *other) {
-    search search = {writer, false};
-    kernel_visit_buffers(other, look_for_write, &search);
+    search search = {other};
+    kernel_visit_writes(writer, look_for_use, &search);
     return search.found;
 }
 

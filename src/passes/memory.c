@@ -8,6 +8,9 @@
 
 enum { MOST_REFITTED_BUFFERS = 4096, TOLERATED_WASTE_PERCENT = 5 };
 
+// Each buffer searches the gaps, so beyond these the smallest is given up.
+enum { MOST_GAPS = 256 };
+
 // --- Lifetimes ---
 
 typedef struct census {
@@ -80,7 +83,15 @@ static size_t take(planner *planner, size_t size) {
     return planner->end - size;
 }
 
+static void forget_smallest_gap(planner *planner) {
+    gap *smallest = planner->gaps;
+    for (gap *gap = planner->gaps; gap < planner->gaps + planner->gap_count; gap++)
+        if (gap->size < smallest->size) smallest = gap;
+    remove_gap(planner, smallest);
+}
+
 static void give_back(planner *planner, gap freed) {
+    if (planner->gap_count == MOST_GAPS) forget_smallest_gap(planner);
     gap *place = planner->gaps + planner->gap_count++;
     for (; place > planner->gaps && place[-1].offset > freed.offset; place--) place[0] = place[-1];
     *place = freed;
@@ -168,7 +179,7 @@ void memory_pass(scheduler *scheduler) {
     schedule *schedule = scheduler->schedule;
     planner planner = {
         .buffers = schedule->buffers,
-        .gaps = scheduler_allocate(scheduler, schedule->buffer_count + 1, sizeof(gap)),
+        .gaps = scheduler_allocate(scheduler, MOST_GAPS, sizeof(gap)),
         .lifetimes = memory_find_lifetimes(scheduler),
         .is_placed = scheduler_allocate(scheduler, schedule->buffer_count, sizeof(bool)),
     };

@@ -13,6 +13,9 @@ enum { COLUMNS_OF_VECTOR = 8, MOST_OPERAND_DEPTH = 6 };
 typedef struct merger {
     scheduler *scheduler;
     graph_value **sole_readers; // by order; the value itself if it has several, or is an output
+    // Maps and views alone lead from it to an output. Its own kernel can write that, where a slice
+    // would take another.
+    bool *only_makes_output;
     bool *is_merged;
     const graph_value *first;
     graph_value *whole, *pieces[MOST_PIECES]; // the same columns, so far
@@ -40,23 +43,26 @@ static void find_sole_readers(const scheduler *scheduler, graph_value **readers)
         readers[scheduler->outputs[slot]->order] = scheduler->outputs[slot];
 }
 
-// --- Which ---
-
-// Its own kernel can write such an output, where a slice would take another.
-static bool only_makes_output(const merger *merger, const graph_value *value) {
-    for (const graph_value *next; (next = sole_reader(merger, value)); value = next)
-        if (next->primitive != GRAPH_MAP && !graph_is_view(next)) return false;
-    for (size_t slot = 0; slot < merger->scheduler->output_count; slot++)
-        if (merger->scheduler->outputs[slot] == value) return true;
-    return false;
+static void find_makers_of_outputs(const merger *merger) {
+    const scheduler *scheduler = merger->scheduler;
+    for (size_t slot = 0; slot < scheduler->output_count; slot++)
+        merger->only_makes_output[scheduler->outputs[slot]->order] = true;
+    for (size_t order = scheduler->value_count; order-- > 0;) {
+        const graph_value *next = sole_reader(merger, scheduler->values[order]);
+        if (next && (next->primitive == GRAPH_MAP || graph_is_view(next)))
+            merger->only_makes_output[order] = merger->only_makes_output[next->order];
+    }
 }
+
+// --- Which ---
 
 static bool may_merge(const merger *merger, const graph_value *value) {
     return value->primitive == GRAPH_MATMUL && !merger->is_merged[value->order] &&
            value->inputs[0]->origin == GRAPH_FROM_RUN &&
            value->inputs[1]->origin == GRAPH_FROM_WEIGHTS && value->shape.extents[0] == 1 &&
            columns_of(value) % COLUMNS_OF_VECTOR == 0 &&
-           !precision_is_pinned(merger->scheduler, value) && !only_makes_output(merger, value);
+           !precision_is_pinned(merger->scheduler, value) &&
+           !merger->only_makes_output[value->order];
 }
 
 static bool are_alike(const graph_value *a, const graph_value *b) {
@@ -235,9 +241,11 @@ bool merge_matmuls(scheduler *scheduler) {
     if (scheduler->options->unfused || scheduler->options->computes_weights) return false;
     const size_t count = scheduler->value_count;
     merger merger = {scheduler, scheduler_allocate(scheduler, count, sizeof(graph_value *)),
+                     scheduler_allocate(scheduler, count, sizeof(bool)),
                      scheduler_allocate(scheduler, count, sizeof(bool))};
-    if (!merger.sole_readers || !merger.is_merged) return false;
+    if (graph_failed(scheduler->builder)) return false;
     find_sole_readers(scheduler, merger.sole_readers);
+    find_makers_of_outputs(&merger);
     const char *node = scheduler->builder->node;
     // The joined weights are no later than the pieces, whatever finding attention has read.
     graph_begin_node(scheduler->builder, node, GRAPH_FROM_WEIGHTS);

@@ -81,8 +81,8 @@ const program *kernel_program(const kernel *kernel, int index);
 typedef void kernel_visitor(void *self, const buffer *buffer);
 void kernel_visit_buffers(const kernel *kernel, kernel_visitor *visit, void *self);
 
-// Whether a kernel writes memory that `buffer` lies in.
-bool kernel_writes(const kernel *kernel, const buffer *buffer);
+// The same for those that it writes.
+void kernel_visit_writes(const kernel *kernel, kernel_visitor *visit, void *self);
 
 // Whether neither writes memory that the other reads or writes.
 bool kernels_are_independent(const kernel *a, const kernel *b);

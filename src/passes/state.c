@@ -15,17 +15,24 @@ static bool only_copies(const kernel *kernel, const buffer *source, const buffer
            load->operands[0] == store->operands[0] && load->operands[1] == PROGRAM_NONE;
 }
 
-static const buffer *find_input(const schedule *schedule, int slot) {
-    for (size_t index = 0; index < schedule->buffer_count; index++)
-        if (schedule->buffers[index]->role == BUFFER_INPUT &&
-            schedule->buffers[index]->slot == slot)
-            return schedule->buffers[index];
-    return NULL;
+static const buffer *find_input(const hash_table *inputs, int slot) {
+    return hash_table_find(inputs, &slot, sizeof slot);
 }
 
-static void place_output(schedule *schedule, const lifetime *lifetimes, buffer *output, int slot,
-                         bool *is_dropped) {
-    const buffer *input = find_input(schedule, slot);
+static hash_table inputs_by_slot(scheduler *scheduler) {
+    const schedule *schedule = scheduler->schedule;
+    hash_table inputs = {.arena = &scheduler->scratch};
+    for (size_t index = 0; index < schedule->buffer_count; index++) {
+        buffer *input = schedule->buffers[index];
+        if (input->role != BUFFER_INPUT) continue;
+        void **place = hash_table_insert(&inputs, &input->slot, sizeof input->slot);
+        if (graph_check_memory(scheduler->builder, (void *)place)) *place = input;
+    }
+    return inputs;
+}
+
+static void place_output(schedule *schedule, const lifetime *lifetimes, buffer *output,
+                         const buffer *input, bool *is_dropped) {
     const int first_write = lifetimes[output->index].first;
     if (!input || first_write == PLACEMENT_NONE || lifetimes[input->index].last > first_write)
         return;
@@ -53,11 +60,13 @@ void state_pass(scheduler *scheduler) {
     schedule *schedule = scheduler->schedule;
     const lifetime *lifetimes = memory_find_lifetimes(scheduler);
     bool *is_dropped = scheduler_allocate(scheduler, schedule->kernel_count, sizeof(bool));
+    const hash_table inputs = inputs_by_slot(scheduler);
     if (graph_failed(scheduler->builder)) return;
     for (size_t index = 0; index < schedule->buffer_count; index++) {
         buffer *output = schedule->buffers[index];
         if (output->role == BUFFER_OUTPUT && shared_inputs[output->slot] >= 0)
-            place_output(schedule, lifetimes, output, shared_inputs[output->slot], is_dropped);
+            place_output(schedule, lifetimes, output,
+                         find_input(&inputs, shared_inputs[output->slot]), is_dropped);
     }
     drop_kernels(schedule, is_dropped);
 }
