@@ -87,7 +87,7 @@ cross_compile = $(MAKE) all BUILD=$(BUILD)/$1 CMAKE_FLAGS="-DBRAZEN_EMULATED=ON 
     $(CMAKE_FLAGS)"
 test_emulated = BRAZEN_TEST_GPU=none BRAZEN_EMULATOR="$2" BRAZEN_EMULATED_BUILD="$(BUILD)/$1" \
     $(PYTEST)
-EMULATED_TESTS := tests/test_unit.py tests/test_cpu.py tests/test_cpu_narrow.py \
+EMULATED_TESTS := tests/test_unit.py $(wildcard tests/test_cpu*.py) \
                   tests/test_node_cases.py
 
 # A Cortex-A53 has plain NEON, an A76 the dot product, and `max` I8MM and BF16 too. qemu 7 itself

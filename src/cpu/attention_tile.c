@@ -143,13 +143,8 @@ static void mix_values(const attention_tile *tile, range keys, const float *weig
     cpu_multiply(tile->worker->level, BRAZEN_FLOAT32, &product);
 }
 
-static void scale_row(const attention_tile *tile, attention_share *share, int64_t row,
-                      float factor) {
-    const int64_t columns = tile->attention->columns;
-    float *mixed = share->mixed + row * columns;
-    if (factor == 1) return;
-    for (int64_t block = 0; block < columns; block += CPU_BLOCK)
-        for (int lane = 0; lane < CPU_BLOCK; lane++) mixed[block + lane] *= factor;
+static void scale_rows(const attention_tile *tile, attention_share *share, const float *factors) {
+    tile->worker->level->scale_rows(share->mixed, factors, tile->rows, tile->attention->columns);
 }
 
 void attention_tile_gather(const attention_tile *tile, int64_t split, attention_share *share) {
@@ -173,8 +168,7 @@ void attention_tile_gather(const attention_tile *tile, int64_t split, attention_
         tile->worker->level->weigh_scores(
             &(cpu_weighing){scores, (int32_t)keys.first, (int32_t)keys.count, (int)attention->width,
                             firsts, ends, share->highest, share->totals, rescales});
-        for (int64_t row = 0; done > 0 && row < tile->rows; row++)
-            scale_row(tile, share, row, rescales[row]);
+        if (done > 0) scale_rows(tile, share, rescales);
         mix_values(tile, keys, scores, share->mixed);
     }
 }
@@ -197,13 +191,14 @@ void attention_tile_join(const attention_tile *tile, attention_share *share,
 void attention_tile_store(const attention_tile *tile, attention_share *share) {
     const cpu_attention *attention = tile->attention;
     const graph_attention *form = &attention->kernel->anchor->attention;
-    for (int64_t row = 0; row < tile->rows; row++) {
+    float factors[ATTENTION_MOST_QUERIES];
+    for (int64_t row = 0; row < tile->rows; row++) factors[row] = 1 / share->totals[row];
+    scale_rows(tile, share, factors);
+    for (int64_t row = 0; form->zeroes_nans && row < tile->rows; row++) {
         const float total = share->totals[row];
-        if (form->zeroes_nans && (form->keeps_true_nans ? total == 0 : !(total > 0)))
+        if (form->keeps_true_nans ? total == 0 : !(total > 0))
             memset(share->mixed + row * attention->columns, 0,
                    (size_t)attention->columns * sizeof(float));
-        else
-            scale_row(tile, share, row, 1 / share->totals[row]);
     }
     sweep(tile, &attention->body, rows_of(tile, attention->columns),
           (stretch){ATTENTION_COLUMN, {0, attention->value_lines.size}, 1}, share->mixed);

@@ -3,7 +3,7 @@
 #include "cpu/finish.h"
 
 enum {
-    TILE_PIXELS = 2 * CPU_LANES / CPU_BLOCK,
+    TILE_PIXELS = CPU_LANES / CPU_BLOCK,
     MOST_TILE_PIXELS = 4 * TILE_PIXELS, // where no sums have to stay in cache
     LEAST_TILE_PIXELS = 48,
     PATCH_BYTES = 256 << 10,

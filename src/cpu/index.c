@@ -55,7 +55,7 @@ void cpu_linear_expand(const cpu_level *level, const cpu_tile *tile, const cpu_l
 
 static void set_linear(const cpu_frame *frame, cpu_value *value) {
     value->data = NULL;
-    value->step = CPU_BLOCK;
+    value->is_striped = false;
     value->form = cpu_linear_form(frame->tile, value->linear.strides);
     value->is_linear = true;
 }

@@ -23,7 +23,7 @@ void cpu_frame_run(cpu_frame *frame, cpu_pass pass, const cpu_tile *tile) {
     frame->tile = tile;
     for (int index = pass.first; index < pass.end; index++) {
         steps[index].action(frame, &steps[index], &frame->values[index]);
-        if (frame->streams && steps[index].loop)
+        if (frame->streams && (steps[index].loop || steps[index].formula.operations))
             cpu_forecast_fetch(&frame->worker->forecast, BYTES_FETCHED_PER_LOOP);
     }
 }
@@ -51,11 +51,12 @@ static const cpu_value *with_data(cpu_frame *frame, const cpu_tile *tile, int st
 
 cpu_operand cpu_operand_of(cpu_frame *frame, int step) {
     const cpu_value *value = with_data(frame, frame->tile, step);
-    return (cpu_operand){value->data, value->form == CPU_FULL ? value->step : 0};
+    return (cpu_operand){value->data, value->form == CPU_FULL ? CPU_BLOCK : 0};
 }
 
-cpu_form cpu_collect_operands(cpu_frame *frame, const int *steps, int count,
-                              cpu_operand *operands) {
+// Fills in all CPU_OPERANDS of a loop, and returns the form of its result.
+static cpu_form collect_operands(cpu_frame *frame, const int *steps, int count,
+                                 cpu_operand *operands) {
     cpu_form form = CPU_UNIFORM;
     for (int index = 0; index < CPU_OPERANDS; index++) {
         const int step = steps[MIN(index, count - 1)];
@@ -83,8 +84,7 @@ void cpu_do_literal(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
 // `first` wraps the result of a type that is narrower than its lanes.
 void cpu_do_apply(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
     cpu_operand operands[CPU_OPERANDS];
-    const cpu_form form =
-        cpu_collect_operands(frame, step->operands, step->operand_count, operands);
+    const cpu_form form = collect_operands(frame, step->operands, step->operand_count, operands);
     void *lanes = cpu_register(frame, step), *unwrapped = cpu_spare(frame, CPU_SPARE_RAW);
     const int blocks = cpu_blocks(frame, form);
     const bool wraps = cpu_converts(&step->first);

@@ -75,8 +75,8 @@ const cpu_type_loops *cpu_level_loops(const cpu_level *level, brazen_type type) 
 }
 
 cpu_loop *cpu_level_loop(const cpu_level *level, brazen_type type, graph_function function) {
-    if (cpu_lane_type(type) == BRAZEN_FLOAT32 && level->tuned[function])
-        return level->tuned[function];
+    if (cpu_lane_type(type) == BRAZEN_FLOAT32 && function == GRAPH_SELECT)
+        return level->select_floats;
     return cpu_level_loops(level, type)->apply[function];
 }
 

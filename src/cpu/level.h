@@ -3,6 +3,7 @@
 
 #include "cpu/blocks.h"
 #include "cpu/forecast.h"
+#include "cpu/formula.h"
 #include "cpu/weighing.h"
 #include "graph/graph.h"
 
@@ -32,14 +33,6 @@ typedef struct cpu_type_loops {
     cpu_loop *choose[GRAPH_FUNCTION_COUNT]; // comparison(a, b) ? c : d
     cpu_fold *fold_rows[GRAPH_FUNCTION_COUNT], *fold_columns[GRAPH_FUNCTION_COUNT];
 } cpu_type_loops;
-
-// X(f, g) for each g(f(a, b), c) of float32 that one loop does, which spares the lanes a store. It
-// rounds twice, as two loops would.
-// clang-format off
-#define CPU_PAIRS(X)                                                                               \
-    X(ADD, ADD) X(ADD, MULTIPLY) X(SUBTRACT, MULTIPLY) X(MULTIPLY, ADD) X(MULTIPLY, MULTIPLY)      \
-    X(MAXIMUM, MAXIMUM) X(MAXIMUM, MINIMUM)
-// clang-format on
 
 // As `number_convert`. A table of them ends in `{0}`.
 typedef struct cpu_converter {
@@ -115,9 +108,10 @@ enum { WINOGRAD_CELL = 4, WINOGRAD_SPAN = 6 };
 typedef struct cpu_level {
     const char *name;
     const cpu_type_loops *loops[CPU_LANE_TYPES]; // null where the portable ones serve
-    cpu_loop *tuned[GRAPH_FUNCTION_COUNT];       // written by hand, for float32; or null
-    cpu_fold *tuned_folds[GRAPH_FUNCTION_COUNT]; // likewise, of rows
-    cpu_loop *const *pairs;                      // in the order of CPU_PAIRS
+    // For float32, these are written by hand. The folds are of rows, and may be null.
+    cpu_loop *select_floats;
+    cpu_fold *tuned_folds[GRAPH_FUNCTION_COUNT];
+    cpu_evaluator *evaluate;
     const cpu_converter *converters;
     const cpu_movers *movers[sizeof(uint64_t) + 1]; // by the size of an element
     const cpu_microkernel *microkernels;
@@ -152,6 +146,8 @@ typedef struct cpu_level {
                             ptrdiff_t point_stride);
 
     void (*weigh_scores)(const cpu_weighing *weighing);
+    // The columns are whole blocks.
+    void (*scale_rows)(float *matrix, const float *factors, int64_t rows, int64_t columns);
     void (*multiply_dots)(const cpu_dots *dots);
 } cpu_level;
 

@@ -62,6 +62,15 @@ static void count_lanes(cpu_tile *tile) {
         tile->lanes *= tile->extents[index];
         if (tile->lanes == CPU_BLOCK) tile->block_start = index;
     }
+    const int last = tile->rank - 1;
+    tile->row_start = tile->rank;
+    if (last >= 0 && tile->extents[last] % CPU_BLOCK == 0)
+        tile->row_start = last > 0 && tile->extents[last] == CPU_BLOCK ? last - 1 : last;
+    tile->rows = 1;
+    tile->row_blocks = (tile->lanes + CPU_BLOCK - 1) / CPU_BLOCK;
+    if (tile->row_start == tile->rank) return;
+    for (int index = 0; index < tile->row_start; index++) tile->rows *= tile->extents[index];
+    tile->row_blocks /= tile->rows;
 }
 
 void cpu_nest_tile(const cpu_nest *nest, int64_t index, cpu_tile *tile) {

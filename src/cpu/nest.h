@@ -5,7 +5,7 @@
 #include "passes/program.h"
 
 enum {
-    CPU_LANES = 2048, // of a tile: a few registers of floats fill the first cache
+    CPU_LANES = 4096, // of a tile: more would save little interpreting, and leave the first cache
     CPU_TILE_RANK = 8,
     CPU_NEST_RANK = GRAPH_MAX_RANK + 8,
 };
@@ -31,6 +31,9 @@ typedef struct cpu_tile {
     int64_t origin[GRAPH_MAX_RANK];
     int rank, lanes;
     int block_start; // the dimensions from here on make one block; `rank` if none do
+    // As a matrix of blocks, for formulas. A row is the dimensions from `row_start` on. Where
+    // blocks straddle the innermost dimension, that is `rank`, and all of them make one row.
+    int row_start, rows, row_blocks;
     int axes[CPU_TILE_RANK], extents[CPU_TILE_RANK];
     int64_t steps[CPU_TILE_RANK];
     int64_t port_offset, port_strides[CPU_TILE_RANK];

@@ -18,7 +18,7 @@ typedef struct compiler {
     int last_stage;
     int *steps[DOMAIN_COUNT]; // by instruction: the step that has its value, or PROGRAM_NONE
     bool *is_needed;          // by instruction, in this pass
-    int *inputs;
+    cpu_draft draft;
 } compiler;
 
 static bool is_per_row(const compiler *compiler, const program_instruction *instruction) {
@@ -34,6 +34,7 @@ static bool is_spread(const compiler *compiler, int position, domain domain) {
 
 static bool is_goal(const compiler *compiler, int position, domain domain, int stage) {
     const program_instruction *instruction = &compiler->program->instructions[position];
+    if (compiler->draft.owners[position] != position) return false;
     if (instruction->opcode == PROGRAM_REDUCE)
         return domain == FOR_POINTS && instruction->stage == stage + 1;
     if (is_per_row(compiler, instruction) != (domain == FOR_ROWS)) return false;
@@ -52,10 +53,10 @@ static void mark_needs(compiler *compiler, domain domain, int stage) {
             compiler->is_needed[position] = false;
         if (!compiler->is_needed[position] || (!goal && is_spread(compiler, position, domain)))
             continue;
-        const int count = cpu_step_inputs(program, position, compiler->inputs);
+        const int count = cpu_draft_inputs(&compiler->draft, position);
+        const int *inputs = compiler->draft.inputs;
         for (int index = 0; index < count; index++)
-            if (compiler->inputs[index] != PROGRAM_NONE)
-                compiler->is_needed[compiler->inputs[index]] = true;
+            if (inputs[index] != PROGRAM_NONE) compiler->is_needed[inputs[index]] = true;
     }
 }
 
@@ -66,14 +67,15 @@ static brazen_status *add_step(compiler *compiler, int position, domain domain, 
     STATUS_TRY_MEMORY(step);
     const bool spreads =
         is_spread(compiler, position, domain) && !is_goal(compiler, position, domain, stage);
-    int *inputs = compiler->inputs;
+    int *inputs = compiler->draft.inputs;
     if (spreads) {
         cpu_step_spread(&program->instructions[position], step);
         step->operand_count = 1;
         inputs[0] = compiler->steps[FOR_ROWS][position];
     } else {
-        STATUS_TRY(cpu_step_choose(compiler->planner, program, position, compiler->options, step));
-        step->operand_count = cpu_step_inputs(program, position, inputs);
+        STATUS_TRY(cpu_step_choose(compiler->planner, &compiler->draft, position, compiler->options,
+                                   step));
+        step->operand_count = cpu_draft_inputs(&compiler->draft, position);
         for (int index = 0; index < step->operand_count; index++)
             if (inputs[index] != PROGRAM_NONE)
                 inputs[index] = compiler->steps[domain][inputs[index]];
@@ -113,16 +115,15 @@ static void find_last_readers(const cpu_routine *routine, int *last_readers) {
     }
 }
 
-static void find_striders(cpu_routine *routine) {
+static void find_stripers(cpu_routine *routine) {
     cpu_step *steps = routine->steps;
     for (cpu_step *step = steps; step < steps + routine->step_count; step++) {
-        step->may_stride = step->action == cpu_do_load && step->operands[1] == PROGRAM_NONE;
-        const int first_of_loop = step->action == cpu_do_apply             ? 0
-                                  : step->action == cpu_do_apply_and_store ? 2
-                                                                           : step->operand_count;
-        for (int index = 0; index < first_of_loop; index++)
+        step->may_stripe = step->size == sizeof(float);
+        const int others =
+            step->formula.operations ? step->formula.first_operand : step->operand_count;
+        for (int index = 0; index < others; index++)
             if (step->operands[index] != PROGRAM_NONE)
-                steps[step->operands[index]].may_stride = false;
+                steps[step->operands[index]].may_stripe = false;
     }
 }
 
@@ -161,16 +162,13 @@ static brazen_status *assign_registers(cpu_planner *planner, cpu_routine *routin
 
 static brazen_status *compile(compiler *compiler, arena *arena) {
     const program *program = compiler->program;
-    int most_inputs = CPU_STEP_INPUTS;
-    for (int position = 0; position < program->count; position++) {
-        most_inputs = MAX(most_inputs, program->instructions[position].term_count);
+    STATUS_TRY(cpu_draft_create(arena, program, &compiler->draft));
+    for (int position = 0; position < program->count; position++)
         compiler->last_stage = MAX(compiler->last_stage, program->instructions[position].stage);
-    }
-    compiler->inputs = ARENA_NEW(arena, int, (size_t)most_inputs);
     compiler->is_needed = ARENA_NEW(arena, bool, (size_t)program->count);
     compiler->routine->passes = ARENA_NEW(compiler->planner->arena, cpu_pass,
                                           (size_t)(compiler->last_stage + 1) * DOMAIN_COUNT);
-    STATUS_TRY_MEMORY(compiler->inputs && compiler->is_needed && compiler->routine->passes);
+    STATUS_TRY_MEMORY(compiler->is_needed && compiler->routine->passes);
     for (domain domain = 0; domain < DOMAIN_COUNT; domain++) {
         STATUS_TRY_MEMORY(compiler->steps[domain] = ARENA_NEW(arena, int, (size_t)program->count));
         forget_steps(compiler, domain);
@@ -178,7 +176,7 @@ static brazen_status *compile(compiler *compiler, arena *arena) {
     for (int stage = 0; stage <= compiler->last_stage; stage++)
         for (domain domain = 0; domain < DOMAIN_COUNT; domain++)
             STATUS_TRY(add_pass(compiler, domain, stage));
-    find_striders(compiler->routine);
+    find_stripers(compiler->routine);
     return assign_registers(compiler->planner, compiler->routine, arena);
 }
 

@@ -2,6 +2,7 @@
 // Each step works on all the lanes of a tile, so the cost of interpreting it is shared among them.
 #pragma once
 
+#include "cpu/draft.h"
 #include "cpu/nest.h"
 #include "cpu/plan.h"
 
@@ -16,9 +17,10 @@ struct cpu_step {
     const program_instruction *instruction;
     int *operands; // earlier steps, or PROGRAM_NONE; for a sum, those of its terms
     int operand_count;
-    int size;        // of a lane of its result
-    size_t offset;   // of its register in the frame
-    bool may_stride; // only loops read it, and those take blocks that lie apart
+    int size;            // of a lane of its result
+    size_t offset;       // of its register in the frame
+    bool may_stripe;     // only formulas read it, and those take its blocks wherever they lie
+    cpu_formula formula; // of its value, or of the one that it writes
     cpu_loop *loop;
     cpu_fold *fold;
     cpu_converter first, second; // what they convert is up to the action

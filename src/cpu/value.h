@@ -19,7 +19,8 @@ typedef struct cpu_linear {
 struct cpu_value {
     const void *data;
     cpu_form form;
-    ptrdiff_t step;    // between the blocks of a full one: CPU_BLOCK, unless its step `may_stride`
+    bool is_striped; // its blocks lie as `stripes` says, which only a step that `may_stripe` does
+    cpu_stripes stripes;
     int64_t last_base; // of a load, as a hint; it may be anything
     bool is_linear;
     cpu_linear linear;
@@ -35,6 +36,7 @@ typedef enum cpu_temporary {
     CPU_SPARE_MASK,
     CPU_SPARE_OLD,
     CPU_SPARE_NEW,
+    CPU_SPARE_KEPT, // by a formula
     CPU_SPARE_COUNT,
 } cpu_temporary;
 
@@ -53,8 +55,19 @@ static inline int cpu_blocks(const cpu_frame *frame, cpu_form form) {
 static inline void cpu_set_lanes(cpu_value *value, const void *data, cpu_form form) {
     value->data = data;
     value->form = form;
-    value->step = CPU_BLOCK;
-    value->is_linear = false;
+    value->is_striped = value->is_linear = false;
+}
+
+static inline void cpu_set_stripes(cpu_value *value, cpu_stripes stripes) {
+    cpu_set_lanes(value, stripes.data, CPU_FULL);
+    value->is_striped = true;
+    value->stripes = stripes;
+}
+
+// Lanes of this size that follow each other.
+static inline cpu_stripes cpu_dense_stripes(const void *lanes, int size, int row_blocks) {
+    const ptrdiff_t step = (ptrdiff_t)CPU_BLOCK * size;
+    return (cpu_stripes){(char *)lanes, row_blocks * step, step, step};
 }
 
 // --- index.c ---
@@ -73,15 +86,22 @@ cpu_action cpu_do_coordinate, cpu_do_sum, cpu_do_divide, cpu_do_confine, cpu_do_
 // --- interpret.c ---
 
 cpu_operand cpu_operand_of(cpu_frame *frame, int step);
-// Fills in all CPU_OPERANDS of a loop, and returns the form of its result.
-cpu_form cpu_collect_operands(cpu_frame *frame, const int *steps, int count, cpu_operand *operands);
 // The value of a step with a lane for each of a tile's, written out to `spare` if need be.
 const void *cpu_all_lanes(cpu_frame *frame, const cpu_tile *tile, int step, cpu_temporary spare);
 
 cpu_action cpu_do_literal, cpu_do_apply, cpu_do_select, cpu_do_convert, cpu_do_require,
     cpu_do_reduce;
 
-// --- access.c ---
+// --- evaluate.c ---
 
-cpu_action cpu_do_load, cpu_do_product, cpu_do_spread, cpu_do_store, cpu_do_apply_and_store,
-    cpu_do_hand, cpu_do_update, cpu_do_result;
+// Computes a step's formula for the whole tile.
+void cpu_evaluate(cpu_frame *frame, const cpu_step *step, cpu_stripes result);
+cpu_action cpu_do_formula;
+
+// --- load.c ---
+
+cpu_action cpu_do_load, cpu_do_product, cpu_do_spread;
+
+// --- store.c ---
+
+cpu_action cpu_do_store, cpu_do_hand, cpu_do_update, cpu_do_result;

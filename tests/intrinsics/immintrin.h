@@ -10,6 +10,7 @@
 #define TARGET(extensions)
 #define VECTOR_HOLD(value)
 #define _MM_FROUND_TO_NEAREST_INT 0
+enum { _CMP_EQ_OQ, _CMP_LT_OQ, _CMP_LE_OQ };
 
 #define LANES(T, bits) T __attribute__((vector_size((bits) / 8)))
 typedef LANES(uint8_t, 128) __m128i;
@@ -71,6 +72,8 @@ static inline uint8_t byte_of_half(float value, int byte) {
 
 WIDTH(256, __m128i)
 WIDTH(512, __m256i)
+#define _mm512_cmp_ps_mask(a, b, relation)                                                         \
+    ((relation) == _CMP_EQ_OQ ? (a) == (b) : (relation) == _CMP_LT_OQ ? (a) < (b) : (a) <= (b))
 #define _mm256_dpbusd_avx_epi32 _mm256_dpbusd_epi32
 
 LANEWISE(_mm_loadl_epi64, 128, uint8_t, (const void *source),
@@ -86,6 +89,12 @@ LANEWISE(_mm512_permutexvar_ps, 512, float, (__m512i at, __m512 table),
          table[AS(int32_t, at)[lane] & 15])
 LANEWISE(_mm256_blendv_ps, 256, float, (__m256 a, __m256 b, __m256 mask),
          signbit(mask[lane]) ? b[lane] : a[lane])
+LANEWISE(_mm512_mask_blend_ps, 512, float, (LANES(int32_t, 512) mask, __m512 a, __m512 b),
+         mask[lane] ? b[lane] : a[lane])
+LANEWISE(_mm256_round_ps, 256, float, (__m256 a, __attribute__((unused)) int rounding),
+         rintf(a[lane]))
+LANEWISE(_mm512_roundscale_ps, 512, float, (__m512 a, __attribute__((unused)) int rounding),
+         rintf(a[lane]))
 LANEWISE(_mm512_dpbf16_ps, 512, float, (__m512 sums, __m512bh a, __m512bh b),
          fmaf(BRAIN(a, 2 * lane), BRAIN(b, 2 * lane),
               fmaf(BRAIN(a, 2 * lane + 1), BRAIN(b, 2 * lane + 1), sums[lane])))

@@ -9,6 +9,7 @@
 #define VECTOR_FMA _mm256_fmadd_ps
 #define VECTOR_MINIMUM _mm256_min_ps
 #define VECTOR_MAXIMUM _mm256_max_ps
+#define VECTOR_ROUND(x) _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT)
 #define VECTOR_FROM_BYTES(bytes) _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)(bytes)))
 #define VECTOR_FROM_SHORTS(shorts) _mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(shorts)))
 #define VECTOR_FROM_HALVES(source) _mm256_cvtph_ps(_mm_loadu_si128(source))

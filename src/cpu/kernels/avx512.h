@@ -9,6 +9,9 @@
 #define VECTOR_FMA _mm512_fmadd_ps
 #define VECTOR_MINIMUM _mm512_min_ps
 #define VECTOR_MAXIMUM _mm512_max_ps
+#define VECTOR_ROUND(x) _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT)
+#define VECTOR_WHERE(a, relation, b, c, d)                                                         \
+    _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_##relation##_OQ), d, c)
 #define VECTOR_FROM_BYTES(bytes) _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)(bytes)))
 #define VECTOR_FROM_SHORTS(shorts) _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)(shorts)))
 #define VECTOR_FROM_HALVES(source) _mm512_cvtph_ps(_mm256_loadu_si256(source))

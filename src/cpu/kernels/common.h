@@ -6,45 +6,17 @@
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/conversions.h"
 #include "cpu/kernels/depthwise.h"
+#include "cpu/kernels/formula.h"
 #include "cpu/kernels/moves.h"
 #include "cpu/kernels/multiply.h"
 #include "cpu/kernels/spans.h"
 #include "cpu/kernels/thin.h"
-#include "cpu/kernels/transcendental.h"
 #include "cpu/kernels/winograd.h"
 
 #define T float
 #define NAMED(name) name##_float
 #define T_IS_FLOAT 1
 #include "cpu/kernels/loops.h"
-
-#define VECTORS_ADD(a, b) ((a) + (b))
-#define VECTORS_SUBTRACT(a, b) ((a) - (b))
-#define VECTORS_MULTIPLY(a, b) ((a) * (b))
-#define VECTORS_MINIMUM(a, b) vector_select((a) != (a), a, VECTOR_MINIMUM(a, b))
-#define VECTORS_MAXIMUM(a, b) vector_select((a) != (a), a, VECTOR_MAXIMUM(a, b))
-
-KERNEL_INLINE vector operand_at(cpu_operand operand, ptrdiff_t block, int lane) {
-    return vector_load((const float *)operand.data + block * operand.step + lane);
-}
-
-#define PAIR_LOOP(f, g)                                                                            \
-    KERNEL void apply_##f##_##g(void *result, const cpu_operand *operands, int blocks) {           \
-        const cpu_operand as = operands[0], bs = operands[1], cs = operands[2];                    \
-        for (ptrdiff_t block = 0; block < blocks; block++) {                                       \
-            UNROLLED                                                                               \
-                for (int lane = 0; lane < CPU_BLOCK; lane += VECTOR_LANES) {                       \
-                    const vector a = operand_at(as, block, lane), b = operand_at(bs, block, lane); \
-                    const vector first = VECTORS_##f(a, b), c = operand_at(cs, block, lane);       \
-                    vector_store((float *)result + block * CPU_BLOCK + lane,                       \
-                                 VECTORS_##g(first, c));                                           \
-                }                                                                                  \
-        }                                                                                          \
-    }
-CPU_PAIRS(PAIR_LOOP)
-
-#define PAIR_LOOP_ROW(f, g) apply_##f##_##g,
-static cpu_loop *const pair_loops[] = {CPU_PAIRS(PAIR_LOOP_ROW)};
 
 #define T int64_t
 #define NAMED(name) name##_int64
@@ -61,22 +33,8 @@ static cpu_loop *const pair_loops[] = {CPU_PAIRS(PAIR_LOOP_ROW)};
 #define T_IS_FLOAT 0
 #include "cpu/kernels/loops.h"
 
-#define VECTOR_LOOP(function)                                                                      \
-    KERNEL void apply_##function(void *result, const cpu_operand *operands, int blocks) {          \
-        const float *x = operands[0].data;                                                         \
-        const ptrdiff_t step = operands[0].step;                                                   \
-        for (ptrdiff_t block = 0; block < blocks; block++)                                         \
-            for (int lane = 0; lane < CPU_BLOCK; lane += VECTOR_LANES)                             \
-                vector_store((float *)result + block * CPU_BLOCK + lane,                           \
-                             function(vector_load(x + block * step + lane)));                      \
-    }
-VECTOR_LOOP(vector_exp)
-VECTOR_LOOP(vector_sigmoid)
-VECTOR_LOOP(vector_tanh)
-VECTOR_LOOP(vector_erf)
-
 // Left to itself, the compiler gives all operands vectors as short as the condition's.
-KERNEL void apply_vector_select(void *result, const cpu_operand *operands, int blocks) {
+KERNEL void select_floats(void *result, const cpu_operand *operands, int blocks) {
     const cpu_operand a = operands[0], b = operands[1], c = operands[2];
     for (ptrdiff_t block = 0; block < blocks; block++) {
         UNROLLED
@@ -137,14 +95,10 @@ KERNEL void flip_bytes(void *bytes, size_t count) {
     .loops[BRAZEN_INT64] = &loops_int64,                                                           \
     .loops[BRAZEN_INT32] = &loops_int32,                                                           \
     .loops[BRAZEN_UINT8] = &loops_uint8,                                                           \
-    .tuned[GRAPH_EXP] = apply_vector_exp,                                                          \
-    .tuned[GRAPH_SIGMOID] = apply_vector_sigmoid,                                                  \
-    .tuned[GRAPH_TANH] = apply_vector_tanh,                                                        \
-    .tuned[GRAPH_ERF] = apply_vector_erf,                                                          \
-    .tuned[GRAPH_SELECT] = apply_vector_select,                                                    \
+    .select_floats = select_floats,                                                                \
     .tuned_folds[GRAPH_MINIMUM] = fold_vectors_MINIMUM,                                            \
     .tuned_folds[GRAPH_MAXIMUM] = fold_vectors_MAXIMUM,                                            \
-    .pairs = pair_loops,                                                                           \
+    .evaluate = evaluate,                                                                          \
     .converters = converters,                                                                      \
     .movers = {[1] = &movers_1, [2] = &movers_2, [4] = &movers_4, [8] = &movers_8},                \
     .microkernels = microkernels,                                                                  \
@@ -157,6 +111,7 @@ KERNEL void flip_bytes(void *bytes, size_t count) {
     .test_indices = test_indices,                                                                  \
     .flip_bytes = flip_bytes,                                                                      \
     .weigh_scores = weigh_scores,                                                                  \
+    .scale_rows = scale_rows,                                                                      \
     .multiply_dots = multiply_dots,                                                                \
     .thin = thin,                                                                                  \
     .winograd_input = winograd_input,                                                              \

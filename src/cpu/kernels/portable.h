@@ -10,6 +10,7 @@
 #include <arm_neon.h>
 
 #define VECTOR_FMA(a, b, c) vfmaq_f32(c, a, b)
+#define VECTOR_ROUND vrndnq_f32
 #define VECTOR_FROM_SHORTS(shorts) vmovl_u16((uint16x4_t)vld1_u8((const void *)(shorts)))
 #define VECTOR_FROM_HALVES(source) vcvt_f32_f16((float16x4_t)vld1_u8(source))
 #define VECTOR_TO_HALVES(target, value) vst1_u8(target, (uint8x8_t)vcvt_f16_f32(value))
@@ -25,6 +26,7 @@
 
 #else
 #define VECTOR_FMA(a, b, c) ((a) * (b) + (c))
+#define VECTOR_ROUND(x) ((vector){rintf((x)[0]), rintf((x)[1]), rintf((x)[2]), rintf((x)[3])})
 #define VECTOR_FROM_SHORTS(shorts)                                                                 \
     ((vector_bits){(shorts)[0], (shorts)[1], (shorts)[2], (shorts)[3]})
 #define VECTOR_LOOK_UP(table, indices)                                                             \

@@ -43,15 +43,22 @@ KERNEL_INLINE vector vector_split_exp(vector x, vector_bits *exponent) {
 
 KERNEL_INLINE vector vector_exp(vector x) {
     // Masked attention is full of these, and underflowing is slow on many processors.
-    const vector_bits vanishes = x < -104.0F;
-    const vector zero = {0};
+    const vector least = vector_splat(-104), zero = {0};
     vector_bits exponent;
     const vector fraction =
-        vector_split_exp(vector_select(vanishes, zero, vector_at_most(x, 89)), &exponent);
+        vector_split_exp(VECTOR_WHERE(x, LT, least, zero, vector_at_most(x, 89)), &exponent);
     // Two factors reach the subnormal numbers and infinity, which one cannot.
     const vector first = vector_power_of_two(exponent >> 1);
     const vector second = vector_power_of_two(exponent - (exponent >> 1));
-    return vector_select(vanishes, zero, vector_fma(fraction, first, first) * second);
+    return VECTOR_WHERE(x, LT, least, zero, vector_fma(fraction, first, first) * second);
+}
+
+// As a softmax needs it: `x` is not above 0, and what would be a subnormal number is 0.
+KERNEL_INLINE vector vector_decay(vector x) {
+    vector_bits exponent;
+    const vector fraction = vector_split_exp(x, &exponent), scale = vector_power_of_two(exponent);
+    return VECTOR_WHERE(x, LT, vector_splat(-87), vector_splat(0),
+                        vector_fma(fraction, scale, scale));
 }
 
 // For a magnitude under 87.

@@ -4,6 +4,7 @@
 //   VECTOR_FMA            a * b + c
 //   VECTOR_MINIMUM        a < b ? a : b
 //   VECTOR_MAXIMUM        a > b ? a : b
+//   VECTOR_ROUND          to the nearest whole number, and a tie to an even one
 //   VECTOR_FROM_BYTES     a vector_bits from as many bytes
 //   VECTOR_FROM_SHORTS    and from as many uint16_t
 //   VECTOR_LOOK_UP        the elements of a table of 16 floats, by the last 4 bits of each index
@@ -11,10 +12,12 @@
 //   MICROKERNELS(X)       X(rows, panels) for each float32 microkernel
 //   BLOCK_MICROKERNELS(X) X(rows) for each microkernel of weights in blocks
 // and, if it has instructions for them:
+//   VECTOR_WHERE          as below
 //   VECTOR_FROM_HALVES and VECTOR_TO_HALVES, for float16
 //   VECTOR_DOT_BYTE_PAIRS the sums of each two unsigned bytes times signed ones, in 16 bits
 #pragma once
 
+#include <math.h>
 #include <string.h>
 
 #include "cpu/level.h"
@@ -70,6 +73,14 @@ KERNEL_INLINE vector vector_fma(vector a, vector b, vector c) { return VECTOR_FM
 KERNEL_INLINE vector vector_select(vector_bits mask, vector a, vector b) {
     return (vector)((mask & (vector_bits)a) | (~mask & (vector_bits)b));
 }
+
+// `c` where `a` and `b` are EQ, LT or LE, and else `d`.
+#ifndef VECTOR_WHERE
+#define VECTOR_WHERE(a, relation, b, c, d) vector_select((a)RELATION_##relation(b), c, d)
+#define RELATION_EQ ==
+#define RELATION_LT <
+#define RELATION_LE <=
+#endif
 
 // Adds a vector's groups of four lanes together.
 typedef float vector_quad __attribute__((vector_size(4 * sizeof(float))));

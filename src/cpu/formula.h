@@ -1,0 +1,62 @@
+// A formula is a run of arithmetic on 32-bit lanes that one loop does. The loop takes a few blocks
+// through all of its operations, so that what they hand to each other stays in registers.
+#pragma once
+
+#include "base/common.h"
+
+// Each gives the running value `a` a new one, from that and the operands `b`, `c` and `d`, and
+// rounds as it would alone. A comparison chooses, and the cast is to float32.
+// X(type of `a`, function, expression of vectors)
+#define CPU_FUNCTIONS(X)                                                                           \
+    X(FLOAT32, NEGATE, -a)                                                                         \
+    X(FLOAT32, ABS, vector_magnitude(a))                                                           \
+    X(FLOAT32, ROUND, VECTOR_ROUND(a))                                                             \
+    X(FLOAT32, EXP, vector_exp(a))                                                                 \
+    X(FLOAT32, SIGMOID, vector_sigmoid(a))                                                         \
+    X(FLOAT32, TANH, vector_tanh(a))                                                               \
+    X(FLOAT32, ERF, vector_erf(a))                                                                 \
+    X(FLOAT32, ADD, a + b)                                                                         \
+    X(FLOAT32, SUBTRACT, a - b)                                                                    \
+    X(FLOAT32, MULTIPLY, (a) * (b))                                                                \
+    X(FLOAT32, DIVIDE, a / b)                                                                      \
+    X(FLOAT32, MINIMUM, VECTOR_WHERE(a, EQ, a, VECTOR_MINIMUM(a, b), a))                           \
+    X(FLOAT32, MAXIMUM, VECTOR_WHERE(a, EQ, a, VECTOR_MAXIMUM(a, b), a))                           \
+    X(FLOAT32, EQUAL, VECTOR_WHERE(a, EQ, b, c, d))                                                \
+    X(FLOAT32, LESS, VECTOR_WHERE(a, LT, b, c, d))                                                 \
+    X(FLOAT32, LESS_EQUAL, VECTOR_WHERE(a, LE, b, c, d))                                           \
+    X(INT32, ADD, (vector)((vector_words)a + (vector_words)b))                                     \
+    X(INT32, SUBTRACT, (vector)((vector_words)a - (vector_words)b))                                \
+    X(INT32, MULTIPLY, (vector)((vector_words)a * (vector_words)b))                                \
+    X(INT32, CAST, __builtin_convertvector((vector_bits)a, vector))
+
+typedef enum cpu_opcode {
+    CPU_END,
+    CPU_FETCH, // a = b
+    CPU_KEEP,  // b = a
+    CPU_MASK,  // a = b ? a : c, where `b` has lanes of 8 bits
+#define CPU_OPCODE(type, function, expression) CPU_##type##_##function,
+    CPU_FUNCTIONS(CPU_OPCODE)
+#undef CPU_OPCODE
+} cpu_opcode;
+
+typedef struct cpu_operation {
+    uint8_t opcode;
+    uint8_t operands[3]; // their numbers
+} cpu_operation;
+
+enum {
+    CPU_FORMULA_FUNCTIONS = 24,                       // at most
+    CPU_FORMULA_OPERANDS = 5 * CPU_FORMULA_FUNCTIONS, // likewise
+    CPU_FORMULA_BLOCKS = 8,                           // that the loop holds at once, likewise
+};
+
+// The blocks of an operand, as a matrix. Steps count bytes, and the lanes may be unaligned.
+typedef struct cpu_stripes {
+    char *data;
+    ptrdiff_t row_step, step;
+    // `step` again, or 0 for a value that the formula keeps for itself, only of the blocks at hand.
+    ptrdiff_t pace;
+} cpu_stripes;
+
+typedef void cpu_evaluator(const cpu_operation *formula, const cpu_stripes *operands, int rows,
+                           int blocks);
