@@ -6,7 +6,7 @@
 #include "base/utf8.h"
 #include "collective/world.h"
 #include "generation.h"
-#include "llm/json.h"
+#include "json/document.h"
 
 typedef struct conversation {
     cli_generation generation;
@@ -73,7 +73,7 @@ static brazen_status *take_turn(conversation *chat, arena *scratch, bool *is_las
     STATUS_TRY(
         cli_generation_pass_on(world_leads() ? read_line(&line, is_last) : NULL, &line, is_last));
     os_mapping words =
-        llm_skip_mark((os_mapping){(const uint8_t *)text_string(&line), line.length});
+        utf8_skip_mark((os_mapping){(const uint8_t *)text_string(&line), line.length});
     if (words.size > 0 && words.bytes[words.size - 1] == '\r') words.size--;
     if (words.size == 0) return NULL;
     STATUS_TRY(add_message(chat, "user", (const char *)words.bytes, words.size));

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/os_stream.h"
+#include "base/utf8.h"
 #include "collective/world.h"
 #include "generate/generator.h"
 #include "generation.h"
@@ -36,7 +37,7 @@ static brazen_status *continue_text(cli_generation *generation) {
                                       &prompt, &(bool){false}));
     STATUS_TRY(cli_generation_open(generation));
     const os_mapping bare =
-        llm_skip_mark((os_mapping){(const uint8_t *)text_string(&prompt), prompt.length});
+        utf8_skip_mark((os_mapping){(const uint8_t *)text_string(&prompt), prompt.length});
     const int32_t *tokens;
     size_t count;
     STATUS_TRY(brazen_tokenizer_encode(generation->tokenizer, (const char *)bare.bytes, bare.size,

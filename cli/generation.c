@@ -75,8 +75,8 @@ brazen_status *cli_generation_pass_on(brazen_status *status, text *input, bool *
 brazen_status *cli_generation_open(cli_generation *generation) {
     const cli_call *call = generation->call;
     const char *folder = call->operands[0], **settings = NULL;
-    generation->most_tokens = LLM_LARGEST_COUNT;
-    STATUS_TRY(cli_number(call, "--max-tokens", 1, LLM_LARGEST_COUNT, &generation->most_tokens));
+    generation->most_tokens = JSON_LARGEST_COUNT;
+    STATUS_TRY(cli_number(call, "--max-tokens", 1, JSON_LARGEST_COUNT, &generation->most_tokens));
     STATUS_TRY(list_settings(call, &settings));
     STATUS_TRY(brazen_language_model_open(folder, NULL, call->options, &generation->model));
     STATUS_TRY(brazen_generator_create(generation->model, settings, &generation->generator));

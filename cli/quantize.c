@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/span.h"
+#include "base/utf8.h"
 #include "calibration.h"
-#include "llm/json.h"
 #include "progress.h"
 
 // What each option puts before its value, to make a setting of `brazen_quantize`.
@@ -49,7 +49,7 @@ static brazen_status *add_setting(settings *settings, const char *start, span va
 static brazen_status *add_overrides(settings *settings, const char *path) {
     os_mapping file;
     STATUS_TRY(os_map_file(path, &file));
-    const os_mapping json = llm_skip_mark(file);
+    const os_mapping json = utf8_skip_mark(file);
     brazen_status *status = add_setting(
         settings, "overrides=",
         json.size ? (span){(const char *)json.bytes, MIN(json.size, INT32_MAX)} : span_of(""));

@@ -81,3 +81,8 @@ bool utf8_is_space(int32_t point) {
            point == 0x1680 || (point >= 0x2000 && point <= 0x200A) || point == 0x2028 ||
            point == 0x2029 || point == 0x202F || point == 0x205F || point == 0x3000;
 }
+
+os_mapping utf8_skip_mark(os_mapping text) {
+    const bool is_marked = text.size >= 3 && memcmp(text.bytes, "\xef\xbb\xbf", 3) == 0;
+    return is_marked ? (os_mapping){text.bytes + 3, text.size - 3} : text;
+}

@@ -1,6 +1,7 @@
 // Between UTF-8 and code points.
 #pragma once
 
+#include "base/os.h"
 #include "base/span.h"
 
 enum { UTF8_BROKEN = -1, UTF8_MAX_BYTES = 4 };
@@ -26,3 +27,6 @@ int32_t utf8_take_last(span *characters);
 
 // Whether a code point has Unicode's property White_Space.
 bool utf8_is_space(int32_t point);
+
+// The bytes after a byte order mark, if there is one.
+os_mapping utf8_skip_mark(os_mapping text);

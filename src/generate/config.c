@@ -6,47 +6,47 @@
 
 static const char file_name[] = "genai_config.json";
 
-static const char *read_name(llm_json *json, json_object *object, const char *key,
+static const char *read_name(json_document *json, json_object *object, const char *key,
                              const char *fallback, arena *arena) {
-    const char *name = arena_print(arena, "%s", llm_json_string(json, object, key, fallback));
+    const char *name = arena_print(arena, "%s", json_string(json, object, key, fallback));
     if (!name) json->status = status_first(json->status, status_no_memory());
     return name ? name : "";
 }
 
 // One token, or a list.
-static void read_ends(llm_json *json, json_object *ends, generate_vocabulary *vocabulary) {
+static void read_ends(json_document *json, json_object *ends, generate_vocabulary *vocabulary) {
     const bool is_list = json_object_is_type(ends, json_type_array);
     const size_t count = is_list ? json_object_array_length(ends) : ends != NULL;
     for (size_t index = 0; index < count; index++) {
         json_object *token = is_list ? json_object_array_get_idx(ends, index) : ends;
         if (index == GENERATE_MOST_END_TOKENS || !json_object_is_type(token, json_type_int)) {
-            llm_json_fail(json, BRAZEN_INVALID_MODEL,
-                          "'eos_token_id' is no token; give one, or a list of up to %d",
-                          GENERATE_MOST_END_TOKENS);
+            json_fail(json, BRAZEN_INVALID_MODEL,
+                      "'eos_token_id' is no token; give one, or a list of up to %d",
+                      GENERATE_MOST_END_TOKENS);
             return;
         }
         vocabulary->ends[vocabulary->end_count++] = json_object_get_int(token);
     }
 }
 
-static void read_document(llm_json *json, const char *folder, arena *arena,
+static void read_document(json_document *json, const char *folder, arena *arena,
                           generate_config *config) {
-    json_object *model = llm_json_member(json, json->root, "model", json_type_object);
-    json_object *decoder = llm_json_member(json, model, "decoder", json_type_object);
-    json_object *inputs = llm_json_member(json, decoder, "inputs", json_type_object);
-    json_object *outputs = llm_json_member(json, decoder, "outputs", json_type_object);
-    const char *name = llm_json_string(json, decoder, "filename", "model.onnx");
+    json_object *model = json_member(json, json->root, "model", json_type_object);
+    json_object *decoder = json_member(json, model, "decoder", json_type_object);
+    json_object *inputs = json_member(json, decoder, "inputs", json_type_object);
+    json_object *outputs = json_member(json, decoder, "outputs", json_type_object);
+    const char *name = json_string(json, decoder, "filename", "model.onnx");
     json->status = status_first(json->status, folder_find(arena, folder, name, &config->path));
     config->tokens = read_name(json, inputs, "input_ids", "input_ids", arena);
     config->mask = read_name(json, inputs, "attention_mask", "attention_mask", arena);
     config->positions = read_name(json, inputs, "position_ids", "position_ids", arena);
     config->logits = read_name(json, outputs, "logits", "logits", arena);
-    config->context = llm_json_count(json, model, "context_length", LLM_REQUIRED);
-    config->head_size = llm_json_count(json, decoder, "head_size", LLM_REQUIRED);
-    config->vocabulary.size = llm_json_count(json, model, "vocab_size", LLM_REQUIRED);
+    config->context = json_count(json, model, "context_length", JSON_REQUIRED);
+    config->head_size = json_count(json, decoder, "head_size", JSON_REQUIRED);
+    config->vocabulary.size = json_count(json, model, "vocab_size", JSON_REQUIRED);
     read_ends(json, json_object_object_get(model, "eos_token_id"), &config->vocabulary);
     config->search =
-        generate_search_read(llm_json_member(json, json->root, "search", json_type_object));
+        generate_search_read(json_member(json, json->root, "search", json_type_object));
 }
 
 brazen_status *generate_config_read(const char *folder, const char *text, arena *arena,
@@ -60,9 +60,9 @@ brazen_status *generate_config_read(const char *folder, const char *text, arena 
                              folder, file_name);
     os_mapping file = {0};
     if (!text) STATUS_TRY(os_map_file(path, &file));
-    llm_json json =
-        llm_json_parse(path, text ? (os_mapping){(const uint8_t *)text, strlen(text)} : file);
+    json_document json =
+        json_parse(path, text ? (os_mapping){(const uint8_t *)text, strlen(text)} : file);
     read_document(&json, folder, arena, config);
     os_unmap_file(&file);
-    return llm_json_close(&json);
+    return json_close(&json);
 }

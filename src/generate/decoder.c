@@ -47,7 +47,7 @@ int64_t generate_rope_threshold(const model_graph *graph, const model_node *node
     if (!test || test->input_count != 2) return 0;
     const model_tensor bound = find_constant(graph, test->inputs[1]);
     if (bound.count != 1 || (bound.type != BRAZEN_INT64 && bound.type != BRAZEN_INT32)) return 0;
-    return (int64_t)MIN(MAX(model_element(&bound, 0), 0), LLM_LARGEST_COUNT);
+    return (int64_t)MIN(MAX(model_element(&bound, 0), 0), JSON_LARGEST_COUNT);
 }
 
 // Where the long rows of a joined table start, which the graph does not say: at its second

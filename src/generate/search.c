@@ -16,12 +16,12 @@ static const struct key {
     bool is_whole;
 } keys[] = {
     {KEY(batch_size), 1, 1, GENERATE_LARGEST_BATCH, true},
-    {KEY(max_length), 0, 0, LLM_LARGEST_COUNT, true},
-    {KEY(min_length), 0, 0, LLM_LARGEST_COUNT, true},
-    {KEY(chunk_size), 0, 0, LLM_LARGEST_COUNT, true},
+    {KEY(max_length), 0, 0, JSON_LARGEST_COUNT, true},
+    {KEY(min_length), 0, 0, JSON_LARGEST_COUNT, true},
+    {KEY(chunk_size), 0, 0, JSON_LARGEST_COUNT, true},
     {KEY(do_sample), 0, 0, 1, true},
     {KEY(temperature), 1, 0, 1e6},
-    {KEY(top_k), 50, 0, LLM_LARGEST_COUNT, true},
+    {KEY(top_k), 50, 0, JSON_LARGEST_COUNT, true},
     {KEY(top_p), 1, 0, 1},
     {KEY(repetition_penalty), 1, 1e-3, 1e3},
     {KEY(random_seed), -1, -1, 0x1p53, true},

@@ -3,7 +3,7 @@
 
 #include <float.h>
 
-#include "llm/json.h"
+#include "json/document.h"
 
 enum { GENERATE_LARGEST_BATCH = 4096 };
 

@@ -4,7 +4,7 @@
 
 #include "base/number.h"
 #include "llm/checkpoint.h"
-#include "llm/json.h"
+#include "json/document.h"
 
 #define MERGE_WITH_PEFT "; merge the adapter with PEFT first"
 
@@ -26,17 +26,17 @@ static bool is_set(json_object *value) {
 }
 
 static brazen_status *read_settings(adapter *adapter, const char *folder) {
-    llm_json json = llm_json_open(adapter->factors.owner, folder, "adapter_config.json");
-    const char *kind = llm_json_string(&json, json.root, "peft_type", "LORA");
+    json_document json = json_open(adapter->factors.owner, folder, "adapter_config.json");
+    const char *kind = json_string(&json, json.root, "peft_type", "LORA");
     if (strcmp(kind, "LORA") != 0)
-        llm_json_fail(&json, BRAZEN_UNSUPPORTED, "it is %s, not LoRA" MERGE_WITH_PEFT, kind);
+        json_fail(&json, BRAZEN_UNSUPPORTED, "it is %s, not LoRA" MERGE_WITH_PEFT, kind);
     for (size_t index = 0; index < ARRAY_COUNT(refused_settings); index++)
         if (is_set(json_object_object_get(json.root, refused_settings[index])))
-            llm_json_fail(&json, BRAZEN_UNSUPPORTED, "'%s' is not supported" MERGE_WITH_PEFT,
-                          refused_settings[index]);
-    adapter->alpha = llm_json_number(&json, json.root, "lora_alpha", LLM_REQUIRED);
-    adapter->is_rank_stabilized = llm_json_flag(&json, json.root, "use_rslora");
-    return llm_json_close(&json);
+            json_fail(&json, BRAZEN_UNSUPPORTED, "'%s' is not supported" MERGE_WITH_PEFT,
+                      refused_settings[index]);
+    adapter->alpha = json_number(&json, json.root, "lora_alpha", JSON_REQUIRED);
+    adapter->is_rank_stabilized = json_flag(&json, json.root, "use_rslora");
+    return json_close(&json);
 }
 
 static const float *scaled_copy(arena *arena, const llm_tensor *tensor, double scale) {

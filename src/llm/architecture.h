@@ -44,4 +44,4 @@ typedef struct llm_decoder {
 } llm_decoder;
 
 // Completes the document with the architecture's defaults, and lifts a `text_config` to its root.
-void llm_decoder_read(llm_json *config, arena *arena, llm_decoder *decoder);
+void llm_decoder_read(json_document *config, arena *arena, llm_decoder *decoder);

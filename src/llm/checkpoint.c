@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/format.h"
 #include "base/number.h"
 #include "base/text.h"
 #include "llm/prequantized.h"
@@ -37,17 +36,17 @@ static int64_t list_item(json_object *list, size_t index) {
     return list ? json_object_get_int64(json_object_array_get_idx(list, index)) : 0;
 }
 
-static void describe_tensor(llm_json *header, json_object *entry, os_mapping data,
+static void describe_tensor(json_document *header, json_object *entry, os_mapping data,
                             llm_tensor *tensor) {
-    const char *type = llm_json_string(header, entry, "dtype", "");
-    json_object *shape = llm_json_member(header, entry, "shape", json_type_array);
-    json_object *offsets = llm_json_member(header, entry, "data_offsets", json_type_array);
+    const char *type = json_string(header, entry, "dtype", "");
+    json_object *shape = json_member(header, entry, "shape", json_type_array);
+    json_object *offsets = json_member(header, entry, "data_offsets", json_type_array);
     const size_t rank = shape ? json_object_array_length(shape) : 0;
     if (rank < 1 || rank > 2) return;
     tensor->rows = rank == 2 ? list_item(shape, 0) : 1;
     tensor->columns = list_item(shape, rank - 1);
     if (MIN(tensor->rows, tensor->columns) < 1) return;
-    if (MAX(tensor->rows, tensor->columns) > LLM_LARGEST_COUNT) return;
+    if (MAX(tensor->rows, tensor->columns) > JSON_LARGEST_COUNT) return;
     for (size_t index = 0; index < ARRAY_COUNT(known_types); index++)
         if (strcmp(type, known_types[index].name) == 0) tensor->type = known_types[index].type;
     if (tensor->type == BRAZEN_UNDEFINED) return;
@@ -57,9 +56,9 @@ static void describe_tensor(llm_json *header, json_object *entry, os_mapping dat
         end - start == number_packed_size(tensor->type, tensor->rows * tensor->columns))
         tensor->data = data.bytes + start;
     else
-        llm_json_fail(header, BRAZEN_INVALID_MODEL,
-                      "the data of '%s' are cut short or misplaced; download the file again",
-                      tensor->name);
+        json_fail(header, BRAZEN_INVALID_MODEL,
+                  "the data of '%s' are cut short or misplaced; download the file again",
+                  tensor->name);
 }
 
 llm_tensor *llm_checkpoint_add(llm_checkpoint *checkpoint, const char *stored_name) {
@@ -74,7 +73,8 @@ llm_tensor *llm_checkpoint_add(llm_checkpoint *checkpoint, const char *stored_na
     return tensor;
 }
 
-static brazen_status *add_tensors(llm_checkpoint *checkpoint, llm_json *header, os_mapping data) {
+static brazen_status *add_tensors(llm_checkpoint *checkpoint, json_document *header,
+                                  os_mapping data) {
     if (header->status) return NULL;
     json_object_iter entry;
     json_object_object_foreachC(header->root, entry) {
@@ -97,53 +97,47 @@ brazen_status *llm_checkpoint_add_file(llm_checkpoint *checkpoint, const char *f
         return status_create(BRAZEN_INVALID_MODEL,
                              "%s: it is not a whole safetensors file; download it again", path);
     const uint8_t *text = file.bytes + sizeof size;
-    llm_json header = llm_json_parse(path, (os_mapping){text, size});
+    json_document header = json_parse(path, (os_mapping){text, size});
     brazen_status *status =
         add_tensors(checkpoint, &header, (os_mapping){text + size, file.size - sizeof size - size});
-    return status_first(status, llm_json_close(&header));
+    return status_first(status, json_close(&header));
 }
 
 // A shard is opened for the first of its tensors that the index names.
-static brazen_status *add_shards(llm_checkpoint *checkpoint, const char *folder, llm_json *index) {
-    json_object *shards = llm_json_member(index, index->root, "weight_map", json_type_object);
+static brazen_status *add_shards(llm_checkpoint *checkpoint, const char *folder,
+                                 json_document *index) {
+    json_object *shards = json_member(index, index->root, "weight_map", json_type_object);
     if (!shards) {
-        llm_json_fail(index, BRAZEN_INVALID_MODEL, "'weight_map' is missing; download it again");
+        json_fail(index, BRAZEN_INVALID_MODEL, "'weight_map' is missing; download it again");
         return NULL;
     }
     json_object_iter entry;
     json_object_object_foreachC(shards, entry) {
-        const char *shard = llm_json_string(index, shards, entry.key, "");
+        const char *shard = json_string(index, shards, entry.key, "");
         const char *name = plain_name(&checkpoint->owner->arena, entry.key);
         STATUS_TRY_MEMORY(name);
         if (os_file_name(shard) != shard)
-            llm_json_fail(index, BRAZEN_INVALID_MODEL,
-                          "the shard '%s' is in another folder; put it beside the index", shard);
+            json_fail(index, BRAZEN_INVALID_MODEL,
+                      "the shard '%s' is in another folder; put it beside the index", shard);
         if (index->status || llm_checkpoint_find(checkpoint, name)) continue;
         STATUS_TRY(llm_checkpoint_add_file(checkpoint, folder, shard));
         if (!llm_checkpoint_find(checkpoint, name))
-            llm_json_fail(index, BRAZEN_INVALID_MODEL, "'%s' lacks '%s'; download both again",
-                          shard, entry.key);
+            json_fail(index, BRAZEN_INVALID_MODEL, "'%s' lacks '%s'; download both again", shard,
+                      entry.key);
     }
     return NULL;
 }
 
-bool llm_has_file(const char *folder, const char *name) {
-    // If the path is longer, the attempt to read the file reports that.
-    char path[4096];
-    const int length = format_into(path, sizeof path, "%s/%s", folder, name);
-    return length >= (int)sizeof path || os_file_kind_of(path) != OS_MISSING;
-}
-
 brazen_status *llm_checkpoint_open(llm_checkpoint *checkpoint, const char *folder) {
     static const char whole[] = "model.safetensors", sharded[] = "model.safetensors.index.json";
-    if (llm_has_file(folder, whole)) return llm_checkpoint_add_file(checkpoint, folder, whole);
-    if (!llm_has_file(folder, sharded))
+    if (folder_has_file(folder, whole)) return llm_checkpoint_add_file(checkpoint, folder, whole);
+    if (!folder_has_file(folder, sharded))
         return status_create(BRAZEN_FILE_ERROR,
                              "'%s' holds neither %s nor %s; save the weights as safetensors",
                              folder, whole, sharded);
-    llm_json index = llm_json_open(checkpoint->owner, folder, sharded);
+    json_document index = json_open(checkpoint->owner, folder, sharded);
     brazen_status *status = add_shards(checkpoint, folder, &index);
-    return status_first(status, llm_json_close(&index));
+    return status_first(status, json_close(&index));
 }
 
 llm_tensor *llm_checkpoint_find(const llm_checkpoint *checkpoint, const char *name) {

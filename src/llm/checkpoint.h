@@ -40,6 +40,3 @@ llm_tensor *llm_checkpoint_find(const llm_checkpoint *checkpoint, const char *na
 // Reads part of a row, with the adapter merged in.
 void llm_tensor_read(const llm_tensor *tensor, int64_t row, int64_t first_column, int64_t count,
                      float *values);
-
-// Whether a folder holds something of that name.
-bool llm_has_file(const char *folder, const char *name);

@@ -1,5 +1,6 @@
 // From a Hugging Face checkpoint to a folder for onnxruntime-genai.
 #include "base/os_batch.h"
+#include "base/utf8.h"
 #include "engine/options.h"
 #include "llm/draft.h"
 #include "llm/genai_config.h"
@@ -89,10 +90,10 @@ static brazen_status *fit_settings(llm_settings *settings, llm_decoder *decoder)
 // Before transformers knew GPTQ, its settings had a file of their own.
 static brazen_status *read_old_quantization(conversion *job) {
     static const char name[] = "quantize_config.json";
-    if (job->decoder.quantization.bits || !llm_has_file(job->source, name)) return NULL;
-    llm_json json = llm_json_open(job->model, job->source, name);
+    if (job->decoder.quantization.bits || !folder_has_file(job->source, name)) return NULL;
+    json_document json = json_open(job->model, job->source, name);
     job->decoder.quantization = llm_quantization_read(&json, json.root);
-    return llm_json_close(&json);
+    return json_close(&json);
 }
 
 static brazen_status *read_configuration(conversion *job) {
@@ -103,16 +104,16 @@ static brazen_status *read_configuration(conversion *job) {
                              "'%s' is no folder; name one that holds config.json and safetensors, "
                              "as 'hf download MODEL --local-dir FOLDER' writes",
                              job->source);
-    llm_json config = llm_json_open(job->model, job->source, "config.json"), generation = {0};
-    if (llm_has_file(job->source, generation_name))
-        generation = llm_json_open(job->model, job->source, generation_name);
+    json_document config = json_open(job->model, job->source, "config.json"), generation = {0};
+    if (folder_has_file(job->source, generation_name))
+        generation = json_open(job->model, job->source, generation_name);
     llm_decoder_read(&config, arena, &job->decoder);
     if (!config.status) config.status = read_old_quantization(job);
     if (!config.status) config.status = fit_settings(&job->settings, &job->decoder);
     text file = {.arena = arena};
     if (!config.status)
         llm_write_genai_config(&file, &job->settings, &job->decoder, &config, &generation);
-    STATUS_TRY(status_first(llm_json_close(&config), llm_json_close(&generation)));
+    STATUS_TRY(status_first(json_close(&config), json_close(&generation)));
     STATUS_TRY_MEMORY(text_string(&file));
     return add_file(job, "genai_config.json",
                     (os_mapping){(const uint8_t *)file.characters, file.length});
@@ -126,7 +127,7 @@ static brazen_status *read_tokenizer(conversion *job) {
         if (os_file_kind_of(path) == OS_MISSING) continue;
         os_mapping content;
         STATUS_TRY(model_map_file(job->model, path, &content));
-        STATUS_TRY(add_file(job, name, llm_skip_mark(content)));
+        STATUS_TRY(add_file(job, name, utf8_skip_mark(content)));
     }
     return NULL;
 }
@@ -193,7 +194,7 @@ static brazen_status *write_folder(conversion *job) {
     const bool had_templates = os_file_kind_of(templates) != OS_MISSING;
     STATUS_TRY(os_create_folder(job->folder));
     brazen_status *status =
-        llm_has_file(job->source, tool_template) ? os_create_folder(templates) : NULL;
+        folder_has_file(job->source, tool_template) ? os_create_folder(templates) : NULL;
     os_batch batch = {0};
     if (!status) status = os_batch_end(&batch, write_files(job, &batch));
     if (status && !had_templates) os_remove_folder(templates);
@@ -205,7 +206,7 @@ static brazen_status *write_folder(conversion *job) {
 static void warn_of_leftovers(const conversion *job, brazen_logger logger) {
     for (size_t index = 0; index < ARRAY_COUNT(tokenizer_files); index++) {
         const char *name = tokenizer_files[index];
-        if (llm_has_file(job->folder, name) && !llm_has_file(job->source, name))
+        if (folder_has_file(job->folder, name) && !folder_has_file(job->source, name))
             status_log(logger, BRAZEN_WARNING,
                        "'%s/%s' is not from this checkpoint; remove it if it is another model's",
                        job->folder, name);

@@ -23,24 +23,25 @@ static void append_json(text *file, json_object *value) {
     file->failed |= !spelled;
 }
 
-static llm_json *owner_of(const char *key, llm_json *config, llm_json *generation) {
+static json_document *owner_of(const char *key, json_document *config, json_document *generation) {
     return json_object_object_get(generation->root, key) ? generation : config;
 }
 
-static int64_t token_of(const char *key, llm_json *config, llm_json *generation, int64_t fallback) {
-    llm_json *json = owner_of(key, config, generation);
-    json_object *token = llm_json_member(json, json->root, key, json_type_int);
+static int64_t token_of(const char *key, json_document *config, json_document *generation,
+                        int64_t fallback) {
+    json_document *json = owner_of(key, config, generation);
+    json_object *token = json_member(json, json->root, key, json_type_int);
     return token ? json_object_get_int64(token) : fallback;
 }
 
-static void write_tokens(text *file, llm_json *config, llm_json *generation) {
-    llm_json *json = owner_of("eos_token_id", config, generation);
+static void write_tokens(text *file, json_document *config, json_document *generation) {
+    json_document *json = owner_of("eos_token_id", config, generation);
     json_object *ends = json_object_object_get(json->root, "eos_token_id");
     json_object *first =
         json_object_is_type(ends, json_type_array) ? json_object_array_get_idx(ends, 0) : ends;
     if (!json_object_is_type(first, json_type_int))
-        llm_json_fail(json, BRAZEN_INVALID_MODEL,
-                      "'eos_token_id' names no token; give it the one that ends a text");
+        json_fail(json, BRAZEN_INVALID_MODEL,
+                  "'eos_token_id' names no token; give it the one that ends a text");
     text_print(file, "    \"bos_token_id\": %" PRId64 ",\n    \"pad_token_id\": %" PRId64 ",\n",
                token_of("bos_token_id", config, generation, 1),
                token_of("pad_token_id", config, generation, json_object_get_int64(first)));
@@ -87,11 +88,12 @@ static void write_decoder(text *file, const llm_settings *settings, const llm_de
     text_append(file, "]\n      }\n    }\n");
 }
 
-static void write_search(text *file, int64_t context, llm_json *config, llm_json *generation) {
+static void write_search(text *file, int64_t context, json_document *config,
+                         json_document *generation) {
     for (size_t index = 0; index < ARRAY_COUNT(search_keys); index++) {
         const char *key = search_keys[index].key;
-        llm_json *json = owner_of(key, config, generation);
-        json_object *value = llm_json_member(json, json->root, key, search_keys[index].kind);
+        json_document *json = owner_of(key, config, generation);
+        json_object *value = json_member(json, json->root, key, search_keys[index].kind);
         text_print(file, "    \"%s\": %s", key, value ? "" : search_keys[index].fallback);
         if (value) append_json(file, value);
         text_append(file, ",\n");
@@ -101,7 +103,7 @@ static void write_search(text *file, int64_t context, llm_json *config, llm_json
 }
 
 void llm_write_genai_config(text *file, const llm_settings *settings, const llm_decoder *decoder,
-                            llm_json *config, llm_json *generation) {
+                            json_document *config, json_document *generation) {
     const llm_architecture *architecture = decoder->architecture;
     text_print(file,
                "{\n  \"model\": {\n"

@@ -7,4 +7,4 @@
 
 // `generation` is generation_config.json, whose root is null if there is none.
 void llm_write_genai_config(text *file, const llm_settings *settings, const llm_decoder *decoder,
-                            llm_json *config, llm_json *generation);
+                            json_document *config, json_document *generation);

@@ -16,27 +16,25 @@ static bool is_one_of(const char *word, const char *lower, const char *upper) {
     return strcmp(word, lower) == 0 || strcmp(word, upper) == 0;
 }
 
-llm_quantization llm_quantization_read(llm_json *json, json_object *settings) {
-    const char *method = llm_json_string(json, settings, "quant_method", "gptq");
+llm_quantization llm_quantization_read(json_document *json, json_object *settings) {
+    const char *method = json_string(json, settings, "quant_method", "gptq");
     llm_quantization format = {.is_awq = strcmp(method, "awq") == 0};
     if (!format.is_awq && strcmp(method, "gptq") != 0)
-        llm_json_fail(json, BRAZEN_UNSUPPORTED,
-                      "it is quantized by '%s', not by GPTQ or AWQ" CONVERT_THE_ORIGINAL, method);
-    const char *layout = llm_json_string(json, settings, "format", format.is_awq ? "gemm" : "gptq");
-    layout =
-        llm_json_string(json, settings, format.is_awq ? "version" : "checkpoint_format", layout);
-    if (llm_json_flag(json, settings, "is_marlin_format")) layout = "marlin";
+        json_fail(json, BRAZEN_UNSUPPORTED,
+                  "it is quantized by '%s', not by GPTQ or AWQ" CONVERT_THE_ORIGINAL, method);
+    const char *layout = json_string(json, settings, "format", format.is_awq ? "gemm" : "gptq");
+    layout = json_string(json, settings, format.is_awq ? "version" : "checkpoint_format", layout);
+    if (json_flag(json, settings, "is_marlin_format")) layout = "marlin";
     if (format.is_awq ? !is_one_of(layout, "gemm", "GEMM") : !is_one_of(layout, "gptq", "gptq_v2"))
-        llm_json_fail(json, BRAZEN_UNSUPPORTED,
-                      "its codes lie in the order '%s', not gptq or gemm" CONVERT_THE_ORIGINAL,
-                      layout);
+        json_fail(json, BRAZEN_UNSUPPORTED,
+                  "its codes lie in the order '%s', not gptq or gemm" CONVERT_THE_ORIGINAL, layout);
     format.zero_offset = strcmp(layout, "gptq") == 0;
-    format.bits = (int)llm_json_count(json, settings, "bits", LLM_REQUIRED);
+    format.bits = (int)json_count(json, settings, "bits", JSON_REQUIRED);
     if (format.is_awq ? format.bits != 4 : format.bits > 4 && format.bits != 8)
-        llm_json_fail(json, BRAZEN_UNSUPPORTED, "its codes have %d bits" CONVERT_THE_ORIGINAL,
-                      format.bits);
-    if (json_object_get_int64(llm_json_member(json, settings, "group_size", json_type_int)) != -1)
-        format.group_size = llm_json_count(json, settings, "group_size", 128);
+        json_fail(json, BRAZEN_UNSUPPORTED, "its codes have %d bits" CONVERT_THE_ORIGINAL,
+                  format.bits);
+    if (json_object_get_int64(json_member(json, settings, "group_size", json_type_int)) != -1)
+        format.group_size = json_count(json, settings, "group_size", 128);
     return format;
 }
 

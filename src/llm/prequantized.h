@@ -3,8 +3,8 @@
 #pragma once
 
 #include "llm/checkpoint.h"
-#include "llm/json.h"
 #include "quantize/block.h"
+#include "json/document.h"
 
 typedef struct llm_quantization {
     int bits;           // 0 if the checkpoint is not quantized
@@ -25,7 +25,7 @@ typedef struct llm_codes {
 static inline int llm_kept_bits(const llm_quantization *format) { return format->bits > 4 ? 8 : 4; }
 
 // From a `quantization_config`, or the root of quantize_config.json.
-llm_quantization llm_quantization_read(llm_json *json, json_object *settings);
+llm_quantization llm_quantization_read(json_document *json, json_object *settings);
 
 // Gives each quantized module a tensor "PATH.weight" that has `codes`.
 brazen_status *llm_checkpoint_find_codes(llm_checkpoint *checkpoint, llm_quantization format);

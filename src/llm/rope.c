@@ -6,13 +6,13 @@
 static const double full_turn = 6.283185307179586;
 
 typedef struct scaling {
-    llm_json *json;
+    json_document *json;
     json_object *parameters;
     double theta, context, original_context;
 } scaling;
 
 static double parameter(const scaling *scaling, const char *key, double fallback) {
-    return llm_json_number(scaling->json, scaling->parameters, key, fallback);
+    return json_number(scaling->json, scaling->parameters, key, fallback);
 }
 
 // Slows a frequency by `factor`, to a share between 0 and 1.
@@ -22,15 +22,15 @@ static void slow_down(float *frequency, double factor, double share) {
 }
 
 static void scale_linear(const scaling *scaling, llm_rope *rope) {
-    const double factor = parameter(scaling, "factor", LLM_REQUIRED);
+    const double factor = parameter(scaling, "factor", JSON_REQUIRED);
     for (int pair = 0; pair < rope->pairs; pair++)
         slow_down(&rope->frequencies[0][pair], factor, 1);
 }
 
 static void scale_llama3(const scaling *scaling, llm_rope *rope) {
-    const double factor = parameter(scaling, "factor", LLM_REQUIRED);
-    const double low = parameter(scaling, "low_freq_factor", LLM_REQUIRED);
-    const double high = parameter(scaling, "high_freq_factor", LLM_REQUIRED);
+    const double factor = parameter(scaling, "factor", JSON_REQUIRED);
+    const double low = parameter(scaling, "low_freq_factor", JSON_REQUIRED);
+    const double high = parameter(scaling, "high_freq_factor", JSON_REQUIRED);
     for (int pair = 0; pair < rope->pairs; pair++) {
         float *frequency = &rope->frequencies[0][pair];
         const double turns = scaling->original_context * *frequency / full_turn;
@@ -49,7 +49,7 @@ static void scale_yarn(const scaling *scaling, llm_rope *rope) {
     double first = pair_turning(scaling, rope, parameter(scaling, "beta_fast", 32));
     double last = pair_turning(scaling, rope, parameter(scaling, "beta_slow", 1));
     if (!json_object_object_get(scaling->parameters, "truncate") ||
-        llm_json_flag(scaling->json, scaling->parameters, "truncate")) {
+        json_flag(scaling->json, scaling->parameters, "truncate")) {
         first = floor(first);
         last = ceil(last);
     }
@@ -67,7 +67,7 @@ static void scale_yarn(const scaling *scaling, llm_rope *rope) {
 }
 
 static void divide_by_list(const scaling *scaling, const char *key, int pairs, float *frequencies) {
-    json_object *list = llm_json_member(scaling->json, scaling->parameters, key, json_type_array);
+    json_object *list = json_member(scaling->json, scaling->parameters, key, json_type_array);
     bool is_sound = list && json_object_array_length(list) == (size_t)pairs;
     for (int pair = 0; is_sound && pair < pairs; pair++) {
         const double factor = json_object_get_double(json_object_array_get_idx(list, (size_t)pair));
@@ -75,8 +75,8 @@ static void divide_by_list(const scaling *scaling, const char *key, int pairs, f
         if (is_sound) slow_down(&frequencies[pair], factor, 1);
     }
     if (!is_sound)
-        llm_json_fail(scaling->json, BRAZEN_INVALID_MODEL,
-                      "'%s' does not fit the heads; give it %d numbers above 0", key, pairs);
+        json_fail(scaling->json, BRAZEN_INVALID_MODEL,
+                  "'%s' does not fit the heads; give it %d numbers above 0", key, pairs);
 }
 
 static void scale_long(const scaling *scaling, llm_rope *rope) {
@@ -102,22 +102,22 @@ static const struct {
 };
 
 // Early Phi-3 checkpoints call long rope "su" or "yarn".
-static const char *kind_of(llm_json *json, json_object *parameters) {
+static const char *kind_of(json_document *json, json_object *parameters) {
     if (json_object_object_get(parameters, "long_factor")) return "longrope";
-    return llm_json_string(json, parameters, "rope_type",
-                           llm_json_string(json, parameters, "type", "default"));
+    return json_string(json, parameters, "rope_type",
+                       json_string(json, parameters, "type", "default"));
 }
 
-void llm_rope_read(llm_json *json, json_object *parameters, int64_t head_size, int64_t context,
+void llm_rope_read(json_document *json, json_object *parameters, int64_t head_size, int64_t context,
                    llm_rope *rope) {
     const scaling scaling = {
-        json, parameters, llm_json_number(json, parameters, "rope_theta", 10000), (double)context,
-        (double)llm_json_count(json, parameters, "original_max_position_embeddings", context)};
+        json, parameters, json_number(json, parameters, "rope_theta", 10000), (double)context,
+        (double)json_count(json, parameters, "original_max_position_embeddings", context)};
     const double width = (double)head_size * parameter(&scaling, "partial_rotary_factor", 1);
     if (width < 2 || width > (double)MIN(head_size, 2 * (int64_t)LLM_MOST_PAIRS)) {
-        llm_json_fail(json, BRAZEN_UNSUPPORTED,
-                      "%g elements of a head would turn; make it 2 to %d, within the head", width,
-                      2 * LLM_MOST_PAIRS);
+        json_fail(json, BRAZEN_UNSUPPORTED,
+                  "%g elements of a head would turn; make it 2 to %d, within the head", width,
+                  2 * LLM_MOST_PAIRS);
         return;
     }
     *rope = (llm_rope){(int)width / 2, {1, 1}};
@@ -130,9 +130,8 @@ void llm_rope_read(llm_json *json, json_object *parameters, int64_t head_size, i
         if (kinds[index].scale) kinds[index].scale(&scaling, rope);
         return;
     }
-    llm_json_fail(json, BRAZEN_UNSUPPORTED,
-                  "rope of the type '%s' is not supported; use linear, llama3, yarn or longrope",
-                  kind);
+    json_fail(json, BRAZEN_UNSUPPORTED,
+              "rope of the type '%s' is not supported; use linear, llama3, yarn or longrope", kind);
 }
 
 // The angle is rounded to float32, as it was when the model was trained.

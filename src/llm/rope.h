@@ -1,7 +1,7 @@
 // Rotary position embeddings: the angles by which each position turns a head's pairs.
 #pragma once
 
-#include "llm/json.h"
+#include "json/document.h"
 
 enum { LLM_MOST_PAIRS = 256 };
 
@@ -13,7 +13,7 @@ typedef struct llm_rope {
 } llm_rope;
 
 // `parameters` holds all that bears on it, as `rope_parameters` does in config.json.
-void llm_rope_read(llm_json *json, json_object *parameters, int64_t head_size, int64_t context,
+void llm_rope_read(json_document *json, json_object *parameters, int64_t head_size, int64_t context,
                    llm_rope *rope);
 
 // Writes one value for each pair.

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/format.h"
 #include "base/text.h"
 #include "model/diagnose.h"
 
@@ -33,6 +34,13 @@ brazen_status *folder_holds(arena *scratch, const char *folder, const char *path
     const size_t length = strlen(folder) - (*os_file_name(folder) == '\0'); // a root ends in "/"
     *holds = part_under(path, folder, length) || lies_in_cache(path, folder);
     return NULL;
+}
+
+bool folder_has_file(const char *folder, const char *name) {
+    // If the path is longer, the attempt to read the file reports that.
+    char path[4096];
+    const int length = format_into(path, sizeof path, "%s/%s", folder, name);
+    return length >= (int)sizeof path || os_file_kind_of(path) != OS_MISSING;
 }
 
 brazen_status *folder_find(arena *arena, const char *folder, const char *name, const char **path) {

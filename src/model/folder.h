@@ -7,6 +7,9 @@
 // under it, or among the blobs of the Hugging Face cache of which the folder is a snapshot.
 brazen_status *folder_holds(arena *scratch, const char *folder, const char *path, bool *holds);
 
+// Whether a folder holds something of that name.
+bool folder_has_file(const char *folder, const char *name);
+
 // The path of a folder's file. It fails for one that leads elsewhere, but not for a missing one.
 brazen_status *folder_find(arena *arena, const char *folder, const char *name, const char **path);
 

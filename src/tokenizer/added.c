@@ -39,8 +39,9 @@ static brazen_status *normalize(const tokenizer_step *first, const tokenizer_ste
     return NULL;
 }
 
-static brazen_status *read_token(brazen_tokenizer *tokenizer, llm_json *json, json_object *item,
-                                 tokenizer_step *late_step, int32_t *next_id, arena *scratch) {
+static brazen_status *read_token(brazen_tokenizer *tokenizer, json_document *json,
+                                 json_object *item, tokenizer_step *late_step, int32_t *next_id,
+                                 arena *scratch) {
     arena *arena = &tokenizer->arena;
     tokenizer_token spelled = {tokenizer_json_text(json, item, "content", arena)};
     if (!spelled.spelling.size) return NULL;
@@ -51,15 +52,14 @@ static brazen_status *read_token(brazen_tokenizer *tokenizer, llm_json *json, js
     if (spelled.id < 0) spelled.id = (*next_id)++;
     STATUS_TRY(tokenizer_add_token(tokenizer, &tokenizer->added, spelled));
     tokenizer_entry *entry = &tokenizer->entries[spelled.id];
-    entry->is_special = llm_json_flag(json, item, "special");
+    entry->is_special = json_flag(json, item, "special");
 
     added_token *token = ARENA_NEW(arena, added_token, 1);
     STATUS_TRY_MEMORY(token);
-    *token =
-        (added_token){spelled.id, llm_json_flag(json, item, "single_word"),
-                      llm_json_flag(json, item, "lstrip"), llm_json_flag(json, item, "rstrip")};
+    *token = (added_token){spelled.id, json_flag(json, item, "single_word"),
+                           json_flag(json, item, "lstrip"), json_flag(json, item, "rstrip")};
     tokenizer_step *step = tokenizer->steps.items;
-    if (llm_json_flag(json, item, "normalized")) {
+    if (json_flag(json, item, "normalized")) {
         STATUS_TRY(normalize(step + 1, late_step, scratch, &spelled.spelling));
         // The library decodes that spelling, and knows special tokens only by their own.
         entry->is_special &= span_equal(entry->spelling, spelled.spelling);
@@ -72,9 +72,9 @@ static brazen_status *read_token(brazen_tokenizer *tokenizer, llm_json *json, js
     return insert(&step->added, spelled.spelling, token, arena);
 }
 
-void tokenizer_read_added(brazen_tokenizer *tokenizer, llm_json *json, tokenizer_step *late_step,
-                          arena *scratch) {
-    json_object *list = llm_json_member(json, json->root, "added_tokens", json_type_array);
+void tokenizer_read_added(brazen_tokenizer *tokenizer, json_document *json,
+                          tokenizer_step *late_step, arena *scratch) {
+    json_object *list = json_member(json, json->root, "added_tokens", json_type_array);
     int32_t next_id = (int32_t)tokenizer->vocabulary.tokens.count;
     for (size_t index = 0; index < tokenizer_json_count(list) && !json->status; index++)
         tokenizer_json_fail_with(json,

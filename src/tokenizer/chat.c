@@ -2,7 +2,6 @@
 #include <limits.h>
 
 #include "jinja/render.h"
-#include "llm/checkpoint.h"
 #include "model/folder.h"
 #include "tokenizer/tokenizer.h"
 
@@ -15,13 +14,13 @@ typedef struct tokenizer_chat {
 
 // --- Reading the folder ---
 
-static void read_special_tokens(jinja *state, chat *chat, llm_json *json) {
+static void read_special_tokens(jinja *state, chat *chat, json_document *json) {
     json_object_iter member;
     json_object_object_foreachC(json->root, member) {
         const char *ending = strrchr(member.key, '_');
         json_object *content = member.val;
         if (json_object_is_type(content, json_type_object))
-            content = llm_json_member(json, content, "content", json_type_string);
+            content = json_member(json, content, "content", json_type_string);
         if (!ending || strcmp(ending, "_token") != 0 ||
             !json_object_is_type(content, json_type_string))
             continue;
@@ -35,7 +34,7 @@ static void read_special_tokens(jinja *state, chat *chat, llm_json *json) {
 }
 
 // It is one template, or a list of those with names.
-static void read_templates(chat *chat, llm_json *json, arena *arena) {
+static void read_templates(chat *chat, json_document *json, arena *arena) {
     json_object *member = json_object_object_get(json->root, "chat_template");
     if (!json_object_is_type(member, json_type_array)) {
         if (member) chat->usual = tokenizer_json_text(json, json->root, "chat_template", arena);
@@ -43,7 +42,7 @@ static void read_templates(chat *chat, llm_json *json, arena *arena) {
     }
     for (size_t index = 0; index < tokenizer_json_count(member); index++) {
         json_object *item = json_object_array_get_idx(member, index);
-        const char *name = llm_json_string(json, item, "name", "");
+        const char *name = json_string(json, item, "name", "");
         if (strcmp(name, "default") == 0)
             chat->usual = tokenizer_json_text(json, item, "template", arena);
         if (strcmp(name, "tool_use") == 0)
@@ -68,11 +67,11 @@ brazen_status *tokenizer_read_chat(brazen_tokenizer *tokenizer, model *files, co
     STATUS_TRY_MEMORY(chat);
     chat->special_tokens = jinja_container(&state, JINJA_DICT);
     for (size_t index = 0; index < ARRAY_COUNT(names) && !state.status; index++) {
-        if (!llm_has_file(folder, names[index])) continue;
-        llm_json json = llm_json_open(files, folder, names[index]);
+        if (!folder_has_file(folder, names[index])) continue;
+        json_document json = json_open(files, folder, names[index]);
         if (!json.status) read_special_tokens(&state, chat, &json);
         if (!json.status) read_templates(chat, &json, state.arena);
-        jinja_fail_with(&state, llm_json_close(&json));
+        jinja_fail_with(&state, json_close(&json));
     }
     STATUS_TRY(state.status);
     STATUS_TRY(read_template_file(files, folder, "chat_template.jinja", state.arena, &chat->usual));

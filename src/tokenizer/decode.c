@@ -9,10 +9,10 @@ static const char replacement_character[] = "\xEF\xBF\xBD";
 
 // --- Reading. Only such sequences are taken as do what `tokenizer_decoder` does. ---
 
-static bool takes_next(llm_json *json, json_object *stage, bool is_in_order) {
+static bool takes_next(json_document *json, json_object *stage, bool is_in_order) {
     if (!is_in_order)
         tokenizer_json_refuse(json, "this use of the decoder '%s'",
-                              llm_json_string(json, stage, "type", ""));
+                              json_string(json, stage, "type", ""));
     return is_in_order;
 }
 
@@ -20,17 +20,17 @@ static bool is_unset(const tokenizer_decoder *decoder) {
     return !decoder->mark.size && !decoder->falls_back && !decoder->is_fused;
 }
 
-static void read_replace(void *self, llm_json *json, json_object *stage) {
+static void read_replace(void *self, json_document *json, json_object *stage) {
     brazen_tokenizer *tokenizer = self;
     tokenizer_decoder *decoder = &tokenizer->decoder;
-    json_object *choice = llm_json_member(json, stage, "pattern", json_type_object);
+    json_object *choice = json_member(json, stage, "pattern", json_type_object);
     const span mark = tokenizer_json_text(json, choice, "String", &tokenizer->arena);
     if (!takes_next(json, stage, is_unset(decoder) && mark.size)) return;
     decoder->mark = mark;
     decoder->replacement = tokenizer_json_text(json, stage, "content", &tokenizer->arena);
 }
 
-static void read_metaspace(void *self, llm_json *json, json_object *stage) {
+static void read_metaspace(void *self, json_document *json, json_object *stage) {
     brazen_tokenizer *tokenizer = self;
     tokenizer_decoder *decoder = &tokenizer->decoder;
     if (!takes_next(json, stage, is_unset(decoder))) return;
@@ -39,33 +39,31 @@ static void read_metaspace(void *self, llm_json *json, json_object *stage) {
     decoder->drops_first_marks = strcmp(tokenizer_json_prepend_scheme(json, stage), "never") != 0;
 }
 
-static void read_byte_fallback(void *self, llm_json *json, json_object *stage) {
+static void read_byte_fallback(void *self, json_document *json, json_object *stage) {
     tokenizer_decoder *decoder = &((brazen_tokenizer *)self)->decoder;
     decoder->falls_back = takes_next(json, stage, !decoder->is_fused);
 }
 
-static void read_byte_level(void *self, llm_json *json, json_object *stage) {
+static void read_byte_level(void *self, json_document *json, json_object *stage) {
     tokenizer_decoder *decoder = &((brazen_tokenizer *)self)->decoder;
     decoder->spells_bytes = decoder->is_fused = takes_next(json, stage, is_unset(decoder));
 }
 
-static void read_fuse(void *self, llm_json *json, json_object *stage) {
+static void read_fuse(void *self, json_document *json, json_object *stage) {
     (void)json, (void)stage;
     ((brazen_tokenizer *)self)->decoder.is_fused = true;
 }
 
-static void read_strip(void *self, llm_json *json, json_object *stage) {
+static void read_strip(void *self, json_document *json, json_object *stage) {
     brazen_tokenizer *tokenizer = self;
     tokenizer_decoder *decoder = &tokenizer->decoder;
-    const bool strips_end =
-        json_object_get_int(llm_json_member(json, stage, "stop", json_type_int));
+    const bool strips_end = json_object_get_int(json_member(json, stage, "stop", json_type_int));
     if (!takes_next(json, stage, decoder->is_fused && !decoder->strip_count && !strips_end)) return;
     decoder->stripped = tokenizer_json_text(json, stage, "content", &tokenizer->arena);
-    decoder->strip_count =
-        json_object_get_int(llm_json_member(json, stage, "start", json_type_int));
+    decoder->strip_count = json_object_get_int(json_member(json, stage, "start", json_type_int));
 }
 
-void tokenizer_read_decoder(brazen_tokenizer *tokenizer, llm_json *json) {
+void tokenizer_read_decoder(brazen_tokenizer *tokenizer, json_document *json) {
     static const tokenizer_stage_type types[] = {
         {"Replace", read_replace},
         {"Metaspace", read_metaspace},
@@ -75,7 +73,7 @@ void tokenizer_read_decoder(brazen_tokenizer *tokenizer, llm_json *json) {
         {"Strip", read_strip},
     };
     static const tokenizer_stage_kind kind = {"decoder", "decoders", types, ARRAY_COUNT(types)};
-    tokenizer->decoder.adds_spaces = !llm_json_member(json, json->root, kind.key, json_type_object);
+    tokenizer->decoder.adds_spaces = !json_member(json, json->root, kind.key, json_type_object);
     tokenizer_read_stages(json, &kind, tokenizer);
 }
 

@@ -2,24 +2,24 @@
 
 #include "base/format.h"
 
-void tokenizer_json_fail_with(llm_json *json, brazen_status *status) {
+void tokenizer_json_fail_with(json_document *json, brazen_status *status) {
     json->status = status_first(json->status, status_at(status, "%s", json->path));
 }
 
-void tokenizer_json_refuse(llm_json *json, const char *what, ...) {
+void tokenizer_json_refuse(json_document *json, const char *what, ...) {
     char subject[160];
     va_list arguments;
     va_start(arguments, what);
     format_from(subject, sizeof subject, what, arguments);
     va_end(arguments);
-    llm_json_fail(
+    json_fail(
         json, BRAZEN_UNSUPPORTED,
         "%s is not supported; make the ids with the `tokenizers` library, and generate from those",
         subject);
 }
 
-span tokenizer_json_text(llm_json *json, json_object *object, const char *key, arena *arena) {
-    json_object *member = llm_json_member(json, object, key, json_type_string);
+span tokenizer_json_text(json_document *json, json_object *object, const char *key, arena *arena) {
+    json_object *member = json_member(json, object, key, json_type_string);
     const size_t size = (size_t)json_object_get_string_len(member);
     const char *copy = arena_copy_text(arena, json_object_get_string(member), size);
     if (!copy) tokenizer_json_fail_with(json, status_no_memory());
@@ -30,22 +30,21 @@ size_t tokenizer_json_count(json_object *array) {
     return array ? json_object_array_length(array) : 0;
 }
 
-bool tokenizer_json_allows(llm_json *json, json_object *object, const char *key) {
-    return !llm_json_member(json, object, key, json_type_boolean) ||
-           llm_json_flag(json, object, key);
+bool tokenizer_json_allows(json_document *json, json_object *object, const char *key) {
+    return !json_member(json, object, key, json_type_boolean) || json_flag(json, object, key);
 }
 
-const char *tokenizer_json_prepend_scheme(llm_json *json, json_object *stage) {
+const char *tokenizer_json_prepend_scheme(json_document *json, json_object *stage) {
     if (!tokenizer_json_allows(json, stage, "add_prefix_space")) return "never";
-    return llm_json_string(json, stage, "prepend_scheme", "always");
+    return json_string(json, stage, "prepend_scheme", "always");
 }
 
 // json-c bounds the depth.
-static void read_stage(llm_json *json, json_object *stage, const tokenizer_stage_kind *kind,
+static void read_stage(json_document *json, json_object *stage, const tokenizer_stage_kind *kind,
                        void *self) {
-    const char *name = llm_json_string(json, stage, "type", "");
+    const char *name = json_string(json, stage, "type", "");
     if (strcmp(name, "Sequence") == 0) {
-        json_object *list = llm_json_member(json, stage, kind->list_key, json_type_array);
+        json_object *list = json_member(json, stage, kind->list_key, json_type_array);
         for (size_t index = 0; index < tokenizer_json_count(list) && !json->status; index++)
             read_stage(json, json_object_array_get_idx(list, index), kind, self);
         return;
@@ -58,7 +57,7 @@ static void read_stage(llm_json *json, json_object *stage, const tokenizer_stage
         type->read(self, json, stage);
 }
 
-void tokenizer_read_stages(llm_json *json, const tokenizer_stage_kind *kind, void *self) {
-    json_object *stage = llm_json_member(json, json->root, kind->key, json_type_object);
+void tokenizer_read_stages(json_document *json, const tokenizer_stage_kind *kind, void *self) {
+    json_object *stage = json_member(json, json->root, kind->key, json_type_object);
     if (stage) read_stage(json, stage, kind, self);
 }

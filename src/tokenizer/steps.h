@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/pattern.h"
-#include "llm/json.h"
 #include "tokenizer/vocabulary.h"
+#include "json/document.h"
 
 enum { TOKENIZER_MOST_STEPS = 32 };
 
@@ -76,4 +76,4 @@ int tokenizer_character_byte(int32_t point);
 
 // Appends the steps of tokenizer.json, with one for added tokens on each side of the normalizer's.
 // Returns the second of those.
-tokenizer_step *tokenizer_read_steps(llm_json *json, arena *arena, tokenizer_steps *steps);
+tokenizer_step *tokenizer_read_steps(json_document *json, arena *arena, tokenizer_steps *steps);

@@ -7,7 +7,7 @@ typedef struct reader {
     tokenizer_steps *steps;
 } reader;
 
-static void add(reader *read, llm_json *json, tokenizer_step step) {
+static void add(reader *read, json_document *json, tokenizer_step step) {
     if (read->steps->count < TOKENIZER_MOST_STEPS)
         read->steps->items[read->steps->count++] = step;
     else
@@ -18,7 +18,7 @@ static void add(reader *read, llm_json *json, tokenizer_step step) {
 
 // The file's expressions are Oniguruma's. PCRE2 would count U+180E as a space, and would take a
 // class inside a class, an intersection, or \h for something else.
-static void translate(llm_json *json, const char *expression, text *result) {
+static void translate(json_document *json, const char *expression, text *result) {
 #define SPACES "\\t-\\r\\x{85}\\p{Z}"
     bool is_in_class = false;
     for (const char *next = expression; *next;) {
@@ -38,7 +38,7 @@ static void translate(llm_json *json, const char *expression, text *result) {
 #undef SPACES
 }
 
-static pattern *compile(reader *read, llm_json *json, const char *expression) {
+static pattern *compile(reader *read, json_document *json, const char *expression) {
     text translated = {.arena = read->arena};
     translate(json, expression, &translated);
     pattern *compiled = NULL;
@@ -50,26 +50,26 @@ static pattern *compile(reader *read, llm_json *json, const char *expression) {
 }
 
 // A step that looks for the stage's pattern.
-static tokenizer_step read_pattern(reader *read, llm_json *json, json_object *stage) {
-    json_object *choice = llm_json_member(json, stage, "pattern", json_type_object);
-    const char *expression = llm_json_string(json, choice, "Regex", NULL);
+static tokenizer_step read_pattern(reader *read, json_document *json, json_object *stage) {
+    json_object *choice = json_member(json, stage, "pattern", json_type_object);
+    const char *expression = json_string(json, choice, "Regex", NULL);
     if (expression) return (tokenizer_step){.expression = compile(read, json, expression)};
     const span sought = tokenizer_json_text(json, choice, "String", read->arena);
     if (!sought.size) tokenizer_json_refuse(json, "an empty pattern");
     return (tokenizer_step){.sought = sought};
 }
 
-static tokenizer_behavior read_behavior(llm_json *json, json_object *stage) {
+static tokenizer_behavior read_behavior(json_document *json, json_object *stage) {
     static const char *const names[] = {"Isolated", "Removed", "MergedWithPrevious",
                                         "MergedWithNext", "Contiguous"};
-    const char *name = llm_json_string(json, stage, "behavior", names[0]);
+    const char *name = json_string(json, stage, "behavior", names[0]);
     for (size_t index = 0; index < ARRAY_COUNT(names); index++)
         if (strcmp(name, names[index]) == 0) return (tokenizer_behavior)index;
     tokenizer_json_refuse(json, "the behavior '%s'", name);
     return TOKENIZER_ISOLATED;
 }
 
-static void add_split(reader *read, llm_json *json, const char *expression,
+static void add_split(reader *read, json_document *json, const char *expression,
                       tokenizer_behavior behavior) {
     add(read, json,
         (tokenizer_step){
@@ -78,20 +78,20 @@ static void add_split(reader *read, llm_json *json, const char *expression,
 
 // --- Normalizers ---
 
-static void read_normal_form(void *self, llm_json *json, json_object *stage) {
-    const char *name = llm_json_string(json, stage, "type", "");
+static void read_normal_form(void *self, json_document *json, json_object *stage) {
+    const char *name = json_string(json, stage, "type", "");
     add(self, json,
         (tokenizer_step){tokenizer_normalize, .composes = strchr(name, 'C') != NULL,
                          .is_compatible = strchr(name, 'K') != NULL});
 }
 
-static void read_prepend(void *self, llm_json *json, json_object *stage) {
+static void read_prepend(void *self, json_document *json, json_object *stage) {
     reader *read = self;
     const span prefix = tokenizer_json_text(json, stage, "prepend", read->arena);
     add(read, json, (tokenizer_step){tokenizer_prepend, .content = prefix});
 }
 
-static void read_replace(void *self, llm_json *json, json_object *stage) {
+static void read_replace(void *self, json_document *json, json_object *stage) {
     reader *read = self;
     tokenizer_step step = read_pattern(read, json, stage);
     step.rewrite = tokenizer_replace;
@@ -106,15 +106,15 @@ static const tokenizer_stage_type normalizers[] = {
 
 // --- Pre-tokenizers ---
 
-static void read_split(void *self, llm_json *json, json_object *stage) {
+static void read_split(void *self, json_document *json, json_object *stage) {
     tokenizer_step step = read_pattern(self, json, stage);
     step.cut = tokenizer_split;
     step.behavior = read_behavior(json, stage);
-    step.is_inverted = llm_json_flag(json, stage, "invert");
+    step.is_inverted = json_flag(json, stage, "invert");
     add(self, json, step);
 }
 
-static void read_byte_level(void *self, llm_json *json, json_object *stage) {
+static void read_byte_level(void *self, json_document *json, json_object *stage) {
     static const char words[] =
         "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
     if (tokenizer_json_allows(json, stage, "add_prefix_space"))
@@ -125,7 +125,7 @@ static void read_byte_level(void *self, llm_json *json, json_object *stage) {
     add(self, json, (tokenizer_step){tokenizer_spell_bytes});
 }
 
-static void read_metaspace(void *self, llm_json *json, json_object *stage) {
+static void read_metaspace(void *self, json_document *json, json_object *stage) {
     reader *read = self;
     const span mark = tokenizer_json_text(json, stage, "replacement", read->arena);
     const char *scheme = tokenizer_json_prepend_scheme(json, stage);
@@ -140,12 +140,12 @@ static void read_metaspace(void *self, llm_json *json, json_object *stage) {
                 .cut = tokenizer_split, .sought = mark, .behavior = TOKENIZER_MERGED_WITH_NEXT});
 }
 
-static void read_digits(void *self, llm_json *json, json_object *stage) {
-    const bool is_individual = llm_json_flag(json, stage, "individual_digits");
+static void read_digits(void *self, json_document *json, json_object *stage) {
+    const bool is_individual = json_flag(json, stage, "individual_digits");
     add_split(self, json, "\\p{N}", is_individual ? TOKENIZER_ISOLATED : TOKENIZER_CONTIGUOUS);
 }
 
-static void read_punctuation(void *self, llm_json *json, json_object *stage) {
+static void read_punctuation(void *self, json_document *json, json_object *stage) {
     add_split(self, json, "[$+<=>^`|~\\p{P}]", read_behavior(json, stage));
 }
 
@@ -154,7 +154,7 @@ static const tokenizer_stage_type pre_tokenizers[] = {
     {"Digits", read_digits}, {"Punctuation", read_punctuation},
 };
 
-tokenizer_step *tokenizer_read_steps(llm_json *json, arena *arena, tokenizer_steps *steps) {
+tokenizer_step *tokenizer_read_steps(json_document *json, arena *arena, tokenizer_steps *steps) {
     static const tokenizer_stage_kind kinds[] = {
         {"normalizer", "normalizers", normalizers, ARRAY_COUNT(normalizers)},
         {"pre_tokenizer", "pretokenizers", pre_tokenizers, ARRAY_COUNT(pre_tokenizers)},

@@ -38,33 +38,33 @@ static brazen_status *set_tables(brazen_tokenizer *tokenizer, const tokenizer_ta
                                 scratch);
 }
 
-static void check_model(llm_json *json, json_object *model, const tokenizer_tables *tables) {
+static void check_model(json_document *json, json_object *model, const tokenizer_tables *tables) {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
-    const char *type = llm_json_string(json, model, "type", tables->half_count ? "BPE" : "unnamed");
+    const char *type = json_string(json, model, "type", tables->half_count ? "BPE" : "unnamed");
     if (strcmp(type, "BPE") != 0) tokenizer_json_refuse(json, "a model of the type '%s'", type);
-    if (json_object_get_double(llm_json_member(json, model, "dropout", json_type_double)) != 0)
+    if (json_object_get_double(json_member(json, model, "dropout", json_type_double)) != 0)
         tokenizer_json_refuse(json, "dropout");
     for (size_t index = 0; index < ARRAY_COUNT(affixes); index++)
-        if (*llm_json_string(json, model, affixes[index], ""))
+        if (*json_string(json, model, affixes[index], ""))
             tokenizer_json_refuse(json, "%s", affixes[index]);
 }
 
-static void read_model(brazen_tokenizer *tokenizer, llm_json *json, const tokenizer_tables *tables,
-                       arena *scratch) {
-    json_object *model = llm_json_member(json, json->root, "model", json_type_object);
+static void read_model(brazen_tokenizer *tokenizer, json_document *json,
+                       const tokenizer_tables *tables, arena *scratch) {
+    json_object *model = json_member(json, json->root, "model", json_type_object);
     check_model(json, model, tables);
     const size_t added_count =
-        tokenizer_json_count(llm_json_member(json, json->root, "added_tokens", json_type_array));
+        tokenizer_json_count(json_member(json, json->root, "added_tokens", json_type_array));
     if (!json->status)
         tokenizer_json_fail_with(json, set_tables(tokenizer, tables, added_count, scratch));
 
     tokenizer_vocabulary *vocabulary = &tokenizer->vocabulary;
-    const char *unknown = llm_json_string(json, model, "unk_token", NULL);
+    const char *unknown = json_string(json, model, "unk_token", NULL);
     vocabulary->unknown =
         unknown ? tokenizer_vocabulary_id(vocabulary, span_of(unknown)) : TOKENIZER_NO_ID;
-    vocabulary->fuses_unknown = llm_json_flag(json, model, "fuse_unk");
-    vocabulary->ignores_merges = llm_json_flag(json, model, "ignore_merges");
-    const bool falls_back = llm_json_flag(json, model, "byte_fallback");
+    vocabulary->fuses_unknown = json_flag(json, model, "fuse_unk");
+    vocabulary->ignores_merges = json_flag(json, model, "ignore_merges");
+    const bool falls_back = json_flag(json, model, "byte_fallback");
     for (unsigned byte = 0; byte < ARRAY_COUNT(vocabulary->bytes); byte++) {
         char name[sizeof "<0x00>"];
         format_into(name, sizeof name, "<0x%02X>", byte);
@@ -75,21 +75,21 @@ static void read_model(brazen_tokenizer *tokenizer, llm_json *json, const tokeni
 
 // --- The post-processor ---
 
-static void read_template(void *self, llm_json *json, json_object *stage) {
+static void read_template(void *self, json_document *json, json_object *stage) {
     brazen_tokenizer *tokenizer = self;
-    json_object *items = llm_json_member(json, stage, "single", json_type_array);
-    json_object *specials = llm_json_member(json, stage, "special_tokens", json_type_object);
+    json_object *items = json_member(json, stage, "single", json_type_array);
+    json_object *specials = json_member(json, stage, "special_tokens", json_type_object);
     if (tokenizer->before.length || tokenizer->after.length)
         tokenizer_json_refuse(json, "a second TemplateProcessing");
     int texts = 0;
     for (size_t index = 0; index < tokenizer_json_count(items); index++) {
-        json_object *item = llm_json_member(json, json_object_array_get_idx(items, index),
-                                            "SpecialToken", json_type_object);
+        json_object *item = json_member(json, json_object_array_get_idx(items, index),
+                                        "SpecialToken", json_type_object);
         texts += !item;
         if (!item) continue;
-        json_object *special = llm_json_member(
-            json, specials, llm_json_string(json, item, "id", ""), json_type_object);
-        json_object *ids = llm_json_member(json, special, "ids", json_type_array);
+        json_object *special =
+            json_member(json, specials, json_string(json, item, "id", ""), json_type_object);
+        json_object *ids = json_member(json, special, "ids", json_type_array);
         for (size_t place = 0; place < tokenizer_json_count(ids); place++)
             tokenizer_ids_append(texts ? &tokenizer->after : &tokenizer->before,
                                  json_object_get_int(json_object_array_get_idx(ids, place)));
@@ -111,7 +111,7 @@ brazen_status *tokenizer_map_text(model *files, const char *path, span *content)
     os_mapping file;
     STATUS_TRY(model_map_file(files, path, &file));
     STATUS_TRY_AT(diagnose_placeholder((wire_span){file.bytes, file.size}), "%s", path);
-    file = llm_skip_mark(file);
+    file = utf8_skip_mark(file);
     *content = file.size ? (span){(const char *)file.bytes, file.size} : span_of("");
     return NULL;
 }
@@ -130,14 +130,14 @@ static brazen_status *read_folder(brazen_tokenizer *tokenizer, model *files, con
     tokenizer_tables tables;
     STATUS_TRY(tokenizer_map_text(files, path, &file));
     STATUS_TRY_AT(tokenizer_read_tables(file, scratch, &tables), "%s", path);
-    llm_json json =
-        llm_json_parse(path, (os_mapping){(const uint8_t *)tables.rest.bytes, tables.rest.size});
+    json_document json =
+        json_parse(path, (os_mapping){(const uint8_t *)tables.rest.bytes, tables.rest.size});
     read_model(tokenizer, &json, &tables, scratch);
     tokenizer_step *late_step = tokenizer_read_steps(&json, &tokenizer->arena, &tokenizer->steps);
     tokenizer_read_added(tokenizer, &json, late_step, scratch);
     tokenizer_read_stages(&json, &post_processor, tokenizer);
     tokenizer_read_decoder(tokenizer, &json);
-    STATUS_TRY(llm_json_close(&json));
+    STATUS_TRY(json_close(&json));
     return tokenizer_read_chat(tokenizer, files, folder);
 }
 

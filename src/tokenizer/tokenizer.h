@@ -39,9 +39,9 @@ brazen_status *tokenizer_add_token(brazen_tokenizer *tokenizer, tokenizer_vocabu
                                    tokenizer_token token);
 
 // `late_step` is the one that cuts tokens out of normalized text.
-void tokenizer_read_added(brazen_tokenizer *tokenizer, llm_json *json, tokenizer_step *late_step,
-                          arena *scratch);
-void tokenizer_read_decoder(brazen_tokenizer *tokenizer, llm_json *json);
+void tokenizer_read_added(brazen_tokenizer *tokenizer, json_document *json,
+                          tokenizer_step *late_step, arena *scratch);
+void tokenizer_read_decoder(brazen_tokenizer *tokenizer, json_document *json);
 brazen_status *tokenizer_read_chat(brazen_tokenizer *tokenizer, model *files, const char *folder);
 
 // Maps a file of text for the life of `files`, and leaves out its byte order mark.
