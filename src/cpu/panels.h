@@ -17,7 +17,7 @@ typedef struct cpu_panels {
 // Whether a product's second operand is packed once. In a recipe it is not: that would take a
 // recipe of its own, which would repeat all the products before it, each with a recipe of its own.
 static inline bool cpu_has_fixed_weights(const graph_value *product) {
-    return product->inputs[1]->origin == GRAPH_FROM_WEIGHTS &&
+    return graph_stored_matrices(product->inputs[1])->origin == GRAPH_FROM_WEIGHTS &&
            product->origin != GRAPH_FROM_WEIGHTS;
 }
 
