@@ -3,8 +3,10 @@
 # make vapoursynth         build the VapourSynth plugin too
 # make test                run the tests: on the CPU, and on a GPU or its stand-in
 # make test-sanitizer      the same under AddressSanitizer and UndefinedBehaviorSanitizer
-# make test-gpu            the same on a real GPU, failing without one
-# make test-gpu-sanitizer  the same under compute-sanitizer
+# make test-faults         fail each allocation, driver call and write in turn, under those
+# make test-threads        concurrent use, under ThreadSanitizer
+# make test-gpu            the tests on a real GPU, failing without one
+# make test-gpu-sanitizer  each tactic under compute-sanitizer's memcheck and racecheck
 # make test-arm            the CPU backend, cross-compiled for 64- and 32-bit ARM, under qemu
 # make test-x86            its kernels at every level of x86, with the intrinsics in plain C
 # make windows             cross-compile for Windows, and pack a wheel and a zip
@@ -19,6 +21,7 @@
 # CMAKE_FLAGS=...    such as -DBRAZEN_WERROR=ON
 # PYTEST_FLAGS=...   such as "tests/test_model.py -k sparse"
 # PYTHON=PROGRAM     a Python that has the tests' packages, in place of .venv
+# SANITIZER_TOOLS=... those of compute-sanitizer to run
 # PREBUILT=1         test the files in BUILD as they are, say on a machine that cannot build them
 
 BUILD ?= build
@@ -39,7 +42,7 @@ WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
 SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \
                   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.[ch]pp' -o -name '*.cc')
 
-.PHONY: all demo vapoursynth test test-sanitizer test-gpu test-gpu-sanitizer test-arm test-x86 windows test-windows test-docs test-exports test-build lint format clean
+.PHONY: all demo vapoursynth test test-sanitizer test-faults test-threads test-gpu test-gpu-sanitizer test-arm test-x86 windows test-windows test-docs test-exports test-build lint format clean
 .NOTPARALLEL:
 
 all:
@@ -135,8 +138,23 @@ test-sanitizer:
 	    RUN_UNDER='LD_PRELOAD="$(shell $(CC) -print-file-name=libasan.so) libstdc++.so.6" \
 	    ASAN_OPTIONS="$(ASAN_FLAGS)" UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1'
 
+# There each allocation from an arena reaches the allocator, and so can be made to fail.
+test-faults: export BRAZEN_FAULTS ?= places
+test-faults:
+	@$(MAKE) test-sanitizer PYTEST_FLAGS="-m faults $(PYTEST_FLAGS)"
+
 ASAN_FLAGS := abort_on_error=1:allocator_may_return_null=1:protect_shadow_gap=0:detect_leaks=0
 ASAN_FLAGS := $(ASAN_FLAGS):include_if_exists=$(CURDIR)/tests/sanitizer/%b.options
+
+# Python and the stand-in stay as they are. ThreadSanitizer may not start where addresses are very
+# random, and a container may forbid `setarch` to change that.
+test-threads: PYTEST_FLAGS = tests/test_threads.py tests/test_unit.py -k "threads or thread_pool"
+test-threads: test-build
+	@cmake -S . -B $(BUILD)/threads --log-level=WARNING -DBRAZEN_TESTS=ON -DCMAKE_BUILD_TYPE=None \
+	    -DCMAKE_C_FLAGS="-Og -g1 -fsanitize=thread" -DBRAZEN_GET_HEADERS=OFF $(CMAKE_FLAGS)
+	@cmake --build $(BUILD)/threads --parallel $(JOBS) --target concurrent_use unit_tests brazen_command
+	@TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 BRAZEN_EMULATED_BUILD="$(BUILD)/threads" \
+	    BRAZEN_EMULATOR="$$(setarch -R true 2>/dev/null && echo setarch -R || echo env)" $(PYTEST)
 
 # Machines with a GPU often have the packages and no network, so their own Python will do.
 test-gpu test-gpu-sanitizer: export BRAZEN_TEST_GPU := real
@@ -146,11 +164,13 @@ test-gpu: test-build
 	@$(PYTEST)
 
 COMPUTE_SANITIZER ?= $(shell PATH="$(PATH):$${CUDA_HOME:-/usr/local/cuda}/bin" command -v compute-sanitizer)
-test-gpu-sanitizer: RUN_UNDER = $(COMPUTE_SANITIZER) --target-processes all --error-exitcode 1 \
-                                --report-api-errors no --require-cuda-init no
+SANITIZER_TOOLS ?= memcheck racecheck
+test-gpu-sanitizer: PYTEST_FLAGS = tests/test_each_tactic.py -k test_launch
+test-gpu-sanitizer: RUN_UNDER = $(COMPUTE_SANITIZER) --tool $$tool --target-processes all \
+                                --error-exitcode 1 --report-api-errors no --require-cuda-init no
 test-gpu-sanitizer: test-build
 	$(if $(COMPUTE_SANITIZER),,$(error compute-sanitizer is missing; install the CUDA toolkit))
-	@$(PYTEST)
+	@for tool in $(SANITIZER_TOOLS); do $(PYTEST) || failed=1; done; exit $$failed
 
 lint:
 	@$(INSTALL) build test lint

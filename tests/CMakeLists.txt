@@ -32,6 +32,9 @@ endforeach()
 add_executable(bench_microkernels ../bench/microkernels.c)
 target_link_libraries(bench_microkernels PRIVATE brazen_static)
 
+add_executable(concurrent_use concurrent_use.c)
+target_link_libraries(concurrent_use PRIVATE brazen_static)
+
 add_executable(brazen_list_operators list_operators.c)
 target_link_libraries(brazen_list_operators PRIVATE brazen_static)
 
@@ -42,3 +45,12 @@ target_link_libraries(numbers PRIVATE m)
 set_target_properties(numbers PROPERTIES C_VISIBILITY_PRESET default)
 
 add_subdirectory(standin)
+
+# Makes allocations, the driver and the disk fail; see faults/faults.h.
+file(GLOB fault_sources CONFIGURE_DEPENDS faults/*.c)
+add_library(faults MODULE ${fault_sources})
+target_include_directories(faults PRIVATE ../include ../src)
+target_compile_definitions(faults PRIVATE _GNU_SOURCE)
+target_compile_options(faults PRIVATE -fno-sanitize=all)
+target_link_libraries(faults PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

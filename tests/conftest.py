@@ -9,7 +9,8 @@ import pytest
 
 import environment
 
-pytest.register_assert_rewrite("support", "conv_graphs")
+pytest.register_assert_rewrite("support", "conv_graphs", "injection")
+injection = importlib.import_module("injection")
 support = importlib.import_module("support")
 
 # A shell's background job ignores Ctrl-C, and hands that down; some tests press it.
@@ -18,6 +19,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_report_header():
     return f"brazen: {environment.BUILD}, GPU: {environment.GPU or 'none'}"
+
+
+def pytest_runtest_setup(item):
+    marks = list(item.iter_markers("faults"))
+    needs = {need for mark in marks for need in mark.kwargs}
+    if marks and not injection.LIBRARY.exists():
+        pytest.skip(f"{injection.LIBRARY} is not built")
+    if marks and ("slow" in needs or environment.SANITIZED) and not injection.EXTENT:
+        pytest.skip("`make test-faults` runs it")
+    if "stand_in" in needs and environment.GPU != "stand-in":
+        pytest.skip("it needs the stand-in")
 
 
 @pytest.fixture(scope="session", autouse=True)

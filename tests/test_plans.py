@@ -1,18 +1,13 @@
 """Plans, cuts and weights, watched through the allocator."""
 
-import contextlib
 import ctypes
 import gc
-import itertools
 
 import numpy as np
 import pytest
 from onnx import TensorProto
 
 import brazen
-import checkpoints
-import engine_files
-import generators
 from brazen._library import library
 from support import assert_same, ints, make_graph, make_model, node, noise, open_session, run
 
@@ -23,18 +18,16 @@ realloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
 
 
 class Allocator(ctypes.Structure):
-    """A brazen_allocator that keeps count, and fails at the call numbered `failing_call`."""
+    """A brazen_allocator that keeps count."""
 
     _fields_ = (("resize", Resize), ("self", ctypes.c_void_p))
 
     def __init__(self):
         super().__init__(Resize(self._resize))
-        self.blocks, self.calls, self.bytes, self.peak, self.failing_call = {}, 0, 0, 0, None
+        self.blocks, self.calls, self.bytes, self.peak = {}, 0, 0, 0
 
     def _resize(self, _, memory, size):
         self.calls += size > 0
-        if size and self.calls == self.failing_call:
-            return None
         self.bytes += size - self.blocks.pop(memory, 0)
         self.peak = max(self.peak, self.bytes)
         resized = realloc(memory, size)
@@ -221,59 +214,3 @@ def test_a_large_recipe_reaches_the_gpu_in_slices(allocator, gpu):
     expected = weights["column"][:, rows] + weights["row"]
     assert_same(run(make_model(nodes, {"i": rows}, None, weights), {"i": rows}, gpu), [expected])
     assert allocator.peak < 40 << 20
-
-
-@pytest.mark.parametrize("model", [LAYER, PICK], ids=["layer", "cuts"])
-def test_any_allocation_may_fail(allocator, model, device):
-    feeds = {"x": W if model is LAYER else W[0]}
-    expected = run(model, feeds, device)
-    for failing_call in itertools.count(1):
-        allocator.calls, allocator.failing_call, session = 0, failing_call, None
-        try:
-            session = open_session(model, device, threads=1)
-            assert_same(session.run(None, feeds), expected)
-        except brazen.OutOfMemoryError:
-            if session:
-                assert_same(session.run(None, feeds), expected)
-        if allocator.calls < failing_call:
-            break
-    assert failing_call > 10
-
-
-def test_any_allocation_of_a_generator_may_fail(allocator, tmp_path):
-    checkpoint = checkpoints.save_checkpoint(tmp_path / "checkpoint", checkpoints.random_weights())
-    folder = checkpoints.convert(checkpoint, num_hidden_layers=1).parent
-    search = {"max_length": 4, "repetition_penalty": 2}
-    expected = generators.finish(
-        generators.start(generators.open_model(folder, "cpu"), [5, 6], **search)
-    )
-    for failing_call in itertools.count(1):
-        allocator.calls, allocator.failing_call, generator = 0, failing_call, None
-        try:
-            generator = generators.start(
-                generators.open_model(folder, "cpu", threads=1), [5, 6], **search
-            )
-            assert generators.finish(generator) == expected
-        except brazen.OutOfMemoryError:
-            if generator:
-                assert generators.finish(generator) == expected
-        if allocator.calls < failing_call:
-            break
-    assert failing_call > 10
-
-
-def test_any_allocation_of_a_build_may_fail(allocator, device):
-    options = {"threads": 1, "precision": "fp16", "fp32_nodes": "none", **engine_files.RANGE}
-    feeds = {"x": engine_files.ramp(1, 4, 6, 8)}
-    expected = run(engine_files.MODEL, feeds, "cpu")
-    source = engine_files.build(device=device, **options)
-    for failing_call in itertools.count(1):
-        allocator.calls, allocator.failing_call, engine = 0, failing_call, None
-        with contextlib.suppress(brazen.OutOfMemoryError):
-            engine = engine_files.build(source, device=device, threads=1)
-        allocator.failing_call, has_failed = None, allocator.calls >= failing_call
-        if engine:
-            assert_same(engine_files.load(engine, threads=1).run(None, feeds), expected)
-        if not has_failed:
-            break
-    assert failing_call > 10

@@ -1,18 +1,13 @@
 """Tokenizers against the `tokenizers` library, on small ones that it trains here."""
 
-import contextlib
-import ctypes
-import itertools
 import json
 import random
 import unicodedata
-from ctypes import byref
 
 import numpy as np
 import pytest
 
 import brazen
-from brazen._library import library
 from brazen.genai import Tokenizer
 
 tokenizers = pytest.importorskip("tokenizers")
@@ -311,52 +306,13 @@ def test_damaged_files_fail_cleanly(tmp_path, gpt2):
     assert failures > 150
 
 
-def test_each_allocation_may_fail(tmp_path):
+def save_chat_tokenizer(folder):
+    """A tiny one, whose template has a macro and filters."""
     model = stage("BPE", vocab={"a": 0, "Ġ": 1, "aa": 2}, merges=[["a", "a"]])
     file = {"model": model, "added_tokens": [{"content": "<s>", "normalized": True}]}
-    file |= {
-        "normalizer": stage("NFC"),
-        "pre_tokenizer": byte_level(regex=True),
-        "decoder": byte_level(),
-    }
-    (tmp_path / "tokenizer.json").write_text(json.dumps(file))
+    file |= {"normalizer": stage("NFC"), "pre_tokenizer": byte_level(regex=True)}
+    (folder / "tokenizer.json").write_text(json.dumps(file | {"decoder": byte_level()}))
     source = "{% macro f(m) %}{{ m | dictsort | tojson * 200 }}{% endmacro %}"
-    source += "{{ bos_token ~ f(messages[0]) }}"
-    config = {"bos_token": "<s>", "chat_template": source}
-    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
-    live, pointer, size = {}, ctypes.c_void_p, ctypes.c_size_t
-
-    @ctypes.CFUNCTYPE(pointer, pointer, pointer, size)
-    def resize(_, memory, wanted):
-        if not wanted:
-            del live[memory]
-        if not wanted or next(requests) == failing:
-            return None
-        block = ctypes.create_string_buffer(wanted)
-        live[ctypes.addressof(block)] = block
-        return ctypes.addressof(block)
-
-    for failing in itertools.count():
-        requests, outcome = itertools.count(), None
-        options, handle, text, ids, count = pointer(), pointer(), pointer(), pointer(), size()
-        with contextlib.suppress(brazen.OutOfMemoryError):
-            library.brazen_options_create(
-                (pointer * 2)(ctypes.cast(resize, pointer)), byref(options)
-            )
-            library.brazen_tokenizer_open(bytes(tmp_path), options, byref(handle))
-            library.brazen_tokenizer_render_chat(
-                handle, b'[{"a": "aa a"}]', None, 0, byref(text), count
-            )
-            library.brazen_tokenizer_encode(
-                handle, ctypes.string_at(text), count, 0, byref(ids), count
-            )
-            library.brazen_tokenizer_decode(handle, ids, count, 0, byref(text), None)
-            outcome = ctypes.string_at(text)
-        library.brazen_tokenizer_destroy(handle)
-        library.brazen_options_destroy(options)
-        assert not live
-        assert outcome in (None, b"<s>" + b"a aa a" * 200)
-        if next(requests) <= failing:
-            break
-    assert outcome
-    assert failing > 10
+    config = {"bos_token": "<s>", "chat_template": source + "{{ bos_token ~ f(messages[0]) }}"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder

@@ -376,3 +376,26 @@ def test_vs_mlrts_own_script(backend):
     np.testing.assert_allclose(
         np.load("tiled.npy"), expected_in_tiles(X, (10, 16), (3, 1)), atol=5e-3
     )
+
+
+@pytest.mark.faults(slow=True)
+@pytest.mark.parametrize("format", ["vs.RGBS", "vs.YUV420P8, matrix=1"])
+def test_any_allocation_may_fail(format):
+    surfaced = script(
+        f"""
+        import injection
+        source = clip_of(x[:, :1, :, :26], vs.RGBS).resize.Point(format={format})
+
+        def scenario(attempt):
+            clip = attempt(core.brazen.Model, source, "model.onnx", options=["threads=1"])
+            return [np.array(plane) for plane in attempt(clip.get_frame, 0)]
+
+        def check(attempt):
+            assert all(map(np.array_equal, scenario(attempt), right))
+
+        injection.watch(injection.environment.built_library("brazen_vapoursynth"))
+        right = scenario(lambda function, *arguments, **keywords: function(*arguments, **keywords))
+        print(injection.exhaust(injection.MEMORY, check))
+        """
+    )
+    assert surfaced > 0
