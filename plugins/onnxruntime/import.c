@@ -236,7 +236,7 @@ brazen_status *import_opsets(const OrtGraph *graph, model *model) {
     ORT_TRY(Graph_GetOperatorSets, graph, domains, versions, count);
     for (size_t index = 0; index < count; index++) {
         model_opset *opset = ARENA_APPEND(arena, model->opsets, model->opset_count);
-        STATUS_TRY_MEMORY(opset && (opset->domain = arena_print(arena, "%s", domains[index])));
+        STATUS_TRY_MEMORY(opset && (opset->domain = arena_copy_string(arena, domains[index])));
         opset->version = (int)MIN(versions[index], INT32_MAX);
     }
     return NULL;

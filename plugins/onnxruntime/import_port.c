@@ -15,7 +15,7 @@ static brazen_status *import_shape(arena *arena, const OrtTensorTypeAndShapeInfo
     ORT_TRY(GetSymbolicDimensions, info, names, rank);
     for (size_t axis = 0; axis < rank; axis++) {
         shape[axis] = MAX(shape[axis], -1);
-        STATUS_TRY_MEMORY(names[axis] = arena_print(arena, "%s", names[axis] ? names[axis] : ""));
+        STATUS_TRY_MEMORY(names[axis] = arena_copy_string(arena, names[axis] ? names[axis] : ""));
     }
     port->rank = (int32_t)rank;
     port->shape = shape;

@@ -87,7 +87,7 @@ static brazen_status *partition_choose_role(const partitioner *partitioner, memb
         brazen_status *status = partition_check(partitioner, node);
         if (!status || brazen_status_code(status) != BRAZEN_UNSUPPORTED) return status;
         member->role = MEMBER_LEFT;
-        member->reason = arena_print(partitioner->arena, "%s", brazen_status_message(status));
+        member->reason = arena_copy_string(partitioner->arena, brazen_status_message(status));
         brazen_status_destroy(status);
         STATUS_TRY_MEMORY(member->reason);
     }

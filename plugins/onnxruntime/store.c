@@ -152,7 +152,7 @@ static brazen_status *store_write_shared(const store *store, bundle_request *req
     arena *arena = store->settings->arena;
     if (group->path) {
         STATUS_TRY(store_check_folder(arena, request->path, group->path));
-        STATUS_TRY_MEMORY(request->path = arena_print(arena, "%s", group->path));
+        STATUS_TRY_MEMORY(request->path = arena_copy_string(arena, group->path));
         request->extends = true;
     }
     STATUS_TRY(bundle_write(request, (brazen_allocator){0}));

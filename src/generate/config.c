@@ -8,8 +8,8 @@ static const char file_name[] = "genai_config.json";
 
 static const char *read_name(json_document *json, json_object *object, const char *key,
                              const char *fallback, arena *arena) {
-    const char *name = arena_print(arena, "%s", json_string(json, object, key, fallback));
-    if (!name) json->status = status_first(json->status, status_no_memory());
+    const char *name = arena_copy_string(arena, json_string(json, object, key, fallback));
+    if (!name) json_fail_with(json, status_no_memory());
     return name ? name : "";
 }
 

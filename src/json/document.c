@@ -6,11 +6,15 @@
 #include "base/utf8.h"
 #include "model/folder.h"
 
+void json_fail_with(json_document *json, brazen_status *status) {
+    json->status = status_first(json->status, status_at(status, "%s", json->path));
+}
+
 void json_fail(json_document *json, brazen_code code, const char *format, ...) {
     if (json->status) return;
     va_list arguments;
     va_start(arguments, format);
-    json->status = status_at(status_create_from(code, format, arguments), "%s", json->path);
+    json_fail_with(json, status_create_from(code, format, arguments));
     va_end(arguments);
 }
 
@@ -60,9 +64,23 @@ const char *json_string(json_document *json, json_object *object, const char *ke
     return member ? json_object_get_string(member) : fallback;
 }
 
+span json_copy_text(json_document *json, json_object *object, const char *key, arena *arena) {
+    json_object *member = json_member(json, object, key, json_type_string);
+    const size_t size = (size_t)json_object_get_string_len(member);
+    const char *copy = arena_copy_text(arena, json_object_get_string(member), size);
+    if (!copy) json_fail_with(json, status_no_memory());
+    return copy ? (span){copy, size} : span_of("");
+}
+
 bool json_flag(json_document *json, json_object *object, const char *key) {
     return json_object_get_boolean(json_member(json, object, key, json_type_boolean));
 }
+
+bool json_allows(json_document *json, json_object *object, const char *key) {
+    return !json_member(json, object, key, json_type_boolean) || json_flag(json, object, key);
+}
+
+size_t json_length(json_object *array) { return array ? json_object_array_length(array) : 0; }
 
 double json_number(json_document *json, json_object *object, const char *key, double fallback) {
     json_object *member = json_member(json, object, key, json_type_double);
@@ -90,6 +108,6 @@ void json_inherit(json_document *json, json_object *object, json_object *others)
         if (json_object_object_add(object, member.key, member.val) == 0)
             json_object_get(member.val);
         else
-            json->status = status_first(json->status, status_no_memory());
+            json_fail_with(json, status_no_memory());
     }
 }

@@ -3,6 +3,7 @@
 
 #include <json-c/json.h>
 
+#include "base/span.h"
 #include "model/model.h"
 
 typedef struct json_document {
@@ -21,12 +22,24 @@ brazen_status *json_close(json_document *json);
 
 PRINTF_LIKE(3) void json_fail(json_document *json, brazen_code code, const char *format, ...);
 
+// The status may be null.
+void json_fail_with(json_document *json, brazen_status *status);
+
 // Each reads a member of `object`, which may be null. A member that is missing or null gives the
 // fallback, and one of another kind fails the document.
 json_object *json_member(json_document *json, json_object *object, const char *key, json_type kind);
 const char *json_string(json_document *json, json_object *object, const char *key,
                         const char *fallback);
 bool json_flag(json_document *json, json_object *object, const char *key);
+
+// Whether a flag is true or missing.
+bool json_allows(json_document *json, json_object *object, const char *key);
+
+// A copy of a string, which may hold zeros; empty if there is none.
+span json_copy_text(json_document *json, json_object *object, const char *key, arena *arena);
+
+// Of an array that may be null.
+size_t json_length(json_object *array);
 
 // These are positive. With a fallback of JSON_REQUIRED, the member must be there.
 enum { JSON_REQUIRED = -1, JSON_LARGEST_COUNT = 1 << 24 };

@@ -143,7 +143,7 @@ static void find_expert_layers(json_document *config, llm_decoder *decoder) {
     for (int64_t layer = 0; layer < decoder->layers; layer++)
         decoder->experts.in_layer[layer] = (layer + 1) % period == 0;
     json_object *dense = json_member(config, config->root, "mlp_only_layers", json_type_array);
-    for (size_t index = 0; dense && index < json_object_array_length(dense); index++) {
+    for (size_t index = 0; index < json_length(dense); index++) {
         const int64_t layer = json_object_get_int64(json_object_array_get_idx(dense, index));
         if (layer >= 0 && layer < decoder->layers) decoder->experts.in_layer[layer] = false;
     }
@@ -180,7 +180,7 @@ static void read_rope(json_document *config, const llm_decoder *decoder, bool is
                       llm_rope *rope) {
     json_object *root = config->root, *merged = json_object_new_object();
     json_object *outer = json_object_new_object();
-    if (!merged || !outer) config->status = status_first(config->status, status_no_memory());
+    if (!merged || !outer) json_fail_with(config, status_no_memory());
     json_object *current = json_member(config, root, "rope_parameters", json_type_object);
     json_object *of_layer = json_member(
         config, current, is_local ? "sliding_attention" : "full_attention", json_type_object);
@@ -207,8 +207,7 @@ void llm_decoder_read(json_document *config, arena *arena, llm_decoder *decoder)
     read_arithmetic(config, decoder);
     decoder->windows = ARENA_NEW(arena, int64_t, (size_t)decoder->layers);
     decoder->experts.in_layer = ARENA_NEW(arena, bool, (size_t)decoder->layers);
-    if (!decoder->windows || !decoder->experts.in_layer)
-        config->status = status_first(config->status, status_no_memory());
+    if (!decoder->windows || !decoder->experts.in_layer) json_fail_with(config, status_no_memory());
     if (config->status) return;
     read_windows(config, decoder);
     if (decoder->architecture->experts) read_experts(config, decoder);

@@ -41,7 +41,7 @@ static void describe_tensor(json_document *header, json_object *entry, os_mappin
     const char *type = json_string(header, entry, "dtype", "");
     json_object *shape = json_member(header, entry, "shape", json_type_array);
     json_object *offsets = json_member(header, entry, "data_offsets", json_type_array);
-    const size_t rank = shape ? json_object_array_length(shape) : 0;
+    const size_t rank = json_length(shape);
     if (rank < 1 || rank > 2) return;
     tensor->rows = rank == 2 ? list_item(shape, 0) : 1;
     tensor->columns = list_item(shape, rank - 1);

@@ -67,10 +67,8 @@ static quantize_switch read_switch(json_object *member) {
 static brazen_status *read_rule(json_object *entry, int place, quantize_rule *rule) {
     if (!json_object_is_type(entry, json_type_object))
         return REFUSE("it is no dictionary; write it as in {\"symmetric\": true}");
-    const struct json_object_iterator end = json_object_iter_end(entry);
-    for (struct json_object_iterator at = json_object_iter_begin(entry);
-         !json_object_iter_equal(&at, &end); json_object_iter_next(&at))
-        STATUS_TRY(check_member(entry, json_object_iter_peek_name(&at), place));
+    json_object_iter member;
+    json_object_object_foreachC(entry, member) STATUS_TRY(check_member(entry, member.key, place));
     json_object *scale = member_of(entry, "scale"), *zero_point = member_of(entry, "zero_point");
     json_object *low = member_of(entry, "rmin"), *high = member_of(entry, "rmax");
     *rule = (quantize_rule){.symmetric = read_switch(member_of(entry, "symmetric")),
@@ -207,19 +205,17 @@ static brazen_status *read_all(json_object *root, const quantize_survey *survey,
     if (!json_object_is_type(root, json_type_object))
         return REFUSE(
             "the overrides are no JSON object; write them as in {\"x\": [{\"rmax\": 6}]}");
-    const struct json_object_iterator end = json_object_iter_end(root);
-    for (struct json_object_iterator at = json_object_iter_begin(root);
-         !json_object_iter_equal(&at, &end); json_object_iter_next(&at)) {
-        const char *name = json_object_iter_peek_name(&at);
+    json_object_iter member;
+    json_object_object_foreachC(root, member) {
+        const char *name = member.key;
         const quantize_value *value = quantize_look_up(survey->scopes[0], name);
         if (!value)
             return REFUSE("the tensor '%s' has an override, and is not present in the model; check "
                           "the name",
                           name);
-        STATUS_TRY(
-            quantize_at_override(read_override(json_object_iter_peek_value(&at), value,
-                                               &survey->model->arena, &overrides[value->index]),
-                                 value));
+        STATUS_TRY(quantize_at_override(
+            read_override(member.val, value, &survey->model->arena, &overrides[value->index]),
+            value));
     }
     return NULL;
 }

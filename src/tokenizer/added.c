@@ -43,7 +43,7 @@ static brazen_status *read_token(brazen_tokenizer *tokenizer, json_document *jso
                                  json_object *item, tokenizer_step *late_step, int32_t *next_id,
                                  arena *scratch) {
     arena *arena = &tokenizer->arena;
-    tokenizer_token spelled = {tokenizer_json_text(json, item, "content", arena)};
+    tokenizer_token spelled = {json_copy_text(json, item, "content", arena)};
     if (!spelled.spelling.size) return NULL;
     // As in the `tokenizers` library, a token's place in the list gives its id, whatever it states.
     spelled.id = tokenizer_vocabulary_id(&tokenizer->added, spelled.spelling);
@@ -76,10 +76,9 @@ void tokenizer_read_added(brazen_tokenizer *tokenizer, json_document *json,
                           tokenizer_step *late_step, arena *scratch) {
     json_object *list = json_member(json, json->root, "added_tokens", json_type_array);
     int32_t next_id = (int32_t)tokenizer->vocabulary.tokens.count;
-    for (size_t index = 0; index < tokenizer_json_count(list) && !json->status; index++)
-        tokenizer_json_fail_with(json,
-                                 read_token(tokenizer, json, json_object_array_get_idx(list, index),
-                                            late_step, &next_id, scratch));
+    for (size_t index = 0; index < json_length(list) && !json->status; index++)
+        json_fail_with(json, read_token(tokenizer, json, json_object_array_get_idx(list, index),
+                                        late_step, &next_id, scratch));
 }
 
 // --- Finding ---

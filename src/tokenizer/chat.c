@@ -24,7 +24,7 @@ static void read_special_tokens(jinja *state, chat *chat, json_document *json) {
         if (!ending || strcmp(ending, "_token") != 0 ||
             !json_object_is_type(content, json_type_string))
             continue;
-        const char *name = arena_print(state->arena, "%s", member.key);
+        const char *name = arena_copy_string(state->arena, member.key);
         if (name)
             jinja_put(state, chat->special_tokens, jinja_word(name),
                       jinja_from_json(state, content));
@@ -37,16 +37,16 @@ static void read_special_tokens(jinja *state, chat *chat, json_document *json) {
 static void read_templates(chat *chat, json_document *json, arena *arena) {
     json_object *member = json_object_object_get(json->root, "chat_template");
     if (!json_object_is_type(member, json_type_array)) {
-        if (member) chat->usual = tokenizer_json_text(json, json->root, "chat_template", arena);
+        if (member) chat->usual = json_copy_text(json, json->root, "chat_template", arena);
         return;
     }
-    for (size_t index = 0; index < tokenizer_json_count(member); index++) {
+    for (size_t index = 0; index < json_length(member); index++) {
         json_object *item = json_object_array_get_idx(member, index);
         const char *name = json_string(json, item, "name", "");
         if (strcmp(name, "default") == 0)
-            chat->usual = tokenizer_json_text(json, item, "template", arena);
+            chat->usual = json_copy_text(json, item, "template", arena);
         if (strcmp(name, "tool_use") == 0)
-            chat->for_tools = tokenizer_json_text(json, item, "template", arena);
+            chat->for_tools = json_copy_text(json, item, "template", arena);
     }
 }
 

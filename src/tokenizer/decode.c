@@ -11,8 +11,8 @@ static const char replacement_character[] = "\xEF\xBF\xBD";
 
 static bool takes_next(json_document *json, json_object *stage, bool is_in_order) {
     if (!is_in_order)
-        tokenizer_json_refuse(json, "this use of the decoder '%s'",
-                              json_string(json, stage, "type", ""));
+        tokenizer_refuse(json, "this use of the decoder '%s'",
+                         json_string(json, stage, "type", ""));
     return is_in_order;
 }
 
@@ -24,19 +24,19 @@ static void read_replace(void *self, json_document *json, json_object *stage) {
     brazen_tokenizer *tokenizer = self;
     tokenizer_decoder *decoder = &tokenizer->decoder;
     json_object *choice = json_member(json, stage, "pattern", json_type_object);
-    const span mark = tokenizer_json_text(json, choice, "String", &tokenizer->arena);
+    const span mark = json_copy_text(json, choice, "String", &tokenizer->arena);
     if (!takes_next(json, stage, is_unset(decoder) && mark.size)) return;
     decoder->mark = mark;
-    decoder->replacement = tokenizer_json_text(json, stage, "content", &tokenizer->arena);
+    decoder->replacement = json_copy_text(json, stage, "content", &tokenizer->arena);
 }
 
 static void read_metaspace(void *self, json_document *json, json_object *stage) {
     brazen_tokenizer *tokenizer = self;
     tokenizer_decoder *decoder = &tokenizer->decoder;
     if (!takes_next(json, stage, is_unset(decoder))) return;
-    decoder->mark = tokenizer_json_text(json, stage, "replacement", &tokenizer->arena);
+    decoder->mark = json_copy_text(json, stage, "replacement", &tokenizer->arena);
     decoder->replacement = span_of(" ");
-    decoder->drops_first_marks = strcmp(tokenizer_json_prepend_scheme(json, stage), "never") != 0;
+    decoder->drops_first_marks = strcmp(tokenizer_prepend_scheme(json, stage), "never") != 0;
 }
 
 static void read_byte_fallback(void *self, json_document *json, json_object *stage) {
@@ -59,7 +59,7 @@ static void read_strip(void *self, json_document *json, json_object *stage) {
     tokenizer_decoder *decoder = &tokenizer->decoder;
     const bool strips_end = json_object_get_int(json_member(json, stage, "stop", json_type_int));
     if (!takes_next(json, stage, decoder->is_fused && !decoder->strip_count && !strips_end)) return;
-    decoder->stripped = tokenizer_json_text(json, stage, "content", &tokenizer->arena);
+    decoder->stripped = json_copy_text(json, stage, "content", &tokenizer->arena);
     decoder->strip_count = json_object_get_int(json_member(json, stage, "start", json_type_int));
 }
 

@@ -2,11 +2,7 @@
 
 #include "base/format.h"
 
-void tokenizer_json_fail_with(json_document *json, brazen_status *status) {
-    json->status = status_first(json->status, status_at(status, "%s", json->path));
-}
-
-void tokenizer_json_refuse(json_document *json, const char *what, ...) {
+void tokenizer_refuse(json_document *json, const char *what, ...) {
     char subject[160];
     va_list arguments;
     va_start(arguments, what);
@@ -18,24 +14,8 @@ void tokenizer_json_refuse(json_document *json, const char *what, ...) {
         subject);
 }
 
-span tokenizer_json_text(json_document *json, json_object *object, const char *key, arena *arena) {
-    json_object *member = json_member(json, object, key, json_type_string);
-    const size_t size = (size_t)json_object_get_string_len(member);
-    const char *copy = arena_copy_text(arena, json_object_get_string(member), size);
-    if (!copy) tokenizer_json_fail_with(json, status_no_memory());
-    return copy ? (span){copy, size} : span_of("");
-}
-
-size_t tokenizer_json_count(json_object *array) {
-    return array ? json_object_array_length(array) : 0;
-}
-
-bool tokenizer_json_allows(json_document *json, json_object *object, const char *key) {
-    return !json_member(json, object, key, json_type_boolean) || json_flag(json, object, key);
-}
-
-const char *tokenizer_json_prepend_scheme(json_document *json, json_object *stage) {
-    if (!tokenizer_json_allows(json, stage, "add_prefix_space")) return "never";
+const char *tokenizer_prepend_scheme(json_document *json, json_object *stage) {
+    if (!json_allows(json, stage, "add_prefix_space")) return "never";
     return json_string(json, stage, "prepend_scheme", "always");
 }
 
@@ -45,14 +25,14 @@ static void read_stage(json_document *json, json_object *stage, const tokenizer_
     const char *name = json_string(json, stage, "type", "");
     if (strcmp(name, "Sequence") == 0) {
         json_object *list = json_member(json, stage, kind->list_key, json_type_array);
-        for (size_t index = 0; index < tokenizer_json_count(list) && !json->status; index++)
+        for (size_t index = 0; index < json_length(list) && !json->status; index++)
             read_stage(json, json_object_array_get_idx(list, index), kind, self);
         return;
     }
     const tokenizer_stage_type *type = kind->types, *end = type + kind->type_count;
     while (type < end && strcmp(type->name, name) != 0) type++;
     if (type == end)
-        tokenizer_json_refuse(json, "the %s '%s'", kind->key, name);
+        tokenizer_refuse(json, "the %s '%s'", kind->key, name);
     else if (type->read)
         type->read(self, json, stage);
 }

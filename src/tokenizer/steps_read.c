@@ -11,7 +11,7 @@ static void add(reader *read, json_document *json, tokenizer_step step) {
     if (read->steps->count < TOKENIZER_MOST_STEPS)
         read->steps->items[read->steps->count++] = step;
     else
-        tokenizer_json_refuse(json, "a chain of more than %d steps", TOKENIZER_MOST_STEPS);
+        tokenizer_refuse(json, "a chain of more than %d steps", TOKENIZER_MOST_STEPS);
 }
 
 // --- Patterns ---
@@ -25,7 +25,7 @@ static void translate(json_document *json, const char *expression, text *result)
         const span item = {next, next[0] == '\\' && next[1] ? 2 : 1};
         const bool nests = *next == '[' || (next[0] == '&' && next[1] == '&');
         if ((is_in_class && nests) || span_is(item, "\\h") || span_is(item, "\\H"))
-            tokenizer_json_refuse(json, "the pattern at '%.20s'", next);
+            tokenizer_refuse(json, "the pattern at '%.20s'", next);
         if (span_is(item, "\\s"))
             text_append(result, is_in_class ? SPACES : "[" SPACES "]");
         else if (span_is(item, "\\S") && !is_in_class)
@@ -42,10 +42,9 @@ static pattern *compile(reader *read, json_document *json, const char *expressio
     text translated = {.arena = read->arena};
     translate(json, expression, &translated);
     pattern *compiled = NULL;
-    tokenizer_json_fail_with(
-        json, text_string(&translated)
-                  ? pattern_compile_search(text_string(&translated), read->arena, &compiled)
-                  : status_no_memory());
+    json_fail_with(json, text_string(&translated) ? pattern_compile_search(text_string(&translated),
+                                                                           read->arena, &compiled)
+                                                  : status_no_memory());
     return compiled;
 }
 
@@ -54,8 +53,8 @@ static tokenizer_step read_pattern(reader *read, json_document *json, json_objec
     json_object *choice = json_member(json, stage, "pattern", json_type_object);
     const char *expression = json_string(json, choice, "Regex", NULL);
     if (expression) return (tokenizer_step){.expression = compile(read, json, expression)};
-    const span sought = tokenizer_json_text(json, choice, "String", read->arena);
-    if (!sought.size) tokenizer_json_refuse(json, "an empty pattern");
+    const span sought = json_copy_text(json, choice, "String", read->arena);
+    if (!sought.size) tokenizer_refuse(json, "an empty pattern");
     return (tokenizer_step){.sought = sought};
 }
 
@@ -65,7 +64,7 @@ static tokenizer_behavior read_behavior(json_document *json, json_object *stage)
     const char *name = json_string(json, stage, "behavior", names[0]);
     for (size_t index = 0; index < ARRAY_COUNT(names); index++)
         if (strcmp(name, names[index]) == 0) return (tokenizer_behavior)index;
-    tokenizer_json_refuse(json, "the behavior '%s'", name);
+    tokenizer_refuse(json, "the behavior '%s'", name);
     return TOKENIZER_ISOLATED;
 }
 
@@ -87,7 +86,7 @@ static void read_normal_form(void *self, json_document *json, json_object *stage
 
 static void read_prepend(void *self, json_document *json, json_object *stage) {
     reader *read = self;
-    const span prefix = tokenizer_json_text(json, stage, "prepend", read->arena);
+    const span prefix = json_copy_text(json, stage, "prepend", read->arena);
     add(read, json, (tokenizer_step){tokenizer_prepend, .content = prefix});
 }
 
@@ -95,7 +94,7 @@ static void read_replace(void *self, json_document *json, json_object *stage) {
     reader *read = self;
     tokenizer_step step = read_pattern(read, json, stage);
     step.rewrite = tokenizer_replace;
-    step.content = tokenizer_json_text(json, stage, "content", read->arena);
+    step.content = json_copy_text(json, stage, "content", read->arena);
     add(read, json, step);
 }
 
@@ -117,24 +116,23 @@ static void read_split(void *self, json_document *json, json_object *stage) {
 static void read_byte_level(void *self, json_document *json, json_object *stage) {
     static const char words[] =
         "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
-    if (tokenizer_json_allows(json, stage, "add_prefix_space"))
+    if (json_allows(json, stage, "add_prefix_space"))
         add(self, json,
             (tokenizer_step){tokenizer_prepend, .content = span_of(" "), .only_if_missing = true});
-    if (tokenizer_json_allows(json, stage, "use_regex"))
-        add_split(self, json, words, TOKENIZER_ISOLATED);
+    if (json_allows(json, stage, "use_regex")) add_split(self, json, words, TOKENIZER_ISOLATED);
     add(self, json, (tokenizer_step){tokenizer_spell_bytes});
 }
 
 static void read_metaspace(void *self, json_document *json, json_object *stage) {
     reader *read = self;
-    const span mark = tokenizer_json_text(json, stage, "replacement", read->arena);
-    const char *scheme = tokenizer_json_prepend_scheme(json, stage);
+    const span mark = json_copy_text(json, stage, "replacement", read->arena);
+    const char *scheme = tokenizer_prepend_scheme(json, stage);
     add(read, json, (tokenizer_step){tokenizer_replace, .sought = span_of(" "), .content = mark});
     if (strcmp(scheme, "never") != 0)
         add(read, json,
             (tokenizer_step){tokenizer_prepend, .content = mark, .only_if_missing = true,
                              .only_at_start = strcmp(scheme, "first") == 0});
-    if (tokenizer_json_allows(json, stage, "split"))
+    if (json_allows(json, stage, "split"))
         add(read, json,
             (tokenizer_step){
                 .cut = tokenizer_split, .sought = mark, .behavior = TOKENIZER_MERGED_WITH_NEXT});

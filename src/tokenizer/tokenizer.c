@@ -41,12 +41,12 @@ static brazen_status *set_tables(brazen_tokenizer *tokenizer, const tokenizer_ta
 static void check_model(json_document *json, json_object *model, const tokenizer_tables *tables) {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     const char *type = json_string(json, model, "type", tables->half_count ? "BPE" : "unnamed");
-    if (strcmp(type, "BPE") != 0) tokenizer_json_refuse(json, "a model of the type '%s'", type);
+    if (strcmp(type, "BPE") != 0) tokenizer_refuse(json, "a model of the type '%s'", type);
     if (json_object_get_double(json_member(json, model, "dropout", json_type_double)) != 0)
-        tokenizer_json_refuse(json, "dropout");
+        tokenizer_refuse(json, "dropout");
     for (size_t index = 0; index < ARRAY_COUNT(affixes); index++)
         if (*json_string(json, model, affixes[index], ""))
-            tokenizer_json_refuse(json, "%s", affixes[index]);
+            tokenizer_refuse(json, "%s", affixes[index]);
 }
 
 static void read_model(brazen_tokenizer *tokenizer, json_document *json,
@@ -54,9 +54,8 @@ static void read_model(brazen_tokenizer *tokenizer, json_document *json,
     json_object *model = json_member(json, json->root, "model", json_type_object);
     check_model(json, model, tables);
     const size_t added_count =
-        tokenizer_json_count(json_member(json, json->root, "added_tokens", json_type_array));
-    if (!json->status)
-        tokenizer_json_fail_with(json, set_tables(tokenizer, tables, added_count, scratch));
+        json_length(json_member(json, json->root, "added_tokens", json_type_array));
+    if (!json->status) json_fail_with(json, set_tables(tokenizer, tables, added_count, scratch));
 
     tokenizer_vocabulary *vocabulary = &tokenizer->vocabulary;
     const char *unknown = json_string(json, model, "unk_token", NULL);
@@ -80,9 +79,9 @@ static void read_template(void *self, json_document *json, json_object *stage) {
     json_object *items = json_member(json, stage, "single", json_type_array);
     json_object *specials = json_member(json, stage, "special_tokens", json_type_object);
     if (tokenizer->before.length || tokenizer->after.length)
-        tokenizer_json_refuse(json, "a second TemplateProcessing");
+        tokenizer_refuse(json, "a second TemplateProcessing");
     int texts = 0;
-    for (size_t index = 0; index < tokenizer_json_count(items); index++) {
+    for (size_t index = 0; index < json_length(items); index++) {
         json_object *item = json_member(json, json_object_array_get_idx(items, index),
                                         "SpecialToken", json_type_object);
         texts += !item;
@@ -90,14 +89,14 @@ static void read_template(void *self, json_document *json, json_object *stage) {
         json_object *special =
             json_member(json, specials, json_string(json, item, "id", ""), json_type_object);
         json_object *ids = json_member(json, special, "ids", json_type_array);
-        for (size_t place = 0; place < tokenizer_json_count(ids); place++)
+        for (size_t place = 0; place < json_length(ids); place++)
             tokenizer_ids_append(texts ? &tokenizer->after : &tokenizer->before,
                                  json_object_get_int(json_object_array_get_idx(ids, place)));
     }
     if (texts != 1)
-        tokenizer_json_refuse(json, "a TemplateProcessing that has the text %d times", texts);
+        tokenizer_refuse(json, "a TemplateProcessing that has the text %d times", texts);
     if (tokenizer->before.failed || tokenizer->after.failed)
-        tokenizer_json_fail_with(json, status_no_memory());
+        json_fail_with(json, status_no_memory());
 }
 
 static const tokenizer_stage_type processors[] = {{"TemplateProcessing", read_template},
