@@ -1,5 +1,6 @@
 """`brazen generate`, `brazen chat` and the example program, on a small random model."""
 
+import json
 import os
 import re
 import shutil
@@ -124,6 +125,15 @@ def test_ctrl_c_stops_an_answer_and_keeps_the_chat(folder, tmp_path):
     os.close(terminal)
     assert (chat.returncode, errors) == (0, b"")
     assert printed.endswith(b"\n")
+
+
+def test_a_brace_too_many_does_not_hide_the_settings_after_it(folder, tmp_path):
+    file = shutil.copytree(folder, tmp_path / "copy") / "genai_config.json"
+    model = json.loads(file.read_text())["model"]
+    file.write_text(json.dumps({"model": model}) + ', "search": {"max_length": 9}}')
+    with pytest.raises(json.JSONDecodeError) as fault:
+        json.loads(file.read_text())
+    assert f"its JSON is broken at byte {fault.value.pos};" in refuse("generate", file.parent, "a")
 
 
 def test_a_chat_names_a_line_that_is_no_utf_8(folder):

@@ -18,6 +18,12 @@ void json_fail(json_document *json, brazen_code code, const char *format, ...) {
     va_end(arguments);
 }
 
+// json-c stops after the first value, so that one brace too many would lose all that follows it.
+static bool is_blank(os_mapping text, size_t start) {
+    while (start < text.size && text.bytes[start] <= ' ') start++;
+    return start == text.size;
+}
+
 json_document json_parse(const char *path, os_mapping text) {
     json_document json = {path};
     json_tokener *tokener = json_tokener_new();
@@ -25,10 +31,10 @@ json_document json_parse(const char *path, os_mapping text) {
     text = utf8_skip_mark(text);
     json.root =
         json_tokener_parse_ex(tokener, (const char *)text.bytes, (int)MIN(text.size, INT_MAX));
-    if (!json_object_is_type(json.root, json_type_object))
+    const size_t end = json_tokener_get_parse_end(tokener);
+    if (!json_object_is_type(json.root, json_type_object) || !is_blank(text, end))
         json_fail(&json, BRAZEN_INVALID_MODEL,
-                  "its JSON is broken at byte %zu; mend it, or download it again in UTF-8",
-                  json_tokener_get_parse_end(tokener));
+                  "its JSON is broken at byte %zu; mend it, or download it again in UTF-8", end);
     json_tokener_free(tokener);
     return json;
 }
