@@ -53,6 +53,7 @@ messages[0].items() | list, messages[0].values() | list, messages[0]['items'] is
 'a\n\nb\n' | indent, 'a\nb' | indent(2, true), 'a\n\nb' | indent('>', blank=true)
 '<' + ('>' | safe), '<&"' | e | string + '' ~ '', 5 | string, [1, 'a'] | string
 '12' | int, '1.9' | int, 'x' | int(7), -2.7 | int, '2.5' | float, 3 | float, -3 | abs, none | int
+'2024-01-31' | int, '1.2.3' | float, '.5' | float, '-08' | int, '+1e3' | int, '-' | int(7)
 nothing | default('d'), '' | default('d')
 '' | d('d', true), none | default('d'), nothing | default
 'é🙂' | length, messages | count, {} | length

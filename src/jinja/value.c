@@ -1,5 +1,6 @@
 #include "jinja/value.h"
 
+#include "base/decimal.h"
 #include "base/format.h"
 #include "base/utf8.h"
 
@@ -197,15 +198,20 @@ jinja_value jinja_from_json(jinja *state, json_object *json) {
     }
 }
 
-// json-c reads the same in every locale.
 jinja_value jinja_parse_number(jinja *state, span digits) {
     char copy[64];
     format_into(copy, sizeof copy, "%.*s", SPAN_SHOWN(digits));
-    if (strspn(copy, "0123456789+-.eE") != digits.size) return JINJA_NOTHING;
-    json_object *json = json_tokener_parse(copy + (*copy == '+'));
-    const jinja_value number = json ? jinja_from_json(state, json) : JINJA_NOTHING;
-    json_object_put(json);
-    return number;
+    if (strspn(copy, "0123456789+-.eE") != digits.size || !jinja_spend(state, sizeof copy))
+        return JINJA_NOTHING;
+    int64_t magnitude;
+    if (text_is_integer(copy + (*copy == '+' || *copy == '-'), 0, INT64_MAX, &magnitude))
+        return jinja_integer(*copy == '-' ? -magnitude : magnitude);
+    double number;
+    const char *end = decimal_read(state->arena, copy, &number);
+    if (!end) return jinja_fail_with(state, status_no_memory());
+    if (end == copy || *end) return JINJA_NOTHING;
+    return strpbrk(copy, ".eE") ? jinja_float(number)
+                                : jinja_refuse(state, "an integer of over 63 bits");
 }
 
 // --- Comparing ---
