@@ -33,9 +33,3 @@ const char *step_count_to(step_nodes *nodes, const char *count) {
     const char *step = STEP_NODE(nodes, "Squeeze", STEP_LIST(nodes, 1));
     return STEP_NODE(nodes, "Range", start, STEP_NODE(nodes, "Squeeze", count), step);
 }
-
-const char *step_join(step_nodes *nodes, int axis, const char *const *pieces) {
-    const char *joined = model_edit_node(&nodes->editor, "Concat", pieces);
-    model_set_integer(&nodes->editor, "axis", axis);
-    return joined;
-}

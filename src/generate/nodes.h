@@ -12,6 +12,7 @@ typedef struct step_nodes {
 
 #define STEP_NODE(nodes, ...) MODEL_NODE(&(nodes)->editor, __VA_ARGS__)
 #define STEP_LIST(nodes, ...) MODEL_INTEGERS_OF(&(nodes)->editor, __VA_ARGS__)
+#define STEP_JOIN(nodes, ...) MODEL_JOIN(&(nodes)->editor, __VA_ARGS__)
 
 step_nodes step_nodes_begin(model *model, const char *name);
 
@@ -27,6 +28,3 @@ const char *step_if_chosen(step_nodes *nodes, step_choice choice, size_t mark, c
 
 // 0, 1, 2... as int64.
 const char *step_count_to(step_nodes *nodes, const char *count);
-
-#define STEP_JOIN(nodes, axis, ...) step_join(nodes, axis, (const char *const[]){__VA_ARGS__, NULL})
-const char *step_join(step_nodes *nodes, int axis, const char *const *pieces);

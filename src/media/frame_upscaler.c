@@ -11,8 +11,7 @@ static int layer_count(const frame_format *format) { return frame_raster(format)
 // --- What the model takes ---------------------------------------------------------------------
 
 static const char *everywhere(model_editor *editor, const char *values, const char *size) {
-    const char *shape = MODEL_NODE(editor, "Concat", MODEL_INTEGERS_OF(editor, 1, 1), size);
-    model_set_integer(editor, "axis", 0);
+    const char *shape = MODEL_JOIN(editor, 0, MODEL_INTEGERS_OF(editor, 1, 1), size);
     return MODEL_NODE(editor, "Expand", values, shape);
 }
 
@@ -34,9 +33,7 @@ static const char *with_grid(model_editor *editor, const char *planes, const cha
     const char *y = everywhere(editor, positions[UPSCALER_Y], size);
     const char *x_step = everywhere(editor, steps[UPSCALER_X], size);
     const char *y_step = everywhere(editor, steps[UPSCALER_Y], size);
-    const char *result = MODEL_NODE(editor, "Concat", planes, x, y, x_step, y_step);
-    model_set_integer(editor, "axis", CHANNELS);
-    return result;
+    return MODEL_JOIN(editor, CHANNELS, planes, x, y, x_step, y_step);
 }
 
 static colours decode_parameters(model_editor *editor, const frame_format *source) {
@@ -62,7 +59,7 @@ static brazen_status *wrap_input(model *model, const upscaler *upscaler, const f
     if (upscaler->interpolates) {
         const char *size = nodes_size(&editor, planes), *time = model_edit_parameter(&editor);
         ports[count++] = (brazen_port){"time", BRAZEN_FLOAT32, .rank = -1};
-        planes = nodes_join_channels(&editor, planes, everywhere(&editor, time, size));
+        planes = MODEL_JOIN(&editor, CHANNELS, planes, everywhere(&editor, time, size));
         if (upscaler->takes_grid) planes = with_grid(&editor, planes, size);
     }
     return model_wrap_input(&editor, model_edit_cast(&editor, planes, upscaler->type),

@@ -17,12 +17,6 @@ const char *nodes_channels(model_editor *editor, const char *planes, int first, 
     return model_edit_slice(editor, planes, CHANNELS, first, first + count, 1);
 }
 
-const char *nodes_join_channels(model_editor *editor, const char *first, const char *second) {
-    const char *result = MODEL_NODE(editor, "Concat", first, second);
-    model_set_integer(editor, "axis", CHANNELS);
-    return result;
-}
-
 const char *nodes_size(model_editor *editor, const char *planes) {
     const char *size = MODEL_NODE(editor, "Shape", planes);
     model_set_integer(editor, "start", HEIGHT);

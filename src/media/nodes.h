@@ -10,7 +10,6 @@ const char *nodes_times(model_editor *editor, const char *x, double factor);
 const char *nodes_plus(model_editor *editor, const char *x, double term);
 const char *nodes_clip(model_editor *editor, const char *x, double least, double most);
 const char *nodes_channels(model_editor *editor, const char *planes, int first, int count);
-const char *nodes_join_channels(model_editor *editor, const char *first, const char *second);
 
 // The height and the width.
 const char *nodes_size(model_editor *editor, const char *planes);

@@ -87,7 +87,7 @@ static brazen_status *wrap_output(model *model, const upscaler *upscaler, const 
     if (layout.has_alpha) {
         const char *alpha =
             nodes_channels(&editor, planes, picture_colour_count(source->layout), 1);
-        result = nodes_join_channels(&editor, result, nodes_resize(&editor, alpha, result));
+        result = MODEL_JOIN(&editor, CHANNELS, result, nodes_resize(&editor, alpha, result));
     }
     const char *pixels = pixels_of(&editor, result, layout.type);
     const brazen_port port = pixel_port("upscaled_picture", layout);

@@ -152,6 +152,12 @@ const char *model_edit_cast(model_editor *editor, const char *x, brazen_type typ
     return result;
 }
 
+const char *model_edit_join(model_editor *editor, int axis, const char *const *pieces) {
+    const char *joined = model_edit_node(editor, "Concat", pieces);
+    model_set_integer(editor, "axis", axis);
+    return joined;
+}
+
 const char *model_edit_slice(model_editor *editor, const char *x, int axis, int64_t start,
                              int64_t end, int64_t step) {
     const char *starts = MODEL_INTEGERS_OF(editor, start), *ends = MODEL_INTEGERS_OF(editor, end);

@@ -48,6 +48,9 @@ const char *model_edit_float(model_editor *editor, float value);
 const char *model_edit_floats(model_editor *editor, const float *values, size_t count);
 
 const char *model_edit_cast(model_editor *editor, const char *x, brazen_type type);
+#define MODEL_JOIN(editor, axis, ...)                                                              \
+    model_edit_join(editor, axis, (const char *const[]){__VA_ARGS__, NULL})
+const char *model_edit_join(model_editor *editor, int axis, const char *const *pieces);
 const char *model_edit_slice(model_editor *editor, const char *x, int axis, int64_t start,
                              int64_t end, int64_t step);
 

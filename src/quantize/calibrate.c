@@ -21,9 +21,7 @@ static const char *build_extremes(model_editor *editor, const char *const *tenso
     const char *x = model_edit_cast(editor, tensors[0], BRAZEN_FLOAT32);
     const char *low = quantize_reduce(editor, "ReduceMin", x, watch->value->rank);
     const char *high = quantize_reduce(editor, "ReduceMax", x, watch->value->rank);
-    const char *both = MODEL_NODE(editor, "Concat", low, high);
-    model_set_integer(editor, "axis", 0);
-    return both;
+    return MODEL_JOIN(editor, 0, low, high);
 }
 
 static void end_stride(tally *tally) {
@@ -91,9 +89,7 @@ static const char *build_histogram(model_editor *editor, const char *const *tens
     const char *exponent = build_exponent(editor, extremes);
     const char *counts =
         build_counts(editor, model_edit_cast(editor, tensors[0], BRAZEN_FLOAT32), exponent);
-    const char *all = MODEL_NODE(editor, "Concat", extremes, exponent, counts);
-    model_set_integer(editor, "axis", 0);
-    return all;
+    return MODEL_JOIN(editor, 0, extremes, exponent, counts);
 }
 
 static double reach_of(quantize_range range) { return MAX(-range.low, range.high); }

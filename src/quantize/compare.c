@@ -178,9 +178,7 @@ static const char *build_squares(model_editor *editor, const char *const *tensor
         sums[sum] = quantize_reduce(editor, "ReduceSum", MODEL_NODE(editor, "Mul", x, x),
                                     watch->value->rank);
     }
-    const char *all = MODEL_NODE(editor, "Concat", sums[OWN], sums[ACCUMULATED], sums[SIGNAL]);
-    model_set_integer(editor, "axis", 0);
-    return all;
+    return MODEL_JOIN(editor, 0, sums[OWN], sums[ACCUMULATED], sums[SIGNAL]);
 }
 
 static brazen_status *collect_squares(const quantize_watch *watch, const brazen_tensor *result) {
