@@ -2,6 +2,7 @@
 
 #include "engine/engine.h"
 #include "engine/options.h"
+#include "generate/identity.h"
 #include "generate/parallel.h"
 #include "generate/regroup.h"
 #include "generate/step.h"
@@ -53,7 +54,7 @@ static brazen_status *load(brazen_language_model *self, const char *folder, cons
     model *model = NULL;
     brazen_status *status = read_model(self, folder, config, options, &model);
     const bool was_read = !status;
-    if (was_read && is_shared) meeting.subject = parallel_identify(model);
+    if (was_read && is_shared) meeting.subject = generate_identify(model);
     if (was_read)
         status = status_at(rewrite(self, model, (graph_ranks){place.rank, place.count, is_shared}),
                            "%s", self->config.path);

@@ -3,6 +3,7 @@
 // Values are their names.
 #pragma once
 
+#include "base/thread_pool.h"
 #include "llm/architecture.h"
 #include "llm/checkpoint.h"
 #include "llm/settings.h"

@@ -5,6 +5,7 @@
 #include "base/number.h"
 #include "llm/draft.h"
 #include "model/write.h"
+#include "quantize/transpose.h"
 
 enum {
     PAGE = 4096,             // a large tensor starts on one, so that it can be mapped

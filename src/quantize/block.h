@@ -1,7 +1,7 @@
 // Quantizes a matrix in blocks along its rows: weight = (code - zero point) * scale.
 #pragma once
 
-#include "base/thread_pool.h"
+#include "base/common.h"
 
 enum { QUANTIZE_LARGEST_BLOCK = 256 }; // that can be searched
 
@@ -30,13 +30,3 @@ bool quantize_measure(const float *weights, int64_t count, float *low, float *hi
 // False if a weight is not finite, or its scale is not.
 bool quantize_blocks(const quantize_format *format, const float *weights, const float *importance,
                      int64_t count, quantize_row row);
-
-// 4-bit codes whose rows are `stride` bytes apart.
-typedef struct quantize_nibbles {
-    const uint8_t *bytes;
-    int64_t rows, columns, stride;
-} quantize_nibbles;
-
-// Writes them as an ONNX tensor of [columns, rows]: uint4, or else int4 about the middle code.
-void quantize_transpose(thread_pool *pool, quantize_nibbles source, bool as_signed,
-                        uint8_t *target);

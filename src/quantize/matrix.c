@@ -7,6 +7,7 @@
 #include "base/number.h"
 #include "quantize/block.h"
 #include "quantize/bnb4.h"
+#include "quantize/transpose.h"
 
 enum { STRIP_COLUMNS = 64, TILE_ROWS = 16, RUN_BLOCKS = 256 };
 

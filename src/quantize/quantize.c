@@ -1,83 +1,9 @@
-// From an ONNX file to its quantized one, with the external data beside it if need be.
+// From an ONNX file to its quantized one: checks, the method, and what the log says of the result.
 
-#include "base/os_batch.h"
-#include "model/write.h"
 #include "quantize/job.h"
+#include "quantize/save.h"
 
-enum {
-    LEAST_EXTERNAL_BYTES = 1024, // shape inference wants small tensors inside
-    DATA_ALIGNMENT = 64,
-    LARGEST_MESSAGE = INT32_MAX, // that protobuf reads
-    LARGEST_ONNXRUNTIME_BLOCK = 256,
-};
-
-typedef struct output {
-    model *model;
-    const char *path, *data_path;
-    text file;
-    os_mapping *pieces; // the tensors in the external data
-    size_t piece_count;
-    int64_t data_size;
-} output;
-
-// --- Writing ---
-
-static brazen_status *place_outside(void *self, const void *data, size_t size, model_place *place) {
-    output *output = self;
-    if (size < LEAST_EXTERNAL_BYTES) return NULL;
-    os_mapping *piece = ARENA_APPEND(&output->model->arena, output->pieces, output->piece_count);
-    STATUS_TRY_MEMORY(piece);
-    *piece = (os_mapping){data, size};
-    *place = (model_place){os_file_name(output->data_path), (uint64_t)output->data_size};
-    output->data_size += round_up((int64_t)size, DATA_ALIGNMENT);
-    return NULL;
-}
-
-static brazen_status *write_data(void *self, os_sink sink) {
-    static const uint8_t padding[DATA_ALIGNMENT];
-    const output *output = self;
-    for (size_t index = 0; index < output->piece_count; index++) {
-        const os_mapping piece = output->pieces[index];
-        STATUS_TRY(sink.write(sink.self, piece.bytes, piece.size));
-        STATUS_TRY(sink.write(sink.self, padding, -piece.size % DATA_ALIGNMENT));
-    }
-    return NULL;
-}
-
-static brazen_status *write_both(output *output) {
-    os_batch batch = {0};
-    brazen_status *status = os_batch_stream(&batch, output->data_path, write_data, output);
-    if (!status)
-        status = os_batch_write(&batch, output->path, output->file.characters, output->file.length);
-    return os_batch_end(&batch, status);
-}
-
-static brazen_status *check_spares_source(model *model, const char *path) {
-    const char *resolved = os_resolve_path(&model->arena, path);
-    if (!resolved || !model_has_source(model, resolved)) return NULL;
-    return status_create(BRAZEN_INVALID_ARGUMENT,
-                         "the result would replace the model's file '%s'; give it another name",
-                         path);
-}
-
-static brazen_status *save(output *output, quantize_switch outside) {
-    model *model = output->model;
-    STATUS_TRY(model_write(model, (model_placer){place_outside, output}, &output->file));
-    const bool fits = output->data_size + (int64_t)output->file.length < LARGEST_MESSAGE;
-    if (!fits && outside == QUANTIZE_OFF)
-        return status_create(
-            BRAZEN_INVALID_ARGUMENT,
-            "the result is over 2 GB, which one ONNX file cannot hold; allow external data");
-    if (output->piece_count && quantize_is_on(outside, !fits)) {
-        STATUS_TRY(check_spares_source(model, output->data_path));
-        return write_both(output);
-    }
-    text whole = {.arena = &model->arena};
-    STATUS_TRY(model_write(model, (model_placer){0}, &whole));
-    return os_write_file(output->path, whole.characters, whole.length);
-}
-
-// --- The whole job ---
+enum { LARGEST_ONNXRUNTIME_BLOCK = 256 };
 
 // A model keeps no type such as a map. A plain output can do without, as runtimes infer it.
 static brazen_status *check_ports(const brazen_port *ports, size_t count, bool are_inputs) {
@@ -132,15 +58,10 @@ static brazen_status *quantize(quantize_job *job, const char *target, const char
                              "only static quantization reads samples; ask for it, or give none");
     STATUS_TRY(check_ports(model->graph.inputs, model->graph.input_count, true));
     STATUS_TRY(check_ports(model->graph.outputs, model->graph.output_count, false));
-    STATUS_TRY(check_spares_source(model, target));
-    STATUS_TRY(os_check_writable(target));
-    output output = {
-        model, target, arena_print(&model->arena, "%s.data", target), {.arena = &model->arena}};
-    STATUS_TRY_MEMORY(output.data_path);
-
+    STATUS_TRY(quantize_check_target(model, target));
     STATUS_TRY(methods[job->settings.method].rewrite(job));
     quantize_remove_replaced(&job->survey);
-    STATUS_TRY(save(&output, (quantize_switch)job->settings.external_data));
+    STATUS_TRY(quantize_save(model, target, (quantize_switch)job->settings.external_data));
     log_outcome(job);
     return NULL;
 }
