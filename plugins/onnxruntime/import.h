@@ -4,8 +4,8 @@
 #include "ort.h"
 
 // The model has the fused node's ports, and an input for each value that ONNX Runtime has left out
-// of those because only subgraphs read it. It keeps nothing of ONNX
-// Runtime's: a weight in an external file is mapped again, and any other is copied.
+// of those because only subgraphs read it. It keeps nothing of ONNX Runtime's: a weight in an
+// external file is mapped again, and any other is copied.
 brazen_status *import_partition(const OrtGraph *graph, const ort_node *fused, model **model);
 
 brazen_status *import_opsets(const OrtGraph *graph, model *model);

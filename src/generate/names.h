@@ -1,5 +1,4 @@
-// A model's names, and sets of them, by which the rewrites of a decoder follow what derives from
-// what.
+// Finds names in a model, and keeps the sets of them by which a rewrite follows values.
 #pragma once
 
 #include <string.h>

@@ -180,10 +180,11 @@ jinja_value jinja_slice(jinja *state, jinja_value owner, const jinja_value bound
     const int64_t count = (int64_t)items.count, given = jinja_as_integer(state, bounds[2], 1);
     if (!given) return jinja_fail(state, "a slice has a step of 0");
     const int64_t step = given < 0 ? MAX(given, -count - 1) : MIN(given, count + 1);
-    const int64_t stop = read_bound(state, bounds[1], count, step<0, step> 0);
+    const bool is_backward = step < 0;
+    const int64_t start = read_bound(state, bounds[0], count, is_backward, is_backward);
+    const int64_t stop = read_bound(state, bounds[1], count, is_backward, !is_backward);
     const jinja_value row = jinja_container(state, jinja_is_row(owner) ? owner.kind : JINJA_LIST);
-    for (int64_t index = read_bound(state, bounds[0], count, step < 0, step < 0);
-         step > 0 ? index < stop : index > stop; index += step)
+    for (int64_t index = start; is_backward ? index > stop : index < stop; index += step)
         jinja_append(state, row, items.values[index]);
     return jinja_is_row(owner)
                ? row

@@ -189,8 +189,8 @@ static span change_case(jinja *state, span string, int style) {
     text result = {.arena = state->arena};
     for (int32_t previous = -1; string.size && !state->status;) {
         const int32_t point = utf8_take_first(&string);
-        int32_t
-            parts[4]; // ß, ligatures and the like have several capitals, as they fold to several
+        // ß, ligatures and the like have several capitals, as they fold to several.
+        int32_t parts[4];
         utf8proc_ssize_t count =
             utf8proc_decompose_char(point, parts, ARRAY_COUNT(parts), UTF8PROC_CASEFOLD, NULL);
         const bool is_capital = wants_capital(style, previous);

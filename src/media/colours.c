@@ -5,7 +5,7 @@
 static const colours_matrix identity = {{{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}};
 static const double NEGLIGIBLE = 1e-12; // what a matrix times its inverse leaves
 
-// --- Matrices ---------------------------------------------------------------------------------
+// --- Matrices ---
 
 static colours_matrix rgb_to_yuv(frame_matrix matrix) {
     double red, blue;
@@ -77,7 +77,7 @@ const char *colours_chroma(model_editor *editor, colours colours, frame_matrix m
     return mixed(editor, colours, rgb_to_yuv(matrix), 1, 2);
 }
 
-// --- Ranges -----------------------------------------------------------------------------------
+// --- Ranges ---
 
 // A sample is `zero` plus `span` times its value.
 typedef struct levels {
@@ -107,7 +107,7 @@ static const char *samples_of(model_editor *editor, const char *values, const fr
     return model_edit_cast(editor, MODEL_NODE(editor, "Round", codes), format->type);
 }
 
-// --- Chroma, by the Catmull-Rom filter both ways ----------------------------------------------
+// --- Chroma, by the Catmull-Rom filter both ways ---
 
 // For halving. The padding is one more than the taps need, which keeps rows a multiple of vectors.
 enum { TAPS = 8, TAPS_BEFORE = 3, TAPS_AFTER = TAPS - TAPS_BEFORE };
@@ -162,7 +162,7 @@ static const char *subsampled(model_editor *editor, const char *planes,
     return planes;
 }
 
-// --- Frames -----------------------------------------------------------------------------------
+// --- Frames ---
 
 colours colours_decode(model_editor *editor, const frame_format *format,
                        const char *const *layers) {

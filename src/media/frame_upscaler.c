@@ -8,7 +8,7 @@ static brazen_port layer_port(const char *name, const frame_format *format) {
 
 static int layer_count(const frame_format *format) { return frame_raster(format).layer_count; }
 
-// --- What the model takes ---------------------------------------------------------------------
+// --- What the model takes ---
 
 static const char *everywhere(model_editor *editor, const char *values, const char *size) {
     const char *shape = MODEL_JOIN(editor, 0, MODEL_INTEGERS_OF(editor, 1, 1), size);
@@ -66,7 +66,7 @@ static brazen_status *wrap_input(model *model, const upscaler *upscaler, const f
                             upscaler->input, ports);
 }
 
-// --- What it gives ----------------------------------------------------------------------------
+// --- What it gives ---
 
 // A luma model's result gets the chroma of the frame that it stands for, resized.
 static colours with_source_chroma(model_editor *editor, const char *luma, const upscaler *upscaler,
@@ -95,7 +95,7 @@ static brazen_status *wrap_output(model *model, const frame_upscaler *frames,
                              (const char *const[]){inputs[0].name, inputs[1].name});
 }
 
-// --- The whole --------------------------------------------------------------------------------
+// --- The whole ---
 
 static frame_matrix result_matrix(const frame_format *source, int64_t height) {
     const bool is_bt601 = source->matrix == FRAME_BT601 || source->matrix == FRAME_BT470BG;

@@ -43,7 +43,7 @@ static struct jpeg_error_mgr *install(fault_handler *handler) {
     return &handler->manager;
 }
 
-// --- Reading ----------------------------------------------------------------------------------
+// --- Reading ---
 
 static jpeg_saved_marker_ptr find_marker(j_decompress_ptr codec, int code, const char *label) {
     const size_t size = strlen(label) + 1;
@@ -118,7 +118,7 @@ static brazen_status *decode(const void *bytes, size_t size, arena *arena, pictu
     return status;
 }
 
-// --- Writing ----------------------------------------------------------------------------------
+// --- Writing ---
 
 typedef struct destination {
     struct jpeg_destination_mgr manager;

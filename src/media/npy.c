@@ -41,7 +41,7 @@ static brazen_type stored_type(brazen_type type) {
     }
 }
 
-// --- Reading ----------------------------------------------------------------------------------
+// --- Reading ---
 
 typedef struct npy_header {
     brazen_type type;
@@ -196,7 +196,7 @@ brazen_status *npy_decode(const void *bytes, size_t size, brazen_type wanted, ar
     return NULL;
 }
 
-// --- Writing ----------------------------------------------------------------------------------
+// --- Writing ---
 
 // Writes the string's code points, if `points` is not null, and returns their number.
 static size_t encode_string(const char *string, uint32_t *points) {

@@ -58,7 +58,7 @@ static void configure(png_structp png) {
     png_set_benign_errors(png, 1);
 }
 
-// --- Reading ----------------------------------------------------------------------------------
+// --- Reading ---
 
 static void read_bytes(png_structp png, png_bytep target, size_t size) {
     codec *codec = png_get_io_ptr(png);
@@ -169,7 +169,7 @@ static brazen_status *decode(const void *bytes, size_t size, arena *arena, pictu
     return outcome(&codec, status);
 }
 
-// --- Writing ----------------------------------------------------------------------------------
+// --- Writing ---
 
 static void write_bytes(png_structp png, png_bytep bytes, size_t size) {
     text_append_bytes(png_get_io_ptr(png), bytes, size);

@@ -81,9 +81,9 @@ brazen_status *upscaler_lower(const op_model *prepared, graph_builder *builder,
     return op_model_lower(prepared, builder, inputs, seed, outputs);
 }
 
-// --- Probing. Declared output shapes are often wrong, so only lowering a model tells its scale.
-// ---
+// --- Probing ---
 
+// Declared output shapes are often wrong, so only lowering a model tells its scale.
 typedef struct prober {
     const model *model;
     const op_model *prepared;

@@ -8,7 +8,7 @@ static const tiling_turn turns[] = {
     [7] = {true, true, true},    [8] = {true, true, false},
 };
 
-// --- Small steps ------------------------------------------------------------------------------
+// --- Small steps ---
 
 static const char *transposed(model_editor *editor, const char *x, const int64_t *order) {
     const char *result = MODEL_NODE(editor, "Transpose", x);
@@ -24,7 +24,7 @@ static const char *luma_of(model_editor *editor, const char *rgb) {
     return MODEL_NODE(editor, "Add", MODEL_NODE(editor, "Add", red, green), blue);
 }
 
-// --- Between pixels and planes ----------------------------------------------------------------
+// --- Between pixels and planes ---
 
 static const char *upright_planes(model_editor *editor, const char *pixels, const picture *source) {
     static const int64_t orders[2][AXES] = {{0, 3, 1, 2}, {0, 3, 2, 1}};
@@ -50,7 +50,7 @@ static const char *colours_of(model_editor *editor, const char *planes, picture_
     return MODEL_NODE(editor, "Mul", colours, nodes_channels(editor, planes, 3, 1));
 }
 
-// --- The two ends -----------------------------------------------------------------------------
+// --- The two ends ---
 
 static brazen_port pixel_port(const char *name, picture_layout layout) {
     return (brazen_port){name, layout.type, .rank = -1};

@@ -306,7 +306,7 @@ static const struct operator_row {
     {"MatMul", "", "MatMul", 1, suits_matmul, write_integer_product},
     {"Gemm", "", "MatMul", 1, suits_gemm, write_integer_product},
     {"Conv", "", "Conv", 1, suits_conv, write_integer_product},
-    {"Attention", QUANTIZE_CONTRIB_DOMAIN, "Attention", 1, suits_attention, write_attention},
+    {"Attention", OP_MICROSOFT, "Attention", 1, suits_attention, write_attention},
     {"Gather", "", "Gather", 0, suits_gather, write_gather},
 };
 
@@ -343,8 +343,10 @@ static brazen_status *rewrite_node(const rewriter *rewriter, const model_node *n
     if (!is_table)
         STATUS_TRY(add_activation(rewriter, quantize_input(rewriter->scope, node, 0),
                                   product.weight->type, &product.left));
-    (rewriter->settings->form == QUANTIZE_QDQ && !is_table ? write_qdq : row->write)(rewriter,
-                                                                                     &product);
+    if (rewriter->settings->form == QUANTIZE_QDQ && !is_table)
+        write_qdq(rewriter, &product);
+    else
+        row->write(rewriter, &product);
     return NULL;
 }
 

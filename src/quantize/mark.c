@@ -2,6 +2,9 @@
 // for just these patterns when it fuses a node with the pairs around it.
 #include "quantize/plan.h"
 
+// An axis that no tensor has. QUANTIZE_NO_AXIS will not do, as an axis here may count from the end.
+enum { BEYOND_ANY_AXIS = MODEL_MAX_RANK };
+
 typedef void marker(const quantize_plan *plan, const model_node *node);
 
 static quantize_value *input_of(const quantize_plan *plan, const model_node *node, size_t index) {
@@ -24,7 +27,7 @@ static void mark(const quantize_plan *plan, quantize_value *value, quantize_role
 }
 
 static void mark_plain(const quantize_plan *plan, quantize_value *value) {
-    mark(plan, value, QUANTIZE_ACTIVATION, MODEL_MAX_RANK);
+    mark(plan, value, QUANTIZE_ACTIVATION, BEYOND_ANY_AXIS);
 }
 
 // They share the grid of `lender`, unless that is null.
@@ -104,8 +107,9 @@ static void mark_split(const quantize_plan *plan, const model_node *node) {
 }
 
 static void mark_gather(const quantize_plan *plan, const model_node *node) {
-    const quantize_value *table = input_of(plan, node, 0);
-    (table && table->weight.type ? mark_split : mark_moved)(plan, node);
+    quantize_value *table = input_of(plan, node, 0);
+    if (table && table->weight.type) mark_plain(plan, table);
+    mark_moved(plan, node);
 }
 
 static void mark_pad(const quantize_plan *plan, const model_node *node) {

@@ -64,7 +64,7 @@ static brazen_status *quantize_columns(matrix_job *job, arena *home) {
     quantize_row *first = &job->first_column;
     first->codes = arena_allocate(home, columns, (size_t)job->code_bytes);
     first->zero_points = arena_allocate(home, columns, (size_t)job->zero_point_bytes);
-    first->scales = ARENA_NEW(&job->scratch, float, columns *(size_t)job->blocks);
+    first->scales = ARENA_NEW(&job->scratch, float, (size_t)(job->columns * job->blocks));
     job->pitch = job->rows + TILE_ROWS; // a power of two would crowd one set of the cache
     job->strips = arena_allocate(&job->scratch,
                                  (size_t)thread_pool_size(job->pool) * MIN(columns, STRIP_COLUMNS),

@@ -128,9 +128,9 @@ int quantize_opset_of(brazen_type type) {
 
 brazen_status *quantize_import_contrib(model *model) {
     for (size_t index = 0; index < model->opset_count; index++)
-        if (strcmp(model->opsets[index].domain, QUANTIZE_CONTRIB_DOMAIN) == 0) return NULL;
+        if (strcmp(model->opsets[index].domain, OP_MICROSOFT) == 0) return NULL;
     model_opset *added = ARENA_APPEND(&model->arena, model->opsets, model->opset_count);
     STATUS_TRY_MEMORY(added);
-    *added = (model_opset){QUANTIZE_CONTRIB_DOMAIN, 1};
+    *added = (model_opset){OP_MICROSOFT, 1};
     return NULL;
 }

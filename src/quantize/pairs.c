@@ -255,7 +255,7 @@ static brazen_status *choose_domain(writer *writer) {
     model *model = writer->survey->model;
     if (!plan->settings->uses_contrib && model_opset_version(model, NULL, "") >= needed)
         return NULL;
-    writer->domain = QUANTIZE_CONTRIB_DOMAIN;
+    writer->domain = OP_MICROSOFT;
     return quantize_import_contrib(model);
 }
 

@@ -73,12 +73,13 @@ static brazen_status *fold(quantize_survey *survey, const quantize_scope *scope,
     float *row = ARENA_NEW(arena, float, (size_t)size);
     STATUS_TRY_MEMORY(weights && biases && row);
     for (size_t channel = 0; channel < (size_t)count; channel++) {
-        double of[NORM_INPUTS] = {old_bias ? model_element(old_bias, (int64_t)channel) : 0};
+        const double old = old_bias ? model_element(old_bias, (int64_t)channel) : 0;
+        double of[NORM_INPUTS];
         for (size_t index = NORM_SCALE; index < NORM_INPUTS; index++)
             of[index] = model_element(channels_at(scope, norm, index, count), (int64_t)channel);
         const double factor =
             of[NORM_SCALE] / sqrt(of[NORM_VARIANCE] + quantize_attribute(norm, "epsilon", 1e-5));
-        const double bias = (of[0] - of[NORM_MEAN]) * factor + of[NORM_SHIFT];
+        const double bias = (old - of[NORM_MEAN]) * factor + of[NORM_SHIFT];
         number_convert(weight.type, biases + channel * bytes, BRAZEN_FLOAT64, &bias, 1);
         number_convert(BRAZEN_FLOAT32, row, weight.type,
                        (const char *)weight.data + channel * row_bytes, (size_t)size);

@@ -5,8 +5,7 @@
 
 #include "base/hash.h"
 #include "model/edit.h"
-
-#define QUANTIZE_CONTRIB_DOMAIN "com.microsoft"
+#include "ops/op.h"
 
 typedef enum quantize_fate {
     QUANTIZE_KEPT,

@@ -88,7 +88,7 @@ static void add_operator(const rewriter *rewriter, const model_node *node,
                   node->inputs[0], parts[QUANTIZE_CODES], parts[QUANTIZE_SCALES],
                   parts[QUANTIZE_ZERO_POINTS]);
     name_after(rewriter, node, "");
-    model_set_domain(editor, QUANTIZE_CONTRIB_DOMAIN);
+    model_set_domain(editor, OP_MICROSOFT);
     model_set_integer(editor, "K", matrix->weight.extents[0]);
     model_set_integer(editor, "N", matrix->weight.extents[1]);
     if (settings->accuracy_level)
@@ -105,7 +105,7 @@ static void add_gather(const rewriter *rewriter, const model_node *node,
     QUANTIZE_NODE(rewriter->survey, "GatherBlockQuantized", node->outputs[0], parts[QUANTIZE_CODES],
                   node->inputs[1], parts[QUANTIZE_SCALES], parts[QUANTIZE_ZERO_POINTS]);
     name_after(rewriter, node, "");
-    model_set_domain(editor, QUANTIZE_CONTRIB_DOMAIN);
+    model_set_domain(editor, OP_MICROSOFT);
     model_set_integer(editor, "block_size", rewriter->settings->block_size);
     model_set_integer(editor, "gather_axis", 0);
     model_set_integer(editor, "quantize_axis", 1);

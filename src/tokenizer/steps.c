@@ -121,9 +121,9 @@ brazen_status *tokenizer_spell_bytes(const tokenizer_run *run, const tokenizer_s
     return NULL;
 }
 
-// --- Splitting: a piece is a row of segments, matches and what lies between, of which some join
-// ---
+// --- Splitting ---
 
+// A piece is a row of segments: the matches, and what lies between them. Some of them join.
 typedef struct splitter {
     tokenizer_run *run;
     const tokenizer_step *step;

@@ -205,8 +205,12 @@ brazen_status *tokenizer_read_tables(span file, arena *arena, tokenizer_tables *
     *tables = (tokenizer_tables){0};
     const size_t valid = utf8_valid_size(file);
     if (valid < file.size) scan.offset = valid, fail(&scan);
-    for (expect(&scan, '{'); has_item(&scan, '}');)
-        (span_is(read_key(&scan), "model") ? read_model : skip_value)(&scan);
+    for (expect(&scan, '{'); has_item(&scan, '}');) {
+        if (span_is(read_key(&scan), "model"))
+            read_model(&scan);
+        else
+            skip_value(&scan);
+    }
     STATUS_TRY(scan.status);
     span_append(&scan.rest, span_from(file, scan.copied));
     STATUS_TRY_MEMORY(text_string(&scan.rest));
