@@ -7,14 +7,12 @@ from typing import Any, overload
 
 from brazen._engine import Engine, EngineOptions
 from brazen._job import Job, Progress
-from brazen._library import CWriter, WriteFunction, encode, library
-
-Path = str | os.PathLike[str]
+from brazen._library import CWriter, FilePath, WriteFunction, encode_path, library
 
 
-def _save(job: Job, engine: Engine, path: Path | None) -> bytes | None:
+def _save(job: Job, engine: Engine, path: FilePath | None) -> bytes | None:
     if path is not None:
-        library.brazen_engine_save(engine.handle, encode(os.fsencode(path)), job.progress)
+        library.brazen_engine_save(engine.handle, encode_path(path), job.progress)
         return None
     file = io.BytesIO()
 
@@ -27,15 +25,15 @@ def _save(job: Job, engine: Engine, path: Path | None) -> bytes | None:
 
 @overload
 def build_engine(
-    model: Path | bytes, path: Path, *, progress: Progress | None = None, **options: Any
+    model: FilePath | bytes, path: FilePath, *, progress: Progress | None = None, **options: Any
 ) -> None: ...
 @overload
 def build_engine(
-    model: Path | bytes, path: None = None, *, progress: Progress | None = None, **options: Any
+    model: FilePath | bytes, path: None = None, *, progress: Progress | None = None, **options: Any
 ) -> bytes: ...
 def build_engine(
-    model: Path | bytes,
-    path: Path | None = None,
+    model: FilePath | bytes,
+    path: FilePath | None = None,
     *,
     progress: Progress | None = None,
     **options: Any,

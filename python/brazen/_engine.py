@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import itertools
 import logging
-import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from ctypes import POINTER, byref, c_char_p, c_size_t, c_void_p
@@ -22,6 +21,7 @@ from brazen._library import (
     LogFunction,
     decode,
     encode,
+    encode_path,
     library,
 )
 from brazen._tensor import Array, Tensor
@@ -47,7 +47,7 @@ def _log(least_plus_one: int | None, severity: int, message: bytes) -> None:
 _LOG_FUNCTION = LogFunction(_log)
 
 
-def _destroy_with(owner: object, destroy: Callable[..., None], handle: c_void_p, kept: Any) -> None:
+def destroy_with(owner: object, destroy: Callable[..., None], handle: c_void_p, kept: Any) -> None:
     """Destroy a handle when its owner goes, and let go of `kept` only afterwards."""
     finalizer = weakref.finalize(owner, lambda _: destroy(handle), kept)
     finalizer.atexit = False  # a daemon thread may still be running the model
@@ -76,7 +76,7 @@ class EngineOptions:
 
 
 @contextlib.contextmanager
-def _c_options(options: EngineOptions) -> Iterator[c_void_p]:
+def open_options(options: EngineOptions) -> Iterator[c_void_p]:
     handle = c_void_p()
     library.brazen_options_create(None, byref(handle))
     try:
@@ -95,14 +95,14 @@ class Engine:
     def __init__(self, model: str | bytes, options: EngineOptions) -> None:
         """`model` is a path, or the bytes of an ONNX or engine file."""
         self.handle = c_void_p()
-        with _c_options(options) as c_options:
+        with open_options(options) as c_options:
             if isinstance(model, bytes):
                 library.brazen_engine_open_memory(model, len(model), c_options, byref(self.handle))
             else:
-                path = encode(os.fsencode(model))
+                path = encode_path(model)
                 library.brazen_engine_open(path, c_options, byref(self.handle))
         kept = (model, dict(options.lent_files))
-        _destroy_with(self, library.brazen_engine_destroy, self.handle, kept)
+        destroy_with(self, library.brazen_engine_destroy, self.handle, kept)
         self.inputs = {port.name: port for port in self._ports(library.brazen_engine_input)}
         self.outputs = list(self._ports(library.brazen_engine_output))
         ordinal = self.property("device").partition(":")[2]
@@ -150,7 +150,7 @@ class Context:
         self._gpu = engine.gpu
         self._handle = c_void_p()
         library.brazen_context_create(engine.handle, stream, byref(self._handle))
-        _destroy_with(self, library.brazen_context_destroy, self._handle, engine)
+        destroy_with(self, library.brazen_context_destroy, self._handle, engine)
         self._bound_inputs: set[str] = set()
         self._bound_outputs: set[str] = set()
 

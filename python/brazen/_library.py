@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from collections.abc import Iterable
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ WINDOWS = sys.platform == "win32"
 LIBRARY_FILE, PROGRAM_FILE = ("{}.dll", "{}.exe") if WINDOWS else ("lib{}.so", "{}")
 _OWN_FILE = LIBRARY_FILE.format("brazen")
 LIBRARY_PATH = Path(os.environ.get("BRAZEN_LIBRARY") or Path(__file__).with_name(_OWN_FILE))
+FilePath = str | os.PathLike[str]
+
 HOST, CUDA = 1, 2
 PORT_SEQUENCE, PORT_OPTIONAL, PORT_HAS_DEFAULT = 1, 2, 4
 
@@ -138,6 +141,16 @@ def encode(text: str | bytes) -> bytes:
     if b"\0" in data:
         raise InvalidArgumentError(f"{text!r} holds a zero byte; remove it")
     return data
+
+
+def encode_path(path: FilePath) -> bytes:
+    return encode(os.fsencode(path))
+
+
+def word_list(words: Iterable[str | bytes]) -> Any:
+    """An array of C strings that ends in null."""
+    encoded = [*map(encode, words)]
+    return (c_char_p * (len(encoded) + 1))(*encoded)
 
 
 def _check(status: int | None, *_: object) -> None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import numbers
-from ctypes import POINTER, byref, c_char_p, c_int32, c_size_t, c_void_p, string_at
+from ctypes import POINTER, byref, c_int32, c_size_t, c_void_p, string_at
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from brazen._engine import _destroy_with
-from brazen._library import CTensor, InvalidArgumentError, encode, library
+from brazen._engine import destroy_with
+from brazen._library import CTensor, InvalidArgumentError, encode, library, word_list
 from brazen._tensor import Array, Tensor
 from brazen.genai._model import Model
 
@@ -54,10 +54,9 @@ class Generator:
 
     def __init__(self, model: Model, params: GeneratorParams) -> None:
         settings = [f"{key}={json.dumps(float(value))}" for key, value in params._options.items()]
-        words = (c_char_p * (len(settings) + 1))(*map(encode, settings))
         self._handle = c_void_p()
-        library.brazen_generator_create(model._handle, words, byref(self._handle))
-        _destroy_with(self, library.brazen_generator_destroy, self._handle, model)
+        library.brazen_generator_create(model._handle, word_list(settings), byref(self._handle))
+        destroy_with(self, library.brazen_generator_destroy, self._handle, model)
         self._batch = 1
         while library.brazen_generator_sequence(self._handle, self._batch, byref(c_size_t())):
             self._batch += 1

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from brazen import _providers
-from brazen._engine import EngineOptions, _c_options, _destroy_with
+from brazen._engine import EngineOptions, destroy_with, open_options
 from brazen._library import (
     FileError,
+    FilePath,
     InvalidArgumentError,
     InvalidModelError,
     decode,
     encode,
+    encode_path,
     library,
 )
 
@@ -61,7 +63,7 @@ def _full_name(provider: str) -> str:
 class Config:
     """A folder's genai_config.json. Until providers are chosen, the best device runs the model."""
 
-    def __init__(self, config_path: str | os.PathLike[str]) -> None:
+    def __init__(self, config_path: FilePath) -> None:
         self._path = os.fspath(config_path)
         file = Path(self._path, "genai_config.json")
         try:
@@ -102,16 +104,16 @@ class Config:
 class Model:
     """A decoder and its weights. Threads may share it, each with generators of its own."""
 
-    def __init__(self, config: Config | str | os.PathLike[str]) -> None:
+    def __init__(self, config: Config | FilePath) -> None:
         if not isinstance(config, Config):
             config = Config(config)
         self._path = config._path
         self._json = copy.deepcopy(config._json)
         self._handle = c_void_p()
-        with _c_options(EngineOptions(config._settings())) as options:
-            folder, text = encode(os.fsencode(self._path)), encode(json.dumps(self._json))
+        with open_options(EngineOptions(config._settings())) as options:
+            folder, text = encode_path(self._path), encode(json.dumps(self._json))
             library.brazen_language_model_open(folder, text, options, byref(self._handle))
-        _destroy_with(self, library.brazen_language_model_destroy, self._handle, None)
+        destroy_with(self, library.brazen_language_model_destroy, self._handle, None)
 
     @property
     def type(self) -> str:

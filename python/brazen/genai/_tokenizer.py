@@ -14,8 +14,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from brazen._engine import _destroy_with
-from brazen._library import InvalidArgumentError, InvalidModelError, encode, library
+from brazen._engine import destroy_with
+from brazen._library import (
+    FilePath,
+    InvalidArgumentError,
+    InvalidModelError,
+    encode,
+    encode_path,
+    library,
+)
 from brazen.genai._model import Config, Model
 
 _SPECIAL_TOKENS, _GENERATION_PROMPT = 1, 2
@@ -45,7 +52,7 @@ class TokenizerStream:
         library.brazen_text_stream_create(
             tokenizer._handle, tokenizer._decoding_flags, byref(self._handle)
         )
-        _destroy_with(self, library.brazen_text_stream_destroy, self._handle, tokenizer)
+        destroy_with(self, library.brazen_text_stream_destroy, self._handle, tokenizer)
         self._lock = threading.Lock()
 
     def decode(self, token: int) -> str:
@@ -57,11 +64,11 @@ class TokenizerStream:
 class Tokenizer:
     """The tokenizer of a model, or of a folder."""
 
-    def __init__(self, model: Model | Config | str | os.PathLike[str]) -> None:
+    def __init__(self, model: Model | Config | FilePath) -> None:
         self._folder = Path(model if isinstance(model, str | os.PathLike) else model._path)
         self._handle = c_void_p()
-        library.brazen_tokenizer_open(encode(os.fsencode(self._folder)), None, byref(self._handle))
-        _destroy_with(self, library.brazen_tokenizer_destroy, self._handle, None)
+        library.brazen_tokenizer_open(encode_path(self._folder), None, byref(self._handle))
+        destroy_with(self, library.brazen_tokenizer_destroy, self._handle, None)
         self._lock = threading.Lock()
         self._options = {"add_special_tokens": False, "skip_special_tokens": True}
 

@@ -6,26 +6,24 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
-from ctypes import c_char_p
 from typing import TYPE_CHECKING
 
-from brazen._build import Path
-from brazen._engine import EngineOptions, _c_options
+from brazen._engine import EngineOptions, open_options
 from brazen._job import Job
-from brazen._library import encode, library
+from brazen._library import FilePath, encode_path, library, word_list
 from brazen.quantization._samples import Samples
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
+    from onnx import ModelProto, NodeProto
 
 _ERRORS_ONLY = 3
 
 
 @contextlib.contextmanager
-def as_file(model: "ModelProto | Path") -> Iterator[bytes]:
+def as_file(model: "ModelProto | FilePath") -> Iterator[bytes]:
     """The path of a model of any size. Saving strips a ModelProto, so it gets a copy."""
     if isinstance(model, str | os.PathLike):
-        yield encode(os.fsencode(model))
+        yield encode_path(model)
         return
     import onnx
 
@@ -33,27 +31,40 @@ def as_file(model: "ModelProto | Path") -> Iterator[bytes]:
     copy.CopyFrom(model)
     with tempfile.TemporaryDirectory(prefix="brazen-") as folder:
         path = os.path.join(folder, "model.onnx")
+        # onnx refuses a location that names a file in the working folder, so this one is unique.
         onnx.save(copy, path, save_as_external_data=True, location=os.path.basename(folder))
         yield os.fsencode(path)
 
 
+def load_graph(model: "ModelProto | FilePath") -> "ModelProto":
+    """The model without its external data."""
+    import onnx
+
+    if isinstance(model, str | os.PathLike):
+        return onnx.load(model, load_external_data=False)
+    return model
+
+
+def node_label(node: "NodeProto") -> str:
+    return str(node.name or next(iter(node.output), ""))
+
+
 def write_quantized(
-    model: "ModelProto | Path",
-    target: Path,
+    model: "ModelProto | FilePath",
+    target: FilePath,
     settings: Sequence[str],
     samples: Samples | None = None,
     options: EngineOptions | None = None,
 ) -> None:
-    path = encode(os.fsencode(target))
-    words = (c_char_p * (len(settings) + 1))(*map(encode, settings))
+    path, words = encode_path(target), word_list(settings)
     job = Job()
     reader = samples.for_job(job) if samples else None
-    with as_file(model) as source, _c_options(options or EngineOptions({})) as handle:
+    with as_file(model) as source, open_options(options or EngineOptions({})) as handle:
         job.run(lambda: library.brazen_quantize(source, path, words, reader, handle, job.progress))
 
 
 class ONNXModel:
-    def __init__(self, model: "ModelProto | Path") -> None:
+    def __init__(self, model: "ModelProto | FilePath") -> None:
         self._source = model
 
     @property
@@ -65,7 +76,9 @@ class ONNXModel:
             self._source = onnx.load(self._source)
         return self._source
 
-    def save_model_to_file(self, output_path: Path, use_external_data_format: bool = False) -> None:
+    def save_model_to_file(
+        self, output_path: FilePath, use_external_data_format: bool = False
+    ) -> None:
         """The weights go to `output_path` + ".data" if that is asked for, or they are over 2 GB."""
         data = "on" if use_external_data_format else "auto"
         settings = ["exclude=*", f"external_data={data}"]

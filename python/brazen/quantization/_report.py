@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from brazen._build import Path
-from brazen._engine import _c_options
+from brazen._engine import open_options
 from brazen._job import Job
-from brazen._library import CLayerReport, LayerFunction, decode, library
+from brazen._library import CLayerReport, FilePath, LayerFunction, decode, library
 from brazen._providers import Providers
 from brazen.quantization._model import as_file
 from brazen.quantization._samples import Reader, Samples, engine_options, read_feeds
@@ -25,8 +24,8 @@ class LayerError(NamedTuple):
 
 
 def layer_errors(
-    float_model: "ModelProto | Path",
-    quantized_model: "ModelProto | Path",
+    float_model: "ModelProto | FilePath",
+    quantized_model: "ModelProto | FilePath",
     data_reader: Reader,
     providers: Providers | None = None,
 ) -> list[LayerError]:
@@ -44,7 +43,7 @@ def layer_errors(
     with (
         as_file(float_model) as wide,
         as_file(quantized_model) as narrow,
-        _c_options(engine_options(providers)) as options,
+        open_options(engine_options(providers)) as options,
     ):
         compare = library.brazen_compare_layers
         job.run(lambda: compare(wide, narrow, samples, report, options, job.progress))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from brazen._build import Path
+from brazen._library import FilePath
 from brazen.quantization.matmul_nbits_quantizer import (
     DefaultWeightOnlyQuantConfig,
     MatMulNBitsQuantizer,
@@ -23,7 +23,7 @@ class MatMul4BitsQuantizer(MatMulNBitsQuantizer):
 
     def __init__(
         self,
-        model: "ModelProto | Path",
+        model: "ModelProto | FilePath",
         block_size: int = 128,
         is_symmetric: bool = False,
         accuracy_level: int | Iterable[str] | None = None,

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from brazen._build import Path
-from brazen._library import InvalidArgumentError
+from brazen._library import FilePath, InvalidArgumentError
 from brazen.quantization._model import ONNXModel
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ class MatMulBnb4Quantizer:
 
     def __init__(
         self,
-        model: "ModelProto | Path",
+        model: "ModelProto | FilePath",
         quant_type: int,
         block_size: int,
         nodes_to_exclude: Iterable[str] | None = None,

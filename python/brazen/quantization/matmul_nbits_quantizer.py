@@ -4,10 +4,9 @@ import dataclasses
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from brazen._build import Path
-from brazen._library import UnsupportedError
+from brazen._library import FilePath, UnsupportedError
 from brazen.quantization._model import ONNXModel
-from brazen.quantization._settings import repeated
+from brazen.quantization._settings import repeated, switch
 from brazen.quantization.quant_utils import QuantFormat
 
 if TYPE_CHECKING:
@@ -45,7 +44,7 @@ def _settings(config: DefaultWeightOnlyQuantConfig) -> list[str]:
     return [
         f"bits={config.bits}",
         f"block_size={config.block_size}",
-        f"symmetric={'on' if config.is_symmetric else 'off'}",
+        switch("symmetric", config.is_symmetric),
         f"accuracy_level={config.accuracy_level or 0}",
         f"form={'qdq' if config.quant_format.name == 'QDQ' else 'operator'}",
         *repeated("operator", config.op_types_to_quantize),
@@ -60,7 +59,7 @@ class MatMulNBitsQuantizer:
 
     def __init__(
         self,
-        model: "ModelProto | Path",
+        model: "ModelProto | FilePath",
         bits: int = 4,
         block_size: int = 128,
         is_symmetric: bool = False,

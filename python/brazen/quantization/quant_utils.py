@@ -3,8 +3,7 @@
 import enum
 from typing import TYPE_CHECKING, TypeVar
 
-from brazen._build import Path
-from brazen._library import InvalidArgumentError
+from brazen._library import FilePath, InvalidArgumentError
 from brazen._types import element_type
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ class QuantType(_Named):
         return element_type(self._dtype_name).number
 
 
-def load_model_with_shape_infer(model_path: Path) -> "ModelProto":
+def load_model_with_shape_infer(model_path: FilePath) -> "ModelProto":
     """Needs the onnx package. The quantizers need no shapes, and are faster with the path."""
     import onnx
 

@@ -1,14 +1,12 @@
 """Static and dynamic quantization. See docs/activation-quantization.md."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from brazen._build import Path
-from brazen._library import InvalidArgumentError, UnsupportedError
+from brazen._library import FilePath, InvalidArgumentError, UnsupportedError
 from brazen._providers import Providers
-from brazen.quantization._model import write_quantized
+from brazen.quantization._model import load_graph, node_label, write_quantized
 from brazen.quantization._overrides import copy_overrides
 from brazen.quantization._samples import Reader, Samples, engine_options, read_feeds
 from brazen.quantization._settings import Names, repeated, spell_extra_options, switch
@@ -92,7 +90,7 @@ class StaticQuantConfig(_Config):
     calibration_providers: Providers | None = None
     extra_options: dict[str, Any] | None = None
 
-    def _write(self, model: "ModelProto | Path", target: Path) -> None:
+    def _write(self, model: "ModelProto | FilePath", target: FilePath) -> None:
         options = self.extra_options or {}
         method = CalibrationMethod._of(self.calibrate_method)
         settings = [
@@ -121,7 +119,7 @@ class DynamicQuantConfig(_Config):
     extra_options: dict[str, Any] | None = None
     quant_format: QuantFormat | None = None  # None is QOperator for 8-bit integers, and else QDQ
 
-    def _write(self, model: "ModelProto | Path", target: Path) -> None:
+    def _write(self, model: "ModelProto | FilePath", target: FilePath) -> None:
         options = dict(self.extra_options or {})
         if not options.pop("MatMulConstBOnly", True):
             raise UnsupportedError(
@@ -134,8 +132,8 @@ class DynamicQuantConfig(_Config):
 
 
 def quantize(
-    model_input: "ModelProto | Path",
-    model_output: Path,
+    model_input: "ModelProto | FilePath",
+    model_output: FilePath,
     quant_config: StaticQuantConfig | DynamicQuantConfig | DefaultWeightOnlyQuantConfig,
 ) -> None:
     if isinstance(quant_config, StaticQuantConfig | DynamicQuantConfig):
@@ -152,8 +150,8 @@ def quantize(
 
 
 def quantize_static(
-    model_input: "ModelProto | Path",
-    model_output: Path,
+    model_input: "ModelProto | FilePath",
+    model_output: FilePath,
     calibration_data_reader: Reader,
     quant_format: QuantFormat = QuantFormat.QDQ,
     op_types_to_quantize: Names = None,
@@ -188,8 +186,8 @@ def quantize_static(
 
 
 def quantize_dynamic(
-    model_input: "ModelProto | Path",
-    model_output: Path,
+    model_input: "ModelProto | FilePath",
+    model_output: FilePath,
     op_types_to_quantize: Names = None,
     per_channel: bool = False,
     reduce_range: bool = False,
@@ -216,20 +214,8 @@ def quantize_dynamic(
     quantize(model_input, model_output, config)
 
 
-def _load_graph(model: "ModelProto | Path") -> "ModelProto":
-    import onnx
-
-    if isinstance(model, str | os.PathLike):
-        return onnx.load(model, load_external_data=False)
-    return model
-
-
-def _label(node: "NodeProto") -> str:
-    return str(node.name or next(iter(node.output), ""))
-
-
 def get_qdq_config(
-    model_input: "ModelProto | Path",
+    model_input: "ModelProto | FilePath",
     calibration_data_reader: Reader,
     calibrate_method: CalibrationMethod = CalibrationMethod.MinMax,
     calibrate_args: Mapping[str, Any] | None = None,
@@ -248,10 +234,10 @@ def get_qdq_config(
     extra_options: Mapping[str, Any] | None = None,
 ) -> StaticQuantConfig:
     """A config that quantizes every operator in the model but Cast. Needs the onnx package."""
-    model = _load_graph(model_input)
+    model = load_graph(model_input)
     if callable(nodes_to_exclude):
         nodes_to_exclude = [
-            _label(node) for node in model.graph.node if nodes_to_exclude(model, node)
+            node_label(node) for node in model.graph.node if nodes_to_exclude(model, node)
         ]
     present = {node.op_type for node in model.graph.node}
     options = {

@@ -3,8 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from brazen._build import Path
-from brazen._library import InvalidArgumentError, UnsupportedError
+from brazen._library import FilePath, InvalidArgumentError, UnsupportedError
 from brazen.quantization._model import ONNXModel, write_quantized
 
 if TYPE_CHECKING:
@@ -14,8 +13,8 @@ _LEAST_EXTERNAL_BYTES = 1024
 
 
 def quant_pre_process(
-    input_model: "ModelProto | Path | None" = None,
-    output_model_path: Path | None = None,
+    input_model: "ModelProto | FilePath | None" = None,
+    output_model_path: FilePath | None = None,
     skip_optimization: bool = False,
     skip_onnx_shape: bool = False,
     skip_symbolic_shape: bool = False,
@@ -27,7 +26,7 @@ def quant_pre_process(
     all_tensors_to_one_file: bool = True,
     external_data_location: str | None = None,
     external_data_size_threshold: int = _LEAST_EXTERNAL_BYTES,
-    input_model_path: Path | None = None,
+    input_model_path: FilePath | None = None,
 ) -> None:
     """Fold each BatchNormalization into its Conv, and make weights of constants.
 

@@ -4,12 +4,18 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
-from ctypes import c_char_p
 
-from brazen._build import Path
-from brazen._engine import EngineOptions, _c_options
+from brazen._engine import EngineOptions, open_options
 from brazen._job import Job
-from brazen._library import Error, FileError, InvalidArgumentError, encode, library
+from brazen._library import (
+    Error,
+    FileError,
+    FilePath,
+    InvalidArgumentError,
+    encode_path,
+    library,
+    word_list,
+)
 
 __all__ = ["create_model"]
 
@@ -22,7 +28,7 @@ def _spell(key: str, value: object) -> str:
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
-def _download(name: str, cache_dir: Path | None, token: str | None, *, weights: bool) -> str:
+def _download(name: str, cache_dir: FilePath | None, token: str | None, *, weights: bool) -> str:
     try:
         import huggingface_hub
     except ImportError:
@@ -42,12 +48,12 @@ def _download(name: str, cache_dir: Path | None, token: str | None, *, weights: 
 
 
 def create_model(
-    model_name: Path | None,
-    input_path: Path | None,
-    output_dir: Path,
+    model_name: FilePath | None,
+    input_path: FilePath | None,
+    output_dir: FilePath,
     precision: str,
     execution_provider: str,
-    cache_dir: Path | None = None,
+    cache_dir: FilePath | None = None,
     **extra_options: object,
 ) -> None:
     """Write the model, genai_config.json and the tokenizer into `output_dir`.
@@ -65,13 +71,10 @@ def create_model(
         weights = options.get("config_only") not in ("true", "True", "1")
         source = _download(os.fspath(source), cache_dir, token, weights=weights)
 
-    words = [encode(os.fsencode(f"{key}={value}")) for key, value in options.items()]
-    extra = (c_char_p * (len(words) + 1))(*words)
-    texts = [
-        encode(os.fsencode(each)) for each in (source, output_dir, precision, execution_provider)
-    ]
+    extra = word_list(os.fsencode(f"{key}={value}") for key, value in options.items())
+    texts = [*map(encode_path, (source, output_dir, precision, execution_provider))]
     job = Job()
-    with _c_options(EngineOptions({})) as handle:
+    with open_options(EngineOptions({})) as handle:
         job.run(lambda: library.brazen_convert(*texts, extra, handle, job.progress))
 
 

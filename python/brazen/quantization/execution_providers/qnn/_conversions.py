@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from brazen._library import InvalidArgumentError
 from brazen._types import element_type
+from brazen.quantization._model import node_label
 from brazen.quantization._overrides import Overrides
 from brazen.quantization.quant_utils import QuantType
-from brazen.quantization.quantize import _label
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -67,15 +67,15 @@ def add_conversions(
             kind = _kind_of(entry, usual)
             if "convert" in entry or _agree(kind, plain | {"symmetric": symmetric}):
                 continue
-            if not _agree(kinds.setdefault(_label(node), kind), kind):
+            if not _agree(kinds.setdefault(node_label(node), kind), kind):
                 raise InvalidArgumentError(
-                    f"{name!r} gives node {_label(node)!r} a second type; give its tensors one"
+                    f"{name!r} gives node {node_label(node)!r} a second type; give its tensors one"
                 )
     made: dict[str, _Kind] = {}
     readers: dict[str, dict[str, _Kind]] = collections.defaultdict(dict)
     touched: set[str] = set()
     for node in model.graph.node:
-        label = _label(node)
+        label = node_label(node)
         for name in node.input:
             readers[name][label] = kinds.get(label, plain)
         if label in kinds:

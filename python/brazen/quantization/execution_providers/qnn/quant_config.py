@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from brazen._build import Path
+from brazen._library import FilePath
 from brazen._providers import Providers
 from brazen._types import element_type
+from brazen.quantization._model import load_graph, node_label
 from brazen.quantization._overrides import Overrides
 from brazen.quantization._samples import Reader
 from brazen.quantization._settings import Names
@@ -17,7 +18,7 @@ from brazen.quantization.execution_providers.qnn._conversions import (
     first_entry,
 )
 from brazen.quantization.quant_utils import QuantType
-from brazen.quantization.quantize import StaticQuantConfig, _label, _load_graph, get_qdq_config
+from brazen.quantization.quantize import StaticQuantConfig, get_qdq_config
 
 if TYPE_CHECKING:
     from onnx import ModelProto, NodeProto
@@ -51,7 +52,7 @@ def _fix_result(node: "NodeProto", overrides: Overrides, usual: QuantType) -> No
 
 def _type_read(node: "NodeProto", entry: dict[str, Any], usual: QuantType) -> QuantType:
     conversion = entry.get("convert")
-    if conversion and _label(node) in conversion.get("recv_nodes", [_label(node)]):
+    if conversion and node_label(node) in conversion.get("recv_nodes", [node_label(node)]):
         entry = conversion
     return QuantType._of(entry.get("quant_type", usual))
 
@@ -70,7 +71,7 @@ def _needs_contrib(model: "ModelProto", types: list[Any], overrides: Overrides) 
 
 
 def get_qnn_qdq_config(
-    model_input: "ModelProto | Path",
+    model_input: "ModelProto | FilePath",
     calibration_data_reader: Reader,
     calibrate_method: CalibrationMethod = CalibrationMethod.MinMax,
     activation_type: QuantType = QuantType.QUInt8,
@@ -87,7 +88,7 @@ def get_qnn_qdq_config(
     nodes_to_exclude: Names = None,
 ) -> StaticQuantConfig:
     """Give the result to `quantize`. Needs the onnx package."""
-    model = _load_graph(model_input)
+    model = load_graph(model_input)
     activation_type, weight_type = QuantType._of(activation_type), QuantType._of(weight_type)
     if weight_symmetric is None:
         weight_symmetric = weight_type in (QuantType.QInt8, QuantType.QInt16)
@@ -117,7 +118,7 @@ def get_qnn_qdq_config(
     weights = {weight.name for weight in model.graph.initializer if weight.data_type in REAL_TYPES}
     types, excluded = set(config.op_types_to_quantize or ()), set(config.nodes_to_exclude or ())
     for node in model.graph.node:
-        if node.op_type not in types or _label(node) in excluded:
+        if node.op_type not in types or node_label(node) in excluded:
             continue
         _fix_result(node, overrides, activation_type)
         operands = node.input[:2]
