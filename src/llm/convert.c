@@ -155,7 +155,7 @@ static brazen_status *give_place(void *self, const void *handle, size_t size, mo
 
 // The weights stream out as the model is drafted, whose own file is then known.
 static brazen_status *write_data(void *self, os_sink data) {
-    static const model_opset opsets[] = {{"", 21}, {LLM_MICROSOFT, 1}};
+    static const model_opset opsets[] = {{"", 21}, {OP_MICROSOFT, 1}};
     conversion *job = self;
     model *model = job->model;
     job->draft.editor = model_edit_begin(model, "main_graph");

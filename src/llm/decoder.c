@@ -32,7 +32,7 @@ static const char *norm_heads(llm_draft *draft, const char *path, const char *pa
 static void set_attention(llm_draft *draft, int64_t window) {
     const llm_decoder *decoder = draft->decoder;
     model_editor *editor = &draft->editor;
-    model_set_domain(editor, LLM_MICROSOFT);
+    model_set_domain(editor, OP_MICROSOFT);
     model_set_integer(editor, "num_heads", decoder->heads);
     model_set_integer(editor, "kv_num_heads", decoder->kv_heads);
     model_set_float(editor, "scale", (float)decoder->attention_scale);

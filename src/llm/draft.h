@@ -8,9 +8,7 @@
 #include "llm/checkpoint.h"
 #include "llm/settings.h"
 #include "model/edit.h"
-
-#define LLM_MICROSOFT "com.microsoft"
-#define LLM_NODE(draft, ...) MODEL_NODE(&(draft)->editor, __VA_ARGS__)
+#include "ops/op.h"
 
 typedef struct llm_draft {
     model_editor editor; // whose function's body becomes the graph

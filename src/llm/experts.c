@@ -155,7 +155,7 @@ const char *llm_add_experts(llm_draft *draft, int layer, const char *x) {
     x = bits ? quantized_node(draft, x, logits, up, down)
              : LLM_NODE(draft, "MoE", x, logits, up.weights.codes, up.bias, down.weights.codes,
                         down.bias);
-    model_set_domain(editor, LLM_MICROSOFT);
+    model_set_domain(editor, OP_MICROSOFT);
     model_set_name(editor, llm_node_name(draft, path, "MoE"));
     model_set_integer(editor, "k", decoder->experts.chosen);
     model_set_integer(editor, "normalize_routing_weights", decoder->experts.normalizes);

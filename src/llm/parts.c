@@ -94,7 +94,7 @@ static const char *quantized_node(llm_draft *draft, const char *type, const char
                                   const char *second, const llm_quantized *weights) {
     const char *y = LLM_NODE(draft, type, first, second, weights->scales,
                              *weights->zero_points ? weights->zero_points : NULL);
-    model_set_domain(&draft->editor, LLM_MICROSOFT);
+    model_set_domain(&draft->editor, OP_MICROSOFT);
     model_set_integer(&draft->editor, "bits", weights->bits);
     model_set_integer(&draft->editor, "block_size", draft->settings->format.block_size);
     return y;
@@ -227,7 +227,7 @@ const char *llm_add_and_norm(llm_draft *draft, const char *path, const char **re
     const char *y = LLM_NODE(draft, "SkipSimplifiedLayerNormalization", *residual, x,
                              store_gains(draft, path, width));
     *residual = LLM_NAME(draft, "%s_sum", y);
-    model_set_domain(&draft->editor, LLM_MICROSOFT);
+    model_set_domain(&draft->editor, OP_MICROSOFT);
     model_set_float(&draft->editor, "epsilon", (float)draft->decoder->epsilon);
     MODEL_SET_OUTPUTS(&draft->editor, y, "", "", *residual);
     return y;
