@@ -10,6 +10,8 @@
 #include "model/edit.h"
 #include "ops/op.h"
 
+#define LLM_NODE(draft, ...) MODEL_NODE(&(draft)->editor, __VA_ARGS__)
+
 typedef struct llm_draft {
     model_editor editor; // whose function's body becomes the graph
     const llm_settings *settings;
