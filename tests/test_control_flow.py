@@ -248,3 +248,26 @@ def test_an_optional_input_picks_a_branch(device):
     session = open_session(model, device)
     assert_same(session.run(None, {"x": x, "bias": bias}), [x + bias])
     assert_same(session.run(None, {"x": x}), [-x])
+
+
+def test_a_shape_may_be_a_roll_that_an_earlier_segment_fused(device):
+    """Both rolls are one value. Its operand has been read, but only a run can give it now."""
+
+    def roll(name):
+        return [
+            node("Slice", "shape one three", f"{name}_tail"),
+            node("Slice", "shape zero one", f"{name}_head"),
+            node("Concat", f"{name}_tail {name}_head", name, axis=0),
+        ]
+
+    nodes = [
+        node("Reshape", "x shape", "plain"),
+        *roll("first"),
+        node("Mul", "first factor", "product"),
+        node("Reshape", "x product", "scaled"),
+        *roll("second"),
+        node("Reshape", "x second", "rolled"),
+    ]
+    feeds = {"x": noise(24), "shape": ints(2, 3, 4), "factor": ints(1)}
+    weights = {"zero": ints(0), "one": ints(1), "three": ints(3)}
+    check(nodes, feeds, device, outputs="plain scaled rolled", weights=weights)

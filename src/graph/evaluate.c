@@ -1,6 +1,7 @@
 // Reading a value: which values to evaluate, in which order, and when to ask for a run instead.
 #include "graph/evaluate.h"
 
+// Only a run gives the others: inputs, collectives, and what the passes of an earlier segment made.
 static graph_evaluator *const evaluators[] = {
     [GRAPH_IOTA] = graph_evaluate_iota,     [GRAPH_VIEW] = graph_evaluate_view,
     [GRAPH_PAD] = graph_evaluate_pad,       [GRAPH_CONCAT] = graph_evaluate_concat,
@@ -9,6 +10,11 @@ static graph_evaluator *const evaluators[] = {
     [GRAPH_SORT] = graph_evaluate_sort,     [GRAPH_SCATTER] = graph_evaluate_scatter,
     [GRAPH_MATMUL] = graph_evaluate_matmul, [GRAPH_CONV] = graph_evaluate_conv,
 };
+
+static bool graph_needs_run(const graph_value *value) {
+    return value->primitive != GRAPH_RESHAPE &&
+           (value->primitive >= ARRAY_COUNT(evaluators) || !evaluators[value->primitive]);
+}
 
 static brazen_status *graph_evaluate_one(graph_builder *builder, graph_value *value) {
     if (value->primitive == GRAPH_RESHAPE) {
@@ -28,14 +34,14 @@ static brazen_status *graph_evaluate_one(graph_builder *builder, graph_value *va
 }
 
 // Lists the values without data that `root` needs, each after its inputs, through their `next`.
-// Null if an input or a collective is among them. Unrolled loops make long chains, so the path back
-// to the root is kept in `next` too, and not on the stack.
+// Null if one of them needs a run. Unrolled loops make long chains, so the path back to the root is
+// kept in `next` too, and not on the stack.
 static graph_value *graph_list_needs(graph_builder *builder, graph_value *root) {
     graph_value *first = NULL, **end = &first, *value = root;
     const uint32_t walk = ++builder->walk;
     root->walk = (graph_walk){walk};
     while (value) {
-        if (value->primitive == GRAPH_INPUT || value->primitive == GRAPH_COLLECTIVE) return NULL;
+        if (graph_needs_run(value)) return NULL;
         if (value->walk.inputs_seen < value->input_count) {
             graph_value *input = value->inputs[value->walk.inputs_seen++];
             if (input->data || input->walk.number == walk) continue;
@@ -107,9 +113,7 @@ const void *graph_read(graph_builder *builder, graph_value *value) {
     if (value->origin != GRAPH_FROM_WEIGHTS) builder->least_origin = GRAPH_FROM_SHAPES;
     if (count == 0) return builder->failed.data;
     if ((uintptr_t)value->data % size == 0) return value->data;
-    const void *aligned = arena_copy(builder->arena, value->data, count, size);
-    if (!aligned) graph_fail_with(builder, status_no_memory());
-    return aligned;
+    return graph_check_memory(builder, arena_copy(builder->arena, value->data, count, size));
 }
 
 static const void *graph_read_as(graph_builder *builder, graph_value *value, brazen_type type) {
