@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from host import BUILD
+import harness
 from random_decoder import CONTEXT, HEAD, HEADS, HIDDEN, KV_HEADS, LAYERS, MLP, VOCAB
 
 CONFIG = {
@@ -94,15 +94,7 @@ def main() -> None:
     for form in given.forms:
         provider, *options = form.split(":")
         with tempfile.TemporaryDirectory(dir=given.folder.parent) as output:
-            command = [
-                str(BUILD / "brazen"),
-                "convert",
-                str(given.folder),
-                "-o",
-                output,
-                "-p",
-                "int4",
-            ]
+            command = harness.command("convert", given.folder, "-o", output, "-p", "int4")
             command += ["-e", provider, *(["--extra-options", *options] if options else [])]
             seconds, peak = measure(command)
         print(f"{form:32}{seconds:6.1f} s{peak * 1024 / 1e9:6.2f} GB", flush=True)

@@ -8,7 +8,6 @@ NAME is a workload, for the part `starts`. Times to the first result leave out t
 import argparse
 import json
 import os
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -18,9 +17,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+import harness
 import workloads
+from harness import row
 
-BUILD = Path(os.environ.get("BRAZEN_BUILD") or Path(__file__).resolve().parents[1] / "build")
 HALF = ["--fp16", "--io-type=fp16"]
 SIZES = {"480p": "1x3x480x720", "720p": "1x3x720x1280", "1080p": "1x3x1080x1920"}
 RANGE = ["--min-shapes=1x3x64x64", "--opt-shapes=1x3x1080x1920", "--max-shapes=1x3x2160x3840"]
@@ -40,14 +40,13 @@ class Bench:
             workloads.export(name, path)
         return path
 
-    def call(self, *words: object, cache: str = "shared", device: str = "") -> bytes:
+    def call(self, *words: object, cache: str = "shared", device: str = "") -> Any:
         variables = {
             "BRAZEN_CACHE_DIR": str(self.folder / f"cache {cache}"),
             "BRAZEN_DEVICE": device or self.options.device,
             "CUDA_CACHE_DISABLE": "1",
         }
-        command = [str(word) for word in (BUILD.resolve() / "brazen", *words)]
-        return subprocess.check_output(command, cwd=self.folder, env=os.environ | variables)
+        return harness.call(*words, cwd=self.folder, env=os.environ | variables)
 
     def build(self, model: Path, engine: str, *words: str, **settings: str) -> float:
         start = time.perf_counter()
@@ -58,8 +57,7 @@ class Bench:
         return json.loads(self.call("bench", *words, "--json", f"--seconds={seconds}", **settings))
 
     def first_result(self, engine: str, **settings: str) -> float:
-        report = self.bench(engine, seconds=0.01, **settings)
-        return float(report["first_result_seconds"] - report["context_seconds"])
+        return harness.start_seconds(self.bench(engine, seconds=0.01, **settings))
 
     def compare(self, label: str, *sides: list[object]) -> None:
         """Prints a row with the milliseconds of two calls, which take turns, and their ratio."""
@@ -71,14 +69,9 @@ class Bench:
         row(label, f"{ours:.3f}", f"{theirs:.3f}", f"{ours / theirs - 1:+.1%}")
 
 
-def row(*cells: object) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
 def heading(*cells: str) -> None:
     print()
-    row(*cells)
-    print(f"{'|---' * len(cells)}|")
+    harness.heading(*cells)
 
 
 def starts(bench: Bench) -> None:
@@ -135,13 +128,11 @@ def sums(bench: Bench) -> None:
 
     for name in ("compact-1080p", "span-1080p"):
         expected = output(name, "--fp32", "--device=cpu")
-        errors = [
-            np.linalg.norm(
-                output(name, "--fp16", "--kernels=rtx", f"--accumulate={kind}") - expected
-            )
+        outputs = [
+            output(name, "--fp16", "--kernels=rtx", f"--accumulate={kind}")
             for kind in ("fp32", "fp16")
         ]
-        row(name, *(f"{error / np.linalg.norm(expected):.1e}" for error in errors))
+        row(name, *(f"{harness.relative_error(each, expected):.1e}" for each in outputs))
 
 
 def large(bench: Bench) -> None:

@@ -8,10 +8,6 @@ folder keeps the models for the next time; they take 1.2 GB.
 """
 
 import argparse
-import json
-import os
-import subprocess
-import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +15,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-BUILD = Path(os.environ.get("BRAZEN_BUILD") or Path(__file__).resolve().parents[1] / "build")
+import harness
+
 COLUMNS = ["Model", "Tokens", "ms", "TB/s", "TFLOP/s"]
 HIDDEN, INNER, CHOSEN = 4096, 14336, 2
 MATMULS = 8  # in a row, widening and narrowing by turns
@@ -112,32 +109,27 @@ MAKERS = {
 
 
 def measure(path: Path, model: Model, tokens: int, options: argparse.Namespace) -> None:
-    words = [str(BUILD / "brazen"), "bench", str(path), "--shapes", f"input:{tokens}x{HIDDEN}"]
-    words += ["--device", "cuda", "--fp16", "--kernels", options.kernels, "--json"]
-    words += ["--seconds", str(options.seconds)] + ["--profile"] * options.profile
-    report = json.loads(subprocess.check_output(words))
+    words = ["--shapes", f"input:{tokens}x{HIDDEN}", "--device", "cuda", "--fp16"]
+    words += ["--kernels", options.kernels, "--seconds", options.seconds]
+    report = harness.bench(path, *words, *["--profile"] * options.profile)
     ms = report["median_ms"]
     speed = f"{model.bytes / ms / 1e9:.2f}" if tokens == 1 else ""
     work = f"{2 * model.weights * tokens / ms / 1e9:.0f}" if tokens > 1 else ""
-    print(f"| {path.stem} | {tokens} | {ms:.4f} | {speed} | {work} |", flush=True)
+    harness.row(path.stem, tokens, f"{ms:.4f}", speed, work)
     for kernel in report["kernels"] if options.profile else []:
-        print(f"| - {kernel['tactic']} | | {kernel['ms']:.4f} | | |", flush=True)
+        harness.row(f"- {kernel['tactic']}", "", f"{kernel['ms']:.4f}", "", "")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(MAKERS))
+    parser = harness.parser_of_cases(__doc__, MAKERS)
     parser.add_argument("--tokens", type=int, nargs="*", default=[1, 4096])
     parser.add_argument("--experts", type=int, default=8)
-    parser.add_argument("--folder", type=Path)
     parser.add_argument("--kernels", default="best")
     parser.add_argument("--seconds", type=float, default=1.0)
     parser.add_argument("--profile", action="store_true")
     options = parser.parse_args()
-    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = options.folder or Path(temporary)
-        folder.mkdir(parents=True, exist_ok=True)
+    harness.heading(*COLUMNS)
+    with harness.model_folder(options.folder) as folder:
         for name in options.names:
             model, path = Model(folder), folder / f"{name}.onnx"
             MAKERS[name](model, options.experts)

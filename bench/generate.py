@@ -8,7 +8,6 @@ each measurement. Rates are those of whole calls from Python, after a few that a
 """
 
 import argparse
-import ctypes
 import statistics
 import tempfile
 import time
@@ -24,23 +23,13 @@ from brazen import genai
 SHORT, LONG, PREFILL, WARM_UP = 512, 16384, 2048, 4
 
 
-def free_gpu_bytes() -> int:
-    driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-    free, total = ctypes.c_size_t(), ctypes.c_size_t()
-    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
-    driver.cuCtxPushCurrent_v2(context)
-    driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
-    driver.cuCtxPopCurrent_v2(ctypes.byref(context))
-    return free.value
-
-
 class Bench:
     def __init__(self, folder: Path, tokens: int, **settings: str) -> None:
         self.tokens = tokens
-        self.free_at_first = 0
+        self.free_at_first = 0.0
         if settings["device"] != "cpu":
             host.start_gpu()
-            self.free_at_first = free_gpu_bytes()
+            self.free_at_first = host.free_gpu_megabytes()
         config = genai.Config(folder)
         config.overlay('{"model": {"eos_token_id": []}, "search": {"do_sample": false}}')
         for key, value in settings.items():
@@ -79,7 +68,7 @@ class Bench:
     def memory(self) -> str:
         generator = self.start(SHORT)
         if self.free_at_first:
-            used = (self.free_at_first - free_gpu_bytes()) / 1e9
+            used = (self.free_at_first - host.free_gpu_megabytes()) / 1e3
         else:
             used = host.private_megabytes() / 1e3
         return f"{used:.2f} GB after {generator.token_count()} tokens"

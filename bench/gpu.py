@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import harness
 from gpu_workers import PROCESSES, VARIANTS, Brazen, Peer
 
 # What an H100 80GB HBM3 sustains.
@@ -93,11 +94,6 @@ def summary(report: Any) -> dict[str, Any]:
     }
 
 
-def start_seconds(brazen: Brazen) -> float:
-    report = brazen.bench(0.001)
-    return float(report["first_result_seconds"] - report["context_seconds"])
-
-
 def measure(network: Network, options: argparse.Namespace) -> dict[str, Any]:
     modes = {mode: peer.time_ms(options.seconds) for mode, peer in network.peers.items()}
     for peer in network.peers.values():
@@ -120,8 +116,8 @@ def measure(network: Network, options: argparse.Namespace) -> dict[str, Any]:
             row[variant]["error"] = error
     if network.name in options.starts:
         brazen = Brazen(network.folder, "best", cache="cold", CUDA_CACHE_DISABLE="1")
-        row["cold_start_seconds"] = start_seconds(brazen)
-        row["warm_start_seconds"] = start_seconds(brazen)
+        row["cold_start_seconds"] = harness.start_seconds(brazen.bench(0.001))
+        row["warm_start_seconds"] = harness.start_seconds(brazen.bench(0.001))
     return row
 
 
@@ -187,14 +183,14 @@ def main() -> int:
     with ExitStack() as stack:
         networks = prepare(options, stack)
         print(f"prepared in {time.monotonic() - began:.0f} s", file=sys.stderr)
-        print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+        harness.heading(*COLUMNS)
         for network in networks:
             try:
                 rows.append(measure(network, options))
             except (subprocess.CalledProcessError, EOFError, BrokenPipeError) as failure:
                 print(f"{network.name} failed: {failure!r}", file=sys.stderr)
                 continue
-            print(f"| {' | '.join(cells(rows[-1]))} |", flush=True)
+            harness.row(*cells(rows[-1]))
             if options.json:
                 options.json.write_text(json.dumps(rows) + "\n")
     are_right = [worst_error(row) <= 2 * row["peer_error"] for row in rows]

@@ -1,16 +1,15 @@
 """The processes that bench/gpu.py starts: brazen's command, and PyTorch in each of its modes."""
 
-import json
 import multiprocessing
 import os
-import subprocess
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-BUILD = Path(os.environ.get("BRAZEN_BUILD") or Path(__file__).resolve().parents[1] / "build")
+import harness
+
 PROCESSES = multiprocessing.get_context("spawn")
 
 VARIANTS = {
@@ -18,10 +17,6 @@ VARIANTS = {
     "own": ["--no-vendor-libraries"],
     "rtx": ["--no-vendor-libraries", "--kernels", "rtx"],
 }
-
-
-def distance(actual: Any, expected: Any) -> float:
-    return float(np.linalg.norm(actual.astype(np.float32) - expected) / np.linalg.norm(expected))
 
 
 class Brazen:
@@ -33,18 +28,14 @@ class Brazen:
         self.arguments += ["--device", "cuda", "--fp16", "--io-type", "fp16", *VARIANTS[variant]]
         self.variables = os.environ | variables | {"BRAZEN_CACHE_DIR": str(self.own_folder)}
 
-    def call(self, command: str, *arguments: str) -> bytes:
-        words = [str(BUILD / "brazen"), command, *self.arguments, *arguments]
-        return subprocess.check_output(words, env=self.variables)
-
     def bench(self, seconds: float) -> Any:
-        return json.loads(self.call("bench", "--json", "--profile", "--seconds", str(seconds)))
+        return harness.bench(*self.arguments, "--profile", "--seconds", seconds, env=self.variables)
 
     def error(self) -> float:
         """Of the plan that was timed, whose tactics are in the cache."""
-        self.call("run", "--output-dir", str(self.own_folder))
+        harness.call("run", *self.arguments, "--output-dir", self.own_folder, env=self.variables)
         output = np.load(self.own_folder / "output_0.npy")
-        return distance(output, np.load(self.folder / "expected.npy"))
+        return harness.relative_error(output, np.load(self.folder / "expected.npy"))
 
 
 def export(name: str, folder: Path, x: Any, variants: list[str]) -> None:
@@ -74,7 +65,7 @@ def refer(name: str, folder: Path, model: Any, x: Any, turn: Any) -> dict[str, A
     np.save(folder / "expected.npy", expected)
     return {
         "gflop": counter.get_total_flops() / 1e9,
-        "peer_error": distance(narrow, expected),
+        "peer_error": harness.relative_error(narrow, expected),
         "peer_version": str(torch.__version__),
     }
 

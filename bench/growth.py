@@ -142,7 +142,11 @@ def build(path: Path, target: str) -> tuple[float, float]:
     start, cache = time.process_time(), str(path.with_name("cache"))
     with host.PeakMemory() as peak:
         if target.startswith("sm_"):
-            settings = {"device": "cpu", "architectures": target, "cache_dir": cache}
+            settings: dict[str, Any] = {
+                "device": "cpu",
+                "architectures": target,
+                "cache_dir": cache,
+            }
             host.brazen.build_engine(path, os.devnull, threads=1, **settings)
         else:
             host.open_session(path, device=target, threads="1", cache_dir=cache).run(None, {"x": X})

@@ -1,16 +1,18 @@
-"""What the benchmarks of host time and memory share. They measure the build in BRAZEN_BUILD."""
+"""What the benchmarks share that load the library in BRAZEN_BUILD, and measure memory."""
 
+import ctypes
 import os
 import sys
 import threading
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-BUILD = Path(os.environ.get("BRAZEN_BUILD") or ROOT / "build")
+from harness import BUILD as BUILD
+from harness import ROOT as ROOT
+
 os.environ.setdefault("BRAZEN_LIBRARY", str(BUILD / "libbrazen.so"))
 sys.path.insert(0, str(ROOT / "python"))
 
-import brazen as brazen  # noqa: E402
+import brazen as brazen
 
 
 def open_session(model: Path, verbose: bool = False, **settings: str) -> brazen.InferenceSession:
@@ -22,6 +24,17 @@ def start_gpu() -> None:
     """Makes the CUDA context."""
     if brazen.get_device() != "GPU":
         raise RuntimeError("there is no usable GPU; run this on a machine with one")
+
+
+def free_gpu_megabytes() -> float:
+    driver = ctypes.CDLL("libcuda.so.1")
+    context, free, total = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+    driver.cuCtxPushCurrent_v2(context)
+    driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+    driver.cuCtxPopCurrent_v2(ctypes.byref(context))
+    driver.cuDevicePrimaryCtxRelease_v2(0)
+    return free.value / 1e6
 
 
 def private_megabytes() -> float:

@@ -6,10 +6,7 @@ The options go to `brazen bench`, as `--kernels rtx`. It prints a Markdown table
 counts half of its products.
 """
 
-import json
 import math
-import os
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -20,7 +17,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-BUILD = Path(os.environ.get("BRAZEN_BUILD", Path(__file__).parent.parent / "build"))
+import harness
+
 Shape = tuple[int, ...]
 
 
@@ -94,8 +92,7 @@ def seconds_of(case: Case, options: list[str]) -> float:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "case.onnx"
         onnx.save(case.model(), path)
-        words = [str(BUILD / "brazen"), "bench", str(path), "--device", "cuda", "--json", *options]
-        return float(json.loads(subprocess.check_output(words))["median_ms"]) / 1e3
+        return float(harness.bench(path, "--device", "cuda", *options)["median_ms"]) / 1e3
 
 
 def main() -> None:
@@ -103,14 +100,13 @@ def main() -> None:
     names, options = words[: words.index("--")], words[words.index("--") + 1 : -1]
     if not set(names) <= set(CASES):
         sys.exit(f"{__doc__}\nThe names are: {', '.join(CASES)}")
-    print("| Kernel | us | TFLOP/s | GB/s |\n|---|---|---|---|")
+    harness.heading("Kernel", "us", "TFLOP/s", "GB/s")
     for name in names or CASES:
         case = CASES[name]
         seconds = seconds_of(case, options)
         rate = f"{case.operations / seconds / 1e12:.0f}" if case.operations else ""
-        print(
-            f"| `{name}` | {seconds * 1e6:.1f} | {rate} | {case.bytes() / seconds / 1e9:.0f} |",
-            flush=True,
+        harness.row(
+            f"`{name}`", f"{seconds * 1e6:.1f}", rate, f"{case.bytes() / seconds / 1e9:.0f}"
         )
 
 

@@ -19,6 +19,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+import harness
 import host
 
 WIDTH = 4096
@@ -76,7 +77,7 @@ def main() -> int:
             for cache in ("cold", "warm"):
                 with multiprocessing.get_context("spawn").Pool(1) as process:
                     megabytes, seconds, y = process.apply(load, (path, precision, x))
-                errors.append(np.linalg.norm(y - expected) / np.linalg.norm(expected))
+                errors.append(harness.relative_error(y, expected))
                 figures = f"{megabytes:.0f} | {seconds:.2f} | {errors[-1]:.1e}"
                 print(f"| {precision} | {cache} | {figures} |", flush=True)
     return 0 if all(error < 1e-2 for error in errors) else 1

@@ -7,10 +7,6 @@ of the quantization. A folder keeps the models for the next time.
 """
 
 import argparse
-import json
-import os
-import subprocess
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +19,8 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
-BUILD = Path(os.environ.get("BRAZEN_BUILD") or Path(__file__).resolve().parents[1] / "build")
+import harness
+
 COLUMNS = ["Model", "float16, ms", "Quantized, ms", "Times as fast", "Error"]
 SIDE = 4096
 
@@ -101,10 +98,9 @@ class Result:
 def measure(model: Path, options: argparse.Namespace) -> Result:
     common = [str(model), "--input", f"input={model.with_suffix('.pb')}", "--device", "cuda"]
     common += ["--fp16", "--io-type", "fp16", "--kernels", options.kernels, "--no-vendor-libraries"]
-    command, folder = str(BUILD / "brazen"), model.with_suffix("")
-    timing = ["--json", "--seconds", str(options.seconds)]
-    report = json.loads(subprocess.check_output([command, "bench", *common, *timing]))
-    subprocess.check_output([command, "run", *common, "--output-dir", str(folder)])
+    folder = model.with_suffix("")
+    report = harness.bench(*common, "--seconds", options.seconds)
+    harness.call("run", *common, "--output-dir", folder)
     return Result(report["median_ms"], np.load(folder / "output_0.npy").astype(np.float32))
 
 
@@ -113,22 +109,18 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
     if not models[1].exists():
         MAKERS[name](*models)
     wide, narrow = (measure(model, options) for model in models)
-    error = np.linalg.norm(narrow.output - wide.output) / np.linalg.norm(wide.output)
+    error = harness.relative_error(narrow.output, wide.output)
     speed = wide.ms / narrow.ms
-    print(f"| {name} | {wide.ms:.3f} | {narrow.ms:.3f} | {speed:.2f} | {error:.1e} |", flush=True)
+    harness.row(name, f"{wide.ms:.3f}", f"{narrow.ms:.3f}", f"{speed:.2f}", f"{error:.1e}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(MAKERS))
-    parser.add_argument("--folder", type=Path)
+    parser = harness.parser_of_cases(__doc__, MAKERS)
     parser.add_argument("--kernels", default="best")
     parser.add_argument("--seconds", type=float, default=2.0)
     options = parser.parse_args()
-    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = options.folder or Path(temporary)
-        folder.mkdir(parents=True, exist_ok=True)
+    harness.heading(*COLUMNS)
+    with harness.model_folder(options.folder) as folder:
         for name in options.names:
             compare(name, folder, options)
 

@@ -23,13 +23,8 @@ import onnx
 import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
 
-ROOT = Path(__file__).resolve().parents[1]
-BUILD = Path(os.environ.get("BRAZEN_BUILD") or ROOT / "build").resolve()
-os.environ.setdefault("BRAZEN_LIBRARY", str(BUILD / "libbrazen.so"))
-sys.path.insert(0, str(ROOT / "python"))
-
-import brazen  # noqa: E402
-from brazen._library import CUDA, HOST, CTensor, library  # noqa: E402
+import host
+from brazen._library import CUDA, HOST, CTensor, library
 
 NAME = "BrazenExecutionProvider"
 SCALE = 4
@@ -144,7 +139,7 @@ def main() -> None:
     options = parser.parse_args()
     size = [int(extent) for extent in options.size.split("x")]
     os.environ["BRAZEN_DEVICE"] = options.device
-    ort.register_execution_provider_library("brazen", brazen.onnxruntime_plugin_path())
+    ort.register_execution_provider_library("brazen", host.brazen.onnxruntime_plugin_path())
     if options.start:
         report_start(options.start, size, options.device)
         return

@@ -16,7 +16,6 @@ import importlib
 import logging
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -27,10 +26,11 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
+import harness
 from cpu_models import link_minilm
 from loading import WIDTH, generate
 
-SHARED = Path(os.environ.get("BRAZEN_SHARED") or Path(__file__).resolve().parents[2] / "shared")
+SHARED = Path(os.environ.get("BRAZEN_SHARED") or harness.ROOT.parent / "shared")
 PACKAGES = ("brazen", "onnxruntime")
 COLUMNS = [
     "Method",
@@ -39,8 +39,9 @@ COLUMNS = [
     "Times as fast",
     "In CPU time",
     "Scales differ",
+    "Top-1 kept, brazen",
+    "Top-1 kept, ONNX Runtime",
 ]
-COLUMNS += ["Top-1 kept, brazen", "Top-1 kept, ONNX Runtime"]
 SIDE = 224
 MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
@@ -176,21 +177,17 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
         if classifies and options.judged:
             kept = top_classes(path, options.judged) == top_classes(source, options.judged)
             cells.append(f"{kept.mean():.1%}")
-    print(f"| {' | '.join(cells)} |", flush=True)
+    harness.row(*cells)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(CASES))
-    parser.add_argument("--folder", type=Path)
+    parser = harness.parser_of_cases(__doc__, CASES)
     parser.add_argument("--samples", type=int, default=32, help="pictures to calibrate on")
     parser.add_argument("--judged", type=int, default=300, help="other pictures to classify")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = options.folder or Path(temporary)
-        folder.mkdir(parents=True, exist_ok=True)
+    harness.heading(*COLUMNS)
+    with harness.model_folder(options.folder) as folder:
         for name in options.names:
             compare(name, folder, options)
 

@@ -8,7 +8,6 @@ also counts whatever the first run loses by launching its kernels one by one.
 """
 
 import argparse
-import ctypes
 import logging
 import logging.handlers
 import tempfile
@@ -27,17 +26,6 @@ def export_bert(path: Path) -> None:
     import workloads
 
     workloads.export("bert-b1", path, free_axes={0: "batch", 1: "length"})
-
-
-def free_device_megabytes() -> float:
-    driver = ctypes.CDLL("libcuda.so.1")
-    context, free, total = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
-    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
-    driver.cuCtxPushCurrent_v2(context)
-    driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
-    driver.cuCtxPopCurrent_v2(ctypes.byref(context))
-    driver.cuDevicePrimaryCtxRelease_v2(0)
-    return free.value / 1e6
 
 
 class Sweep:
@@ -71,7 +59,7 @@ class Sweep:
     def memory(self) -> tuple[float, float]:
         """On the host and on the GPU, after the largest shape."""
         self.run_ms((2, LONGEST))
-        return host.private_megabytes(), -free_device_megabytes()
+        return host.private_megabytes(), -host.free_gpu_megabytes()
 
 
 def measure(model: Path, precision: str, cache: Path) -> None:

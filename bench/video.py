@@ -7,7 +7,6 @@ video. It exits 1 if the default number of streams gives under 90% of the engine
 """
 
 import argparse
-import json
 import os
 import re
 import subprocess
@@ -18,9 +17,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import harness
 import workloads
 
-BUILD = Path(os.environ.get("BRAZEN_BUILD") or Path(__file__).resolve().parents[1] / "build")
 COLUMNS = "Network | Streams | fps | Engine, fps | Share | Read, ms | In a stream, ms | Write, ms"
 LEAST_SHARE = 0.9
 
@@ -43,16 +42,8 @@ def video_in_memory(width: int, height: int, frames: int) -> int:
     return video
 
 
-def engine_rate(model: Path, options: argparse.Namespace) -> float:
-    words = ["--shapes", f"1x3x{options.height}x{options.width}", "--fp16", "--io-type", "fp16"]
-    words += ["--device", options.device, "--seconds", "2", "--json"]
-    report = json.loads(subprocess.check_output([BUILD / "brazen", "bench", model, *words]))
-    return 1e3 / float(report["median_ms"])
-
-
 def upscaling(model: Path, options: argparse.Namespace) -> list[str]:
-    command = [BUILD / "brazen", "upscale", "--device", options.device, "--model", model]
-    return [*map(str, command), "-", os.devnull]
+    return harness.command("upscale", "--device", options.device, "--model", model, "-", os.devnull)
 
 
 def upscale(command: list[str], video: int) -> str:
@@ -66,7 +57,8 @@ def upscale(command: list[str], video: int) -> str:
 
 def compare(model: Path, video: int, options: argparse.Namespace) -> tuple[float, list[str]]:
     """Prints rows, and returns the default's share and its kernels that convert colours."""
-    engine = engine_rate(model, options)
+    size = options.height, options.width
+    engine = harness.frame_rate(model, *size, "--device", options.device, "--seconds", 2)
     command = [*upscaling(model, options), "--verbose"]
     reports = [upscale([*command, "--profile"], video)]
     reports += [upscale([*command, "--streams", streams], video) for streams in options.streams]
@@ -115,7 +107,7 @@ def main() -> int:
     parser.add_argument("--small", type=int, nargs=2, default=[160, 96], help="their size")
     options = parser.parse_args()
     video = video_in_memory(options.width, options.height, options.frames)
-    print(f"| {COLUMNS} |\n{'|---' * (COLUMNS.count('|') + 1)}|")
+    harness.heading(*COLUMNS.split(" | "))
     with tempfile.TemporaryDirectory() as folder:
         models = [Path(folder) / f"{name}.onnx" for name in options.names]
         for model in models:

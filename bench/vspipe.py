@@ -6,7 +6,6 @@ The frames come from memory and go to a null sink. It prints a Markdown table.
 """
 
 import argparse
-import json
 import os
 import re
 import subprocess
@@ -14,9 +13,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import harness
 import workloads
 
-BUILD = Path(os.environ.get("BRAZEN_BUILD") or Path(__file__).resolve().parents[1] / "build")
 VSPIPE = ["-c", "import vapoursynth; vapoursynth.vspipe()"]
 
 # The frame is noise, as zeros would let the GPU clock higher.
@@ -34,12 +33,6 @@ core.brazen.Model(source, model, num_streams=int(streams)).set_output()
 """
 
 
-def engine_rate(model: Path, height: int, width: int) -> float:
-    flags = ["--shapes", f"input:1x3x{height}x{width}", "--fp16", "--io-type", "fp16", "--json"]
-    report = json.loads(subprocess.check_output([BUILD / "brazen", "bench", model, *flags]))
-    return 1e3 / float(report["median_ms"])
-
-
 def pipe_rate(python: str, script: Path, **values: object) -> float:
     """As vspipe reports it, which leaves out the reading of the script."""
     flags = [word for name, value in values.items() for word in ("-a", f"{name}={value}")]
@@ -54,12 +47,12 @@ def pipe_rate(python: str, script: Path, **values: object) -> float:
 def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
     model, (height, width) = folder / f"{name}.onnx", options.size
     workloads.export(name, model)
-    own = engine_rate(model, height, width)
+    own = harness.frame_rate(model, height, width)
     for streams in options.streams:
         rate = pipe_rate(
             options.python,
             folder / "upscale.vpy",
-            plugin=(BUILD / "libbrazen_vapoursynth.so").absolute(),
+            plugin=harness.BUILD / "libbrazen_vapoursynth.so",
             model=model,
             width=width,
             height=height,
@@ -80,7 +73,7 @@ def main() -> None:
     parser.add_argument("--streams", nargs="+", type=int, default=[0, 1], help="0 is the default")
     parser.add_argument("--seconds", type=float, default=2.0)
     options = parser.parse_args()
-    print("| Network | num_streams | bench, fps | vspipe, fps | Share |\n|---|---|---|---|---|")
+    harness.heading("Network", "num_streams", "bench, fps", "vspipe, fps", "Share")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CONFIG_HOME"] = folder  # for vspipe's note of which Python it embeds
         subprocess.run(
