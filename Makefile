@@ -5,6 +5,7 @@
 # make test-sanitizer      the same under AddressSanitizer and UndefinedBehaviorSanitizer
 # make test-faults         fail each allocation, driver call and write in turn, under those
 # make test-threads        concurrent use, under ThreadSanitizer
+# make test-large          tensors of over 2^31 elements; takes 7 GB of memory
 # make test-gpu            the tests on a real GPU, failing without one
 # make test-gpu-sanitizer  each tactic under compute-sanitizer's memcheck and racecheck
 # make test-arm            the CPU backend, cross-compiled for 64- and 32-bit ARM, under qemu
@@ -42,7 +43,7 @@ WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
 SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \
                   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.[ch]pp' -o -name '*.cc')
 
-.PHONY: all demo vapoursynth test test-sanitizer test-faults test-threads test-gpu test-gpu-sanitizer test-arm test-x86 windows test-windows test-docs test-exports test-build lint format clean
+.PHONY: all demo vapoursynth test test-sanitizer test-faults test-threads test-large test-gpu test-gpu-sanitizer test-arm test-x86 windows test-windows test-docs test-exports test-build lint format clean
 .NOTPARALLEL:
 
 all:
@@ -74,6 +75,10 @@ endif
 
 test: test-build
 	@$(PYTEST)
+
+test-large: WORKERS = 0
+test-large: test-build
+	@$(PYTEST) tests/large
 
 test-exports: test-build
 	@$(if $(INSTALL_PYTHON),$(INSTALL) exports)

@@ -16,6 +16,9 @@ support = importlib.import_module("support")
 # A shell's background job ignores Ctrl-C, and hands that down; some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# They take gigabytes, so they run only when they are named, as by `make test-large`.
+collect_ignore = ["large"]
+
 
 def pytest_report_header():
     return f"brazen: {environment.BUILD}, GPU: {environment.GPU or 'none'}"
