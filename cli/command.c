@@ -177,7 +177,7 @@ brazen_status *cli_create_options(const cli_command *command, cli_call *call) {
 }
 
 static void print_options(const char *heading, const cli_option *option) {
-    printf("\n%s:\n", heading);
+    if (option->name) printf("\n%s:\n", heading);
     for (; option->name; option++) {
         const int width = printf("  %s %s", option->name, option->value ? option->value : "");
         printf("%*s%s\n", MAX(HELP_COLUMN - width, 1), "", option->help);

@@ -42,7 +42,7 @@ typedef struct cli_command {
 } cli_command;
 
 extern const cli_command cli_upscale, cli_run, cli_bench, cli_build, cli_inspect, cli_convert,
-    cli_generate, cli_chat, cli_quantize;
+    cli_generate, cli_chat, cli_quantize, cli_doctor;
 extern const cli_option cli_shared_options[];
 
 // Reads the words after the command's name, which end in null. `--help` needs no operands.

@@ -9,9 +9,9 @@
 #include "print.h"
 #include "trtexec/trtexec.h"
 
-static const cli_command *const commands[] = {&cli_upscale,  &cli_run,     &cli_bench,
-                                              &cli_build,    &cli_inspect, &cli_convert,
-                                              &cli_generate, &cli_chat,    &cli_quantize};
+static const cli_command *const commands[] = {
+    &cli_upscale, &cli_run,      &cli_bench, &cli_build,    &cli_inspect,
+    &cli_convert, &cli_generate, &cli_chat,  &cli_quantize, &cli_doctor};
 
 static void print_version(void) { printf("brazen %s\n", brazen_version()); }
 

@@ -36,7 +36,7 @@ def bench(model, *words, **options):
     return json.loads(succeed("bench", model, "--json", "--seconds=0.01", *words, **options))
 
 
-@pytest.mark.parametrize("name", [*COMMANDS, "convert", "quantize"])
+@pytest.mark.parametrize("name", [*COMMANDS, "convert", "generate", "chat", "quantize", "doctor"])
 def test_help_has_an_example_and_only_documented_options(name):
     page = succeed(name, "--help")
     example = re.search(r"example:\n  (.*)", page)[1]

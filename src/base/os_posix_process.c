@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
@@ -55,6 +56,11 @@ void (*os_find_function(void *library, const char *name))(void) {
         void (*function)(void);
     } symbol = {dlsym(library, name)};
     return symbol.function;
+}
+
+const char *os_library_path(arena *arena, void *library) {
+    const struct link_map *map;
+    return dlinfo(library, RTLD_DI_LINKMAP, &map) ? NULL : os_resolve_path(arena, map->l_name);
 }
 
 // --- Threads and time ---

@@ -94,16 +94,19 @@ const char *os_parent_folder(arena *arena, const char *path) {
     return arena_copy_text(arena, path, (size_t)(MAX(name - 1, start + 1) - path));
 }
 
+const char *os_library_path(arena *arena, void *library) {
+    wchar_t *name = new_wide(arena, LONGEST_PATH);
+    if (!name || !GetModuleFileNameW(library, name, LONGEST_PATH)) return NULL;
+    const char *path = os_copy_native_text(arena, name);
+    return path ? os_resolve_path(arena, path) : NULL;
+}
+
 const char *os_own_folder(arena *arena) {
     const DWORD flags =
         GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
     HMODULE module;
-    wchar_t *name = new_wide(arena, LONGEST_PATH);
-    if (!name || !GetModuleHandleExW(flags, verbatim, &module) ||
-        !GetModuleFileNameW(module, name, LONGEST_PATH))
-        return NULL;
-    const char *path = os_copy_native_text(arena, name);
-    path = path ? os_resolve_path(arena, path) : NULL;
+    if (!GetModuleHandleExW(flags, verbatim, &module)) return NULL;
+    const char *path = os_library_path(arena, module);
     return path ? os_parent_folder(arena, path) : NULL;
 }
 

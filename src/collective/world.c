@@ -260,7 +260,7 @@ static void world_leave(void) {
     brazen_status_destroy(status);
 }
 
-static brazen_status *world_load(arena *scratch) {
+brazen_status *world_load(arena *scratch) {
 #ifdef _WIN32
     return status_create(BRAZEN_UNSUPPORTED, "ranks need MPI, which brazen supports only on "
                                              "Linux; run one process, or use Linux or WSL");

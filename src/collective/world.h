@@ -11,6 +11,9 @@
 // How many ranks the launcher says that there are; 0 without a launcher. This loads nothing.
 int world_launched_count(void);
 
+// Loads MPI, which joining does too, but does not start it.
+brazen_status *world_load(arena *scratch);
+
 brazen_status *world_join(module_place *place);
 
 // This process's rank, once it has joined others; else negative.
