@@ -122,7 +122,7 @@ def expected_states(weights, tokens, layers=2):
 
     def rotate(x):
         angles = np.arange(x.shape[1])[:, None] * 500.0 ** (-np.arange(16) / 16)
-        turned = (x[..., :16] + 1j * x[..., 16:]) * np.exp(1j * angles)
+        turned = (x[..., :16] + 1j * x[..., 16:]) * (np.cos(angles) + 1j * np.sin(angles))
         return np.concatenate([turned.real, turned.imag], -1)
 
     x = weights["model.embed_tokens.weight"][tokens[0]].astype(np.float64)

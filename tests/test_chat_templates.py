@@ -191,7 +191,7 @@ def test_where_templates_are_found(folder):
     tokenizer = configure(folder, chat_template=named)
     assert tokenizer.apply_chat_template([]) == "default"
     assert tokenizer.apply_chat_template([], tools=TOOLS) == "tool_use"
-    (folder / "chat_template.jinja").write_text("{{ bos_token }}\r\n", encoding="utf-8-sig")
+    (folder / "chat_template.jinja").write_bytes("{{ bos_token }}\r\n".encode("utf-8-sig"))
     (folder / "special_tokens_map.json").write_text('{"bos_token": "<s>"}')
     assert Tokenizer(folder).apply_chat_template([]) == "<s>"
 

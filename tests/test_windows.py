@@ -3,11 +3,14 @@
 `make test-windows` runs these, and the suites that it names, in a Python for Windows under Wine.
 """
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,9 +18,12 @@ import pytest
 from PIL import Image
 
 import brazen
+from brazen._library import library
+from brazen.genai import Tokenizer
+from checkpoints import assert_logits, expected_logits, random_weights, save_checkpoint
 from command_line import port, refuse, save_model, succeed
 from environment import BUILD, ROOT, WINDOWS
-from support import node, noise
+from support import node, noise, relative_error
 
 pytestmark = pytest.mark.skipif(not WINDOWS, reason="it is for Windows; run `make test-windows`")
 
@@ -56,6 +62,12 @@ def finish(*words, **variables):
 
 
 # --- The packages ---
+
+
+def test_the_dll_exports_the_api_and_not_what_lies_beneath():
+    declared = re.findall(r"\b(brazen_\w+)\(", (ROOT / "include/brazen.h").read_text())
+    beneath = ["arena_release", "os_seconds", "json_object_put", "utf8proc_iterate"]
+    assert [name for name in (*declared, *beneath) if not hasattr(library, name)] == beneath
 
 
 def test_the_zip_builds_an_engine_with_trtexec(folder):
@@ -150,6 +162,49 @@ def test_external_data_stays_in_the_models_folder(location, folder):
     assert "not a relative path inside the model's folder" in refuse("inspect", "thief.onnx")
 
 
+def test_a_checkpoint_is_converted():
+    weights = random_weights()
+    succeed(
+        "convert", save_checkpoint(Path(FOREIGN), weights), "-o", "模型", "-p", "fp32", "-e", "cpu"
+    )
+    assert_logits(Path("模型/model.onnx"), expected_logits(weights))
+
+
+@pytest.mark.parametrize(
+    "words", [["--bits", "8", "--external-data"], ["--static", "--calibration", "样本"]]
+)
+def test_a_model_is_quantized(words):
+    x, weights = noise(4, 64), {"w": noise(64, 32, seed=1)}
+    ports = [port("x", x.shape)], [port("y", [4, 32])]
+    save_model("product.onnx", [node("MatMul", "x w", "y")], *ports, weights=weights)
+    os.mkdir("样本")
+    np.save(f"样本/{FOREIGN}.npy", x)
+    succeed("quantize", "product.onnx", "-o", f"{FOREIGN}.onnx", *words)
+    (y,) = brazen.InferenceSession(f"{FOREIGN}.onnx").run(None, {"x": x})
+    assert 1e-4 < relative_error(y, x @ weights["w"]) < 2e-2
+
+
+def test_a_tokenizer_normalizes_with_utf8proc_and_splits_with_pcre2(folder):
+    tokens = ["映", "像", "é", "1", "像1", "映像"]
+    merges = [["像", "1"], ["映", "像"]]  # the first would win, were the words not split
+    model = {
+        "type": "BPE",
+        "vocab": {token: id for id, token in enumerate(tokens)},
+        "merges": merges,
+    }
+    split = {
+        "type": "Split",
+        "pattern": {"Regex": r"\p{L}+"},
+        "behavior": "Isolated",
+        "invert": False,
+    }
+    parts = {"normalizer": {"type": "NFC"}, "pre_tokenizer": split, "decoder": {"type": "Fuse"}}
+    (folder / "tokenizer.json").write_text(json.dumps({"model": model, **parts}))
+    tokenizer = Tokenizer(folder)
+    assert tokenizer.encode("映像1e\u0301").tolist() == [5, 3, 2]
+    assert tokenizer.decode([5, 3, 2]) == "映像1é"
+
+
 # --- NVIDIA's DLLs ---
 
 
@@ -178,6 +233,13 @@ def test_nvrtc_is_found(home, folder, run_on_gpu):
     result = run_on_gpu()
     assert result.returncode == 0, result.stderr
     assert "the driver loads the stand-in's code" in result.stdout
+
+
+def test_the_doctor_says_which_nvrtc_it_finds(folder, run_on_gpu):
+    place("nvrtc64_130_0.dll", folder / "toolkit/bin")
+    report = finish(BUILD / "brazen", "doctor", "--device", "cuda")
+    assert f"{FOREIGN}/toolkit/bin/nvrtc64_130_0.dll" in report
+    assert "ok       cache" in report and "ok       PCRE2" in report
 
 
 def test_missing_dlls_are_named_and_not_taken_from_the_working_folder(folder, run_on_gpu):

@@ -12,7 +12,10 @@ export WINEPREFIX=$BRAZEN_WINDOWS_DEPS/wine LC_ALL=C.UTF-8 WINEDEBUG=-all
 export WINEDLLOVERRIDES='wbemprox,winedbg.exe,winemenubuilder.exe,mscoree,mshtml='
 export BRAZEN_BUILD=Z:$build BRAZEN_TEST_GPU=none BRAZEN_VAPOURSYNTH_PYTHON=Z:$python PYTHONUTF8=1
 unset DISPLAY PYTHONPATH PYTHONDONTWRITEBYTECODE
-[ -e "$WINEPREFIX/system.reg" ] || wine winecfg -v win10
+if [ ! -e "$WINEPREFIX/ready" ]; then
+    wine winecfg -v win10
+    touch "$WINEPREFIX/ready"
+fi
 
 # Python takes nothing but pipes for its standard streams.
 : | wine "$python" -m pytest -q -p no:cacheprovider "${@:-@tests/windows/suite.txt}" 2>&1 | cat
