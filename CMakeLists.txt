@@ -4,6 +4,7 @@ project(brazen VERSION 0.1.0 LANGUAGES C)
 option(BRAZEN_WERROR "Treat warnings as errors" OFF)
 option(BRAZEN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(BRAZEN_TESTS "Build the C tests and the GPU stand-in" OFF)
+option(BRAZEN_GET_HEADERS "Download the headers that the plugins need, if they are missing" ON)
 option(BRAZEN_EMULATED "Build only the library's core, and its tests for an emulator" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -54,17 +55,7 @@ function(brazen_embed target symbol)
   target_sources(${target} PRIVATE ${output})
 endfunction()
 
-# Archives come first, so that binaries also start where a library is missing or has another name.
-function(brazen_link_library target header)
-  list(GET ARGN 0 name)
-  set(CMAKE_FIND_LIBRARY_SUFFIXES ${CMAKE_STATIC_LIBRARY_SUFFIX} ${CMAKE_FIND_LIBRARY_SUFFIXES})
-  find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
-  find_library(${name}_LIBRARY NAMES ${ARGN} REQUIRED)
-  target_include_directories(${target} SYSTEM PRIVATE ${${name}_INCLUDE_DIR})
-  target_link_libraries(${target} PRIVATE ${${name}_LIBRARY})
-endfunction()
-
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+include(cmake/libraries.cmake)
 
 set(sources "")
 foreach(folder base model graph ops passes cpu cuda engine)
@@ -84,11 +75,14 @@ target_compile_definitions(brazen_objects PRIVATE BRAZEN_VERSION="${PROJECT_VERS
 target_link_libraries(brazen_objects PUBLIC ${system_libraries})
 set_source_files_properties(src/base/number_convert.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
+# The command, the plugins and the tests link this one, and reach all of its symbols.
 add_library(brazen_static STATIC)
-add_library(brazen_shared SHARED)
 target_link_libraries(brazen_static PUBLIC brazen_objects)
-target_link_libraries(brazen_shared PUBLIC brazen_objects)
-set_target_properties(brazen_static brazen_shared PROPERTIES OUTPUT_NAME brazen)
+set_target_properties(brazen_static PROPERTIES OUTPUT_NAME brazen_internal)
+
+add_library(brazen_shared SHARED)
+target_link_libraries(brazen_shared PRIVATE brazen_objects)
+set_target_properties(brazen_shared PROPERTIES OUTPUT_NAME brazen)
 
 # What follows links other libraries, which a cross compiler does not bring.
 if(BRAZEN_EMULATED)
@@ -120,7 +114,6 @@ add_subdirectory(plugins/onnxruntime)
 if(BRAZEN_TESTS)
   add_subdirectory(tests)
 endif()
-
-if(SKBUILD)
-  install(TARGETS brazen_shared brazen_command DESTINATION brazen COMPONENT python)
+if(NOT WIN32) # which tools/windows/package.py packs
+  include(cmake/install.cmake)
 endif()

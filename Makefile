@@ -10,6 +10,8 @@
 # make test-gpu-sanitizer  each tactic under compute-sanitizer's memcheck and racecheck
 # make test-arm            the CPU backend, cross-compiled for 64- and 32-bit ARM, under qemu
 # make test-x86            its kernels at every level of x86, with the intrinsics in plain C
+# make wheel               build a wheel for other Linux machines, in build/dist
+# make test-package        test that, `pip install` from git, and `cmake --install`
 # make windows             cross-compile for Windows, and pack a wheel and a zip
 # make test-windows        test those under Wine
 # make test-exports        trained models from Hugging Face, against ONNX Runtime; downloads 1 GB
@@ -43,7 +45,7 @@ WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
 SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \
                   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.[ch]pp' -o -name '*.cc')
 
-.PHONY: all demo vapoursynth test test-sanitizer test-faults test-threads test-large test-gpu test-gpu-sanitizer test-arm test-x86 windows test-windows test-docs test-exports test-build lint format clean
+.PHONY: all demo vapoursynth test test-sanitizer test-faults test-threads test-large test-gpu test-gpu-sanitizer test-arm test-x86 wheel test-package windows test-windows test-docs test-exports test-build lint format clean
 .NOTPARALLEL:
 
 all:
@@ -116,6 +118,18 @@ test-x86: test-build
 	@cmake --build $(BUILD) --parallel $(JOBS) --target plain_x86
 	@$(call test_emulated,plain-x86,env)
 
+wheel:
+	@$(INSTALL) build
+	@$(INSTALL) mpi
+	@$(INSTALL) auditwheel
+	@tools/wheel.sh . $(BUILD)/dist
+
+test-package:
+	@$(INSTALL) package
+	@$(INSTALL) auditwheel
+	@BRAZEN_PACKAGES=1 $(MAKE) test WORKERS=0 \
+	    PYTEST_FLAGS="$(wildcard tests/test_package_*.py) -rs $(PYTEST_FLAGS)"
+
 # What Windows needs takes minutes to get, so checkouts share it.
 export BRAZEN_WINDOWS_DEPS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/brazen-windows
 WINDOWS_BUILD = $(BUILD)/windows
@@ -125,8 +139,8 @@ windows:
 	@$(INSTALL) build
 	@$(INSTALL) windows
 	@$(INSTALL) vapoursynth
-	@$(MAKE) all BUILD=$(WINDOWS_BUILD) \
-	    CMAKE_FLAGS="-DCMAKE_TOOLCHAIN_FILE=cmake/mingw.cmake -DBRAZEN_TESTS=ON $(CMAKE_FLAGS)"
+	@CMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake/mingw.cmake $(MAKE) all BUILD=$(WINDOWS_BUILD) \
+	    CMAKE_FLAGS="-DBRAZEN_TESTS=ON $(CMAKE_FLAGS)"
 	@rm -rf $(WINDOWS_BUILD)/dist
 	@python3 tools/windows/package.py $(WINDOWS_BUILD) $(BRAZEN_WINDOWS_DEPS)/libraries/licenses \
 	    $(WINDOWS_BUILD)/dist

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs what is missing for a task, and touches no network when nothing is.
 #
-#   install.sh [build] [test] [lint]   system packages
+#   install.sh [build] [test] [lint] [package]   system packages
 #   install.sh arm                     Debian's cross compilers for ARM, and qemu
 #   install.sh mpi                     Debian's Open MPI
 #   install.sh windows                 mingw-w64, and libraries for it in $BRAZEN_WINDOWS_DEPS
@@ -10,6 +10,8 @@
 #   install.sh nvrtc DIR               NVIDIA's NVRTC wheel, linked into DIR
 #   install.sh nvrtc-for-gpu DIR       the same, but only where there is a driver
 #   install.sh vapoursynth             VapourSynth's wheel, in an environment of its own
+#   install.sh vapoursynth-headers PYTHON   only that wheel's files, by that Python's pip
+#   install.sh auditwheel              into .venv, with its patchelf
 #   install.sh exports                 tests/requirements-exports.txt, into that .venv
 #   install.sh onnxruntime-headers     from conda-forge, if there is micromamba, mamba or conda
 #   install.sh torch                   the same way, PyTorch with tests/requirements-examples.txt
@@ -35,6 +37,8 @@ test   program:c++                 g++              gcc-c++              gcc
 test   program:ffmpeg              ffmpeg           ffmpeg-free          ffmpeg
 lint   program:clang-format        clang-format     clang-tools-extra    clang
 lint   program:clang-tidy          clang-tidy       clang-tools-extra    clang
+package  program:git               git              git                  git
+package  program:pkg-config        pkgconf          pkgconf              pkgconf
 venv   module:ensurepip            python3-venv     python3              python
 mpi    program:mpirun              openmpi-bin
 mpi    program:mpicc               libopenmpi-dev
@@ -44,7 +48,6 @@ arm    program:arm-linux-gnueabihf-gcc  gcc-arm-linux-gnueabihf
 arm    libc:arm-linux-gnueabihf         libc6-dev-armhf-cross
 arm    program:qemu-aarch64             qemu-user
 windows  program:x86_64-w64-mingw32-gcc-win32          gcc-mingw-w64-x86-64-win32
-windows  file:/usr/x86_64-w64-mingw32/include/zlib.h   libz-mingw-w64-dev
 windows  program:dpkg-source                           dpkg-dev
 windows  program:nasm                                  nasm
 windows  program:ninja                                 ninja-build
@@ -139,11 +142,14 @@ install_mpi() {
     echo "There is no Open MPI on the PATH, so running on several ranks is left out" >&2
 }
 
+create_venv() {
+    .venv/bin/python -m pip --version >/dev/null 2>&1 && return
+    install_packages venv
+    python3 -m venv --clear .venv
+}
+
 pip_install() {
-    if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
-        install_packages venv
-        python3 -m venv --clear .venv
-    fi
+    create_venv
     .venv/bin/python -m pip install --quiet --disable-pip-version-check "$@"
 }
 
@@ -174,18 +180,26 @@ new_python() {
         echo "$PWD/.deps/python/bin/python3"
 }
 
+vapoursynth_wheel='vapoursynth>=74'
+
+# For the headers, with any Python. `-I` leaves the isolation of a build by pip, which hides pip.
+unpack_vapoursynth() {
+    "$1" -I -m pip install --quiet --disable-pip-version-check --python-version 3.12 --no-deps \
+        --ignore-requires-python --only-binary :all: --upgrade \
+        --target .deps/vapoursynth/lib/python3.12/site-packages "$vapoursynth_wheel"
+}
+
 # Without such a Python, the wheel still gives its headers. The build goes on without either.
 install_vapoursynth() {
-    folder=.deps/vapoursynth wheel='vapoursynth>=74'
+    folder=.deps/vapoursynth
     [ ! -e $folder/installed ] || return 0
     echo "Installing VapourSynth into $folder"
     rm -rf $folder
     if python=$(new_python); then
         "$python" -m venv $folder && $folder/bin/python -m pip install --quiet \
-            --disable-pip-version-check --only-binary :all: "$wheel" numpy ml_dtypes
+            --disable-pip-version-check --only-binary :all: "$vapoursynth_wheel" numpy ml_dtypes
     else
-        pip_install --python-version 3.12 --ignore-requires-python --only-binary :all: --no-deps \
-            --target $folder/lib/python3.12/site-packages "$wheel"
+        create_venv && unpack_vapoursynth .venv/bin/python
     fi && touch $folder/installed || echo "There is no VapourSynth, so its plugin is left out" >&2
 }
 
@@ -262,6 +276,8 @@ wine) install_from_debian wine && tools/windows/install.sh python "$2" ;;
 mpi) install_mpi ;;
 python) install_python ;;
 vapoursynth) install_vapoursynth ;;
+vapoursynth-headers) unpack_vapoursynth "$2" ;;
+auditwheel) has_file .venv/bin/auditwheel || pip_install 'auditwheel>=6.4' patchelf ;;
 exports) pip_install -r tests/requirements.txt -r tests/requirements-exports.txt ;;
 choose-python) choose_python ;;
 nvrtc) install_nvrtc "$2" ;;

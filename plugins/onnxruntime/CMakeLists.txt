@@ -1,5 +1,4 @@
 # The provider needs only ONNX Runtime's headers. Without them it is left out.
-option(BRAZEN_GET_HEADERS "Get ONNX Runtime's headers with micromamba or conda, if need be" ON)
 set(ONNXRUNTIME_INCLUDE_DIR "$ENV{ONNXRUNTIME_INCLUDE_DIR}"
     CACHE PATH "The folder with onnxruntime_c_api.h, of 1.24 or later")
 set(fetched ${PROJECT_SOURCE_DIR}/.deps/onnxruntime)
@@ -40,6 +39,3 @@ target_link_options(brazen_onnxruntime PRIVATE ${plugin_link_options}
 set_target_properties(brazen_onnxruntime PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_dependencies(brazen_plugins brazen_onnxruntime)
-if(SKBUILD)
-  install(TARGETS brazen_onnxruntime DESTINATION brazen COMPONENT python)
-endif()

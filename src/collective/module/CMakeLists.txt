@@ -13,8 +13,6 @@ target_include_directories(brazen_mpi PRIVATE ${PROJECT_SOURCE_DIR}/include
                                               ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(brazen_mpi PRIVATE MPI::MPI_C)
 set_target_properties(brazen_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-                                            INSTALL_RPATH_USE_LINK_PATH ON)
+                                            INSTALL_RPATH_USE_LINK_PATH ON
+                                            BUILD_WITH_INSTALL_RPATH ON)
 add_dependencies(brazen_plugins brazen_mpi)
-if(SKBUILD)
-  install(TARGETS brazen_mpi DESTINATION brazen COMPONENT python)
-endif()
