@@ -90,8 +90,8 @@ if(BRAZEN_EMULATED)
   return()
 endif()
 
-# The quantizer, and all for language models. They are in both libraries, but of the static one's
-# users only those that call them need json-c and utf8proc.
+# The quantizer, and all for language models. The plugins call none of it, and so link neither
+# json-c nor utf8proc.
 file(GLOB llm_sources CONFIGURE_DEPENDS src/json/*.c src/quantize/*.c src/llm/*.c src/jinja/*.c
      src/tokenizer/*.c src/generate/*.c)
 add_library(brazen_llm OBJECT ${llm_sources})

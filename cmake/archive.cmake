@@ -11,7 +11,8 @@ list(PREPEND archive_inputs $<TARGET_OBJECTS:brazen_objects> $<TARGET_OBJECTS:br
 
 add_custom_command(
   OUTPUT brazen.o
-  COMMAND ${CMAKE_LINKER} --relocatable --force-group-allocation ${archive_inputs} -o brazen.o
+  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -Wl,--force-group-allocation ${archive_inputs}
+          -o brazen.o
   COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=brazen_* brazen.o
   DEPENDS brazen_objects brazen_llm ${archive_inputs}
   COMMAND_EXPAND_LISTS VERBATIM)
