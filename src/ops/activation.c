@@ -72,9 +72,11 @@ OP_ACTIVATION(op_mish) {
     return graph_multiply(builder, x, op_tanh(builder, op_softplus(builder, x, 1, 1), 0, 0));
 }
 
-OP_ACTIVATION(op_swish) {
+graph_value *op_swish(graph_builder *builder, graph_value *x, double alpha) {
     return graph_multiply(builder, x, op_sigmoid(builder, op_affine(builder, x, alpha, 0), 0, 0));
 }
+
+OP_ACTIVATION(op_swish_by_name) { return op_swish(builder, x, alpha); }
 
 // The tanh form is written as a sigmoid, which is cheaper and keeps its precision below zero.
 graph_value *op_gelu(graph_builder *builder, graph_value *x, bool by_tanh) {
@@ -104,12 +106,12 @@ static const op_activation op_activations[] = {
     {"HardSwish", op_hard_swish},
     {"Mish", op_mish},
     {"ParametricSoftplus", op_softplus, 2, 1, 1},
-    {"QuickGelu", op_swish, 1, 1.702},
+    {"QuickGelu", op_swish_by_name, 1, 1.702},
     {"ScaledTanh", op_scaled_tanh, 2, 1, 1},
     {"Selu", op_selu, 2, 1.67326319217681884765625, 1.05070102214813232421875},
     {"Softplus", op_softplus, 0, 1, 1},
     {"Softsign", op_softsign},
-    {"Swish", op_swish, 1, 1},
+    {"Swish", op_swish_by_name, 1, 1},
     {"ThresholdedRelu", op_thresholded_relu, 1, 1},
 };
 
@@ -201,9 +203,7 @@ static graph_value *op_lower_image_scaler(graph_builder *builder, op_node *node)
     x = op_affine(builder, x, op_float(node, "scale", 1), 0);
     const model_attribute *bias = op_attribute(node, "bias", MODEL_FLOATS);
     if (!bias) return x;
-    graph_value *offsets =
-        graph_constant(builder, BRAZEN_FLOAT32, GRAPH_SHAPE((int64_t)bias->count, 1, 1),
-                       bias->floats, GRAPH_FROM_WEIGHTS);
+    graph_value *offsets = op_along_axis(builder, op_attribute_value(builder, bias), 0, 3);
     return graph_add(builder, x, graph_cast(builder, offsets, x->type));
 }
 

@@ -78,6 +78,13 @@ graph_shape op_shape_of_list(graph_builder *builder, op_list extents) {
     return shape;
 }
 
+uint32_t op_axes_named(const op_node *node, op_list axes, int rank) {
+    uint32_t bits = 0;
+    for (size_t index = 0; index < axes.count; index++)
+        bits |= 1u << op_axis(node, axes.items[index], rank);
+    return bits;
+}
+
 uint32_t op_axes_of_list(const op_node *node, op_list axes, int rank) {
     uint32_t bits = 0;
     for (size_t index = 0; index < axes.count; index++) {

@@ -45,7 +45,8 @@ graph_value *op_as_scalar(graph_builder *builder, graph_value *x, const char *ro
 // The shape whose extents a list gives.
 graph_shape op_shape_of_list(graph_builder *builder, op_list extents);
 
-// The bits of a list of axes, which may count from the end but not repeat.
+// The bits of a list of axes, which may count from the end. Only the first lets them repeat.
+uint32_t op_axes_named(const op_node *node, op_list axes, int rank);
 uint32_t op_axes_of_list(const op_node *node, op_list axes, int rank);
 
 // The element type that an attribute names. With a fallback of BRAZEN_UNDEFINED it is required.
@@ -102,6 +103,8 @@ graph_value *op_find_true(graph_builder *builder, graph_value *mask);
 // --- Activations ---
 
 graph_value *op_gelu(graph_builder *builder, graph_value *x, bool by_tanh);
+// x * sigmoid(alpha * x), which for an alpha of 1 is SiLU.
+graph_value *op_swish(graph_builder *builder, graph_value *x, double alpha);
 
 typedef struct op_activation {
     const char *name; // of its operator

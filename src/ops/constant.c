@@ -4,25 +4,11 @@
 #include "ops/compose.h"
 
 static graph_value *op_lower_constant(graph_builder *builder, op_node *node) {
-    static const struct {
-        brazen_type type;
-        bool is_list;
-    } forms[] = {
-        [MODEL_FLOAT] = {BRAZEN_FLOAT32}, [MODEL_FLOATS] = {BRAZEN_FLOAT32, true},
-        [MODEL_INTEGER] = {BRAZEN_INT64}, [MODEL_INTEGERS] = {BRAZEN_INT64, true},
-        [MODEL_STRING] = {BRAZEN_STRING}, [MODEL_STRINGS] = {BRAZEN_STRING, true},
-    };
-    const model_attribute *value = node->attribute_count == 1 ? node->attributes : NULL;
-    if (value && value->kind == MODEL_TENSOR) return op_tensor(builder, value->tensor);
-    if (!value || (size_t)value->kind >= ARRAY_COUNT(forms) || !forms[value->kind].type)
-        return graph_fail(builder, BRAZEN_INVALID_MODEL,
-                          "it has no single value; give it one of the 'value' attributes");
-    const brazen_type type = forms[value->kind].type;
-    const void *data = type == BRAZEN_FLOAT32 ? (const void *)value->floats
-                       : type == BRAZEN_INT64 ? (const void *)value->integers
-                                              : (const void *)value->strings;
-    const graph_shape shape = {forms[value->kind].is_list, {(int64_t)value->count}};
-    return graph_constant(builder, type, shape, data, GRAPH_FROM_WEIGHTS);
+    graph_value *value =
+        node->attribute_count == 1 ? op_attribute_value(builder, node->attributes) : NULL;
+    if (value) return value;
+    return graph_fail(builder, BRAZEN_INVALID_MODEL,
+                      "it has no single value; give it one of the 'value' attributes");
 }
 
 static graph_value *op_lower_constant_of_shape(graph_builder *builder, op_node *node) {

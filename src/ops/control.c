@@ -2,7 +2,7 @@
 // or cuts the graph there. So a branch is inlined, and a loop is unrolled as it runs.
 #include "ops/control.h"
 
-#include "ops/compose.h"
+#include "ops/network.h"
 #include "ops/sequence.h"
 
 bool op_is_true(graph_builder *builder, graph_value *condition) {
@@ -205,7 +205,7 @@ static void op_scan(op_loop *loop, graph_value *const *tensors, size_t count, op
                            length, x->shape.extents[axis]);
             const int64_t position = op_list_item(directions, index) ? length - 1 - step : step;
             loop->body.inputs[loop->state_count + index] =
-                (op_value){OP_TENSOR, op_unstack(builder, x, axis, position)};
+                (op_value){OP_TENSOR, op_pick(builder, x, axis, position)};
         }
         op_iterate(loop);
     }
@@ -249,7 +249,7 @@ static void op_scan_row(op_loop *loop, graph_value **tensors, int64_t row, op_li
     const int64_t full = op_tensor_operand(node, count)->shape.extents[1];
     const int64_t length = (size_t)row < lengths.count ? lengths.items[row] : full;
     for (size_t index = 0; index < count; index++) {
-        tensors[index] = op_unstack(builder, op_tensor_operand(node, 1 + index), 0, row);
+        tensors[index] = op_pick(builder, op_tensor_operand(node, 1 + index), 0, row);
         if (index >= loop->state_count)
             tensors[index] = graph_slice(builder, tensors[index], 0, 0, length, 1);
     }

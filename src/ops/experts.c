@@ -10,8 +10,7 @@
 #include "ops/routing.h"
 
 enum { EXPERTS_RELU, EXPERTS_GELU, EXPERTS_SILU, EXPERTS_IDENTITY, EXPERTS_SWIGLU };
-enum { EXPERTS_INTERLEAVED = 1, EXPERTS_IN_HALVES };
-enum { MOE_FIRST_LAYER = 2, QMOE_FIRST_ZEROS = 11, QMOE_INPUTS = 14, QMOE_LATER_INPUTS = 21 };
+enum { MOE_FIRST_LAYER = 2, QMOE_FIRST_ZEROS = 11, QMOE_FIRST_UNKNOWN = 14 };
 
 // Tokens go through in parts whose widest result has about so many elements.
 enum { EXPERTS_MOST_ELEMENTS = 1 << 29 };
@@ -105,7 +104,7 @@ static bool experts_check_layout(op_node *node) {
                    "its weights may be in CUTLASS's order, which leaves no mark; if the model was "
                    "built for CUDA, build it again with `brazen convert`, and else give the node "
                    "the attribute weights_prepacked=0");
-    for (int input = QMOE_INPUTS; input < QMOE_LATER_INPUTS; input++)
+    for (int input = QMOE_FIRST_UNKNOWN; input < OP_QMOE_INPUTS; input++)
         if (node->inputs[input])
             graph_fail(builder, BRAZEN_UNSUPPORTED,
                        "input %d is not supported; build the model with int4 or int8 experts that "
@@ -191,11 +190,6 @@ static graph_value *experts_apply(graph_builder *builder, graph_value *rows, op_
                      graph_take(builder, layer.bias, 0, op_along_axis(builder, choices, 0, 2)));
 }
 
-static graph_value *experts_swish(graph_builder *builder, graph_value *x, double alpha) {
-    return graph_multiply(builder, x,
-                          graph_unary(builder, GRAPH_SIGMOID, op_affine(builder, x, alpha, 0)));
-}
-
 static graph_value *experts_swiglu(op_node *node, graph_value *gate, graph_value *up) {
     graph_builder *builder = node->builder;
     const double limit = op_float(node, "swiglu_limit", INFINITY);
@@ -204,8 +198,7 @@ static graph_value *experts_swiglu(op_node *node, graph_value *gate, graph_value
         gate = op_clamp(builder, gate, NULL, most);
         up = op_clamp(builder, up, graph_scalar(builder, up->type, -limit), most);
     }
-    return graph_multiply(builder,
-                          experts_swish(builder, gate, op_float(node, "activation_alpha", 1)),
+    return graph_multiply(builder, op_swish(builder, gate, op_float(node, "activation_alpha", 1)),
                           op_affine(builder, up, 1, op_float(node, "activation_beta", 0)));
 }
 
@@ -217,7 +210,7 @@ static graph_value *experts_activate(op_node *node, const op_experts *experts, g
     // Files from before `swiglu_fusion` are interleaved, and do not say so.
     const bool alternates = activation == EXPERTS_SWIGLU &&
                             !experts->layers[OP_EXPERT_UP].weights &&
-                            op_integer(node, "swiglu_fusion", 0) != EXPERTS_IN_HALVES;
+                            op_integer(node, "swiglu_fusion", 0) != OP_EXPERTS_IN_HALVES;
     const int64_t step = alternates ? 2 : 1;
     graph_value *gate = op_widen(builder, graph_slice(builder, y, 2, 0, inner, step)), *up = NULL;
     if (y->shape.extents[2] > inner)
@@ -225,7 +218,7 @@ static graph_value *experts_activate(op_node *node, const op_experts *experts, g
     switch (activation) {
     case EXPERTS_RELU: gate = graph_binary_scalar(builder, GRAPH_MAXIMUM, gate, 0); break;
     case EXPERTS_GELU: gate = op_gelu(builder, gate, true); break;
-    case EXPERTS_SILU: gate = experts_swish(builder, gate, 1); break;
+    case EXPERTS_SILU: gate = op_swish(builder, gate, 1); break;
     case EXPERTS_SWIGLU: return up ? experts_swiglu(node, gate, up) : &builder->failed;
     default: break;
     }
@@ -267,7 +260,7 @@ static bool experts_check_attributes(op_node *node, const op_experts *experts, i
     if (chosen < 1 || chosen > total)
         graph_fail(builder, BRAZEN_INVALID_MODEL,
                    "its k is %" PRId64 "; choose between 1 and %" PRId64 " experts", chosen, total);
-    if (fusion < 0 || fusion > EXPERTS_IN_HALVES)
+    if (fusion < 0 || fusion > OP_EXPERTS_IN_HALVES)
         graph_fail(builder, BRAZEN_UNSUPPORTED,
                    "its swiglu_fusion is %" PRId64 "; make it 0, 1 or 2", fusion);
     return !graph_failed(builder);
@@ -313,7 +306,7 @@ static graph_value *experts_lower(graph_builder *builder, op_node *node) {
 }
 
 const op_definition op_experts_family[] = {
-    {"MoE", experts_lower, 3, 8, .domain = OP_MICROSOFT},
-    {"QMoE", experts_lower, 3, QMOE_LATER_INPUTS, .variant = true, .domain = OP_MICROSOFT},
+    {"MoE", experts_lower, 3, OP_MOE_INPUTS, .domain = OP_MICROSOFT},
+    {"QMoE", experts_lower, 3, OP_QMOE_INPUTS, .variant = true, .domain = OP_MICROSOFT},
     {0},
 };

@@ -6,6 +6,9 @@
 // In the order of ONNX Runtime's fc1, fc2 and fc3.
 enum { OP_EXPERT_GATE, OP_EXPERT_DOWN, OP_EXPERT_UP, OP_EXPERT_LAYERS };
 
+enum { OP_MOE_INPUTS = 8, OP_QMOE_INPUTS = 21 };
+enum { OP_EXPERTS_IN_HALVES = 2 }; // the `swiglu_fusion` with the gates first, not interleaved
+
 typedef struct op_expert_layer {
     graph_value *weights; // [experts, outputs, inputs]; null if there is no such layer
     graph_value *bias;    // [experts, outputs], or null

@@ -45,23 +45,12 @@ static void op_enter(graph_builder *builder, hash_table *table, const uint64_t *
 
 // The first attribute whose name starts with `prefix`, as a vector; or null.
 static graph_value *op_vector_attribute(const op_node *node, const char *prefix) {
-    static const brazen_type types[] = {
-        [MODEL_FLOAT] = BRAZEN_FLOAT32,  [MODEL_FLOATS] = BRAZEN_FLOAT32,
-        [MODEL_INTEGER] = BRAZEN_INT64,  [MODEL_INTEGERS] = BRAZEN_INT64,
-        [MODEL_STRING] = BRAZEN_STRING,  [MODEL_STRINGS] = BRAZEN_STRING,
-        [MODEL_TYPE] = BRAZEN_UNDEFINED,
-    };
     graph_builder *builder = node->builder;
     for (size_t index = 0; index < node->attribute_count; index++) {
         const model_attribute *attribute = &node->attributes[index];
         if (!text_after(attribute->name, prefix) || !attribute->count) continue;
-        if (attribute->kind == MODEL_TENSOR)
-            return graph_reshape(builder, op_tensor(builder, attribute->tensor),
-                                 GRAPH_SHAPE(attribute->tensor->count));
-        if (types[attribute->kind])
-            return graph_constant(builder, types[attribute->kind],
-                                  GRAPH_SHAPE((int64_t)attribute->count), attribute->floats,
-                                  GRAPH_FROM_WEIGHTS);
+        graph_value *value = op_attribute_value(builder, attribute);
+        if (value) return op_along_axis(builder, value, 0, 1);
     }
     return NULL;
 }

@@ -44,9 +44,7 @@ static graph_value *op_lower_flatten(graph_builder *builder, op_node *node) {
 static graph_value *op_lower_squeeze(graph_builder *builder, op_node *node) {
     graph_value *x = node->inputs[0];
     const op_list listed = op_integers(node, "axes", 1);
-    uint32_t axes = 0;
-    for (size_t index = 0; index < listed.count; index++)
-        axes |= 1u << op_axis(node, listed.items[index], x->shape.rank);
+    uint32_t axes = op_axes_named(node, listed, x->shape.rank);
     for (int axis = 0; axis < x->shape.rank; axis++) {
         const int64_t extent = x->shape.extents[axis];
         if (listed.count == 0 && extent == 1) axes |= 1u << axis;

@@ -158,8 +158,7 @@ static graph_value *norm_fused_group_lower(graph_builder *builder, op_node *node
         op_set_output(node, 1, graph_permute(builder, x, outwards));
     }
     graph_value *y = norm_by_groups(node, x, "groups");
-    if (op_integer(node, "activation", 0))
-        y = graph_multiply(builder, y, graph_unary(builder, GRAPH_SIGMOID, y));
+    if (op_integer(node, "activation", 0)) y = op_swish(builder, y, 1);
     return graph_permute(builder, graph_cast(builder, y, x->type), outwards);
 }
 

@@ -140,6 +140,23 @@ graph_value *op_tensor(graph_builder *builder, const model_tensor *tensor) {
     return packed ? graph_unpack(builder, value, tensor->type, shape) : value;
 }
 
+graph_value *op_attribute_value(graph_builder *builder, const model_attribute *attribute) {
+    static const struct {
+        brazen_type type;
+        bool is_list;
+    } forms[] = {
+        [MODEL_FLOAT] = {BRAZEN_FLOAT32}, [MODEL_FLOATS] = {BRAZEN_FLOAT32, true},
+        [MODEL_INTEGER] = {BRAZEN_INT64}, [MODEL_INTEGERS] = {BRAZEN_INT64, true},
+        [MODEL_STRING] = {BRAZEN_STRING}, [MODEL_STRINGS] = {BRAZEN_STRING, true},
+    };
+    const model_attribute_kind kind = attribute->kind;
+    if (kind == MODEL_TENSOR) return op_tensor(builder, attribute->tensor);
+    if ((size_t)kind >= ARRAY_COUNT(forms) || !forms[kind].type) return NULL;
+    const graph_shape shape = {forms[kind].is_list, {(int64_t)attribute->count}};
+    const void *items = attribute->integers; // or whichever member of the union it has
+    return graph_constant(builder, forms[kind].type, shape, items, GRAPH_FROM_WEIGHTS);
+}
+
 graph_value *op_seed(const op_node *node) {
     // Multiples of the golden ratio lie far apart, so the streams that start at them do too.
     const uint64_t offset = ++node->scope->seeds_drawn * UINT64_C(0x9e3779b97f4a7c15);

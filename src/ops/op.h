@@ -86,6 +86,9 @@ bool op_wants(const op_node *node, size_t output);
 void op_set_output(op_node *node, size_t output, graph_value *value);
 
 graph_value *op_tensor(graph_builder *builder, const model_tensor *tensor);
+// A tensor as it is, a list as a vector, and a number or a string as a scalar. Null for other
+// kinds.
+graph_value *op_attribute_value(graph_builder *builder, const model_attribute *attribute);
 
 // A uint64 scalar that differs from call to call, and from run to run.
 graph_value *op_seed(const op_node *node);

@@ -122,9 +122,7 @@ static graph_value *op_lower_reduce(graph_builder *builder, op_node *node) {
     const struct op_reduction *reduction = &op_reductions[node->definition->variant];
     graph_value *x = node->inputs[0];
     const op_list listed = op_integers(node, "axes", 1);
-    uint32_t axes = 0;
-    for (size_t index = 0; index < listed.count; index++)
-        axes |= 1u << op_axis(node, listed.items[index], x->shape.rank);
+    uint32_t axes = op_axes_named(node, listed, x->shape.rank);
     if (listed.count == 0 && !op_integer(node, "noop_with_empty_axes", 0))
         axes = op_axis_bits(0, x->shape.rank);
     graph_value *wide = reduction->is_real && !number_is_float(x->type)

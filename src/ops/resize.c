@@ -101,9 +101,7 @@ static bool resize_check_count(graph_builder *builder, const char *name, int64_t
 static graph_value *resize_scales(graph_builder *builder, const op_node *node) {
     if (node->definition->variant == RESIZE_CURRENT) return node->inputs[2];
     const model_attribute *scales = op_attribute(node, "scales", MODEL_FLOATS);
-    if (!scales) return node->inputs[1];
-    return graph_constant(builder, BRAZEN_FLOAT32, GRAPH_SHAPE((int64_t)scales->count),
-                          scales->floats, GRAPH_FROM_WEIGHTS);
+    return scales ? op_attribute_value(builder, scales) : node->inputs[1];
 }
 
 static void resize_read_scales(graph_builder *builder, graph_value *given, resize_job *job) {

@@ -1,7 +1,7 @@
 // Sequences and optionals. They only arrange values while a model is lowered, and cost no kernel.
 #include "ops/sequence.h"
 
-#include "ops/compose.h"
+#include "ops/network.h"
 
 static const char *const kind_names[] = {
     [OP_ABSENT] = "absent", [OP_TENSOR] = "a tensor", [OP_SEQUENCE] = "a sequence"};
@@ -70,10 +70,6 @@ graph_value *op_stack(const op_node *node, op_value sequence, int64_t axis) {
     }
     if (graph_failed(builder)) return &builder->failed;
     return graph_concat(builder, pieces, sequence.count, place);
-}
-
-graph_value *op_unstack(graph_builder *builder, graph_value *x, int axis, int64_t position) {
-    return op_remove_axes(builder, graph_slice(builder, x, axis, position, 1, 1), 1U << axis);
 }
 
 // --- Sequences ---
@@ -163,7 +159,7 @@ static graph_value *op_lower_split(graph_builder *builder, op_node *node) {
         const int64_t length = listed ? lengths.items[index] : MIN(size, extent - start);
         sequence = op_append(builder, sequence,
                              keeps_axis ? graph_slice(builder, x, axis, start, length, 1)
-                                        : op_unstack(builder, x, axis, start));
+                                        : op_pick(builder, x, axis, start));
         start += length;
     }
     if (start == extent) return op_give(node, sequence);

@@ -13,6 +13,3 @@ op_value op_append(graph_builder *builder, op_value sequence, graph_value *item)
 
 // Joins tensors of one shape along a new axis, which may count from the end.
 graph_value *op_stack(const op_node *node, op_value sequence, int64_t axis);
-
-// Element `position` of an axis, without that axis.
-graph_value *op_unstack(graph_builder *builder, graph_value *x, int axis, int64_t position);

@@ -5,8 +5,8 @@
 #include "ops/families.h"
 #include "ops/network.h"
 
-enum { GATE_BIAS = 3, DOWN_WEIGHTS, DOWN_BIAS, SHARDED_INPUTS = 8, QUANTIZED_INPUTS = 21 };
-enum { FUSED_IN_HALVES = 2, LEAST_UNIT = 16 };
+enum { GATE_BIAS = 3, DOWN_WEIGHTS, DOWN_BIAS };
+enum { LEAST_UNIT = 16 };
 
 // Only one rank adds the last bias, if each has a part of every expert.
 static graph_value *sum_over_ranks(op_node *node, op_experts *experts, bool splits_tensors) {
@@ -70,7 +70,7 @@ static graph_value *share_rows(const op_node *node, graph_value *x, graph_range 
     graph_builder *builder = node->builder;
     if (!x) return NULL;
     if (x->shape.extents[1] == inner) return graph_share_weights(builder, x, 1, own);
-    if (op_integer(node, "swiglu_fusion", 0) != FUSED_IN_HALVES)
+    if (op_integer(node, "swiglu_fusion", 0) != OP_EXPERTS_IN_HALVES)
         return graph_share_weights(builder, x, 1, (graph_range){2 * own.first, 2 * own.count});
     graph_value *gate = graph_share_weights(builder, x, 1, own);
     own.first += inner;
@@ -103,9 +103,9 @@ static graph_value *shared_lower(graph_builder *builder, op_node *node) {
 }
 
 const op_definition op_sharded_experts_family[] = {
-    {"ShardedMoE", sharded_lower, 3, SHARDED_INPUTS, .domain = OP_MICROSOFT, .needs_ranks = true},
-    {"MoE", shared_lower, 3, SHARDED_INPUTS, .domain = OP_OWN, .needs_ranks = true},
-    {"QMoE", shared_lower, 3, QUANTIZED_INPUTS, .variant = true, .domain = OP_OWN,
+    {"ShardedMoE", sharded_lower, 3, OP_MOE_INPUTS, .domain = OP_MICROSOFT, .needs_ranks = true},
+    {"MoE", shared_lower, 3, OP_MOE_INPUTS, .domain = OP_OWN, .needs_ranks = true},
+    {"QMoE", shared_lower, 3, OP_QMOE_INPUTS, .variant = true, .domain = OP_OWN,
      .needs_ranks = true},
     {0},
 };

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "ops/sharding.h"
 
 enum { MESH_MOST_ENTRIES = 1024 };
@@ -35,10 +36,9 @@ static bool skip(const char **text, char mark) {
 // Negative if there is none, or if it is implausibly large.
 static int64_t read_number(const char **text) {
     *text += strspn(*text, " ");
-    const size_t length = strspn(*text, "0123456789");
-    int64_t number = length > 0 && length < 9 ? 0 : -1;
-    for (size_t digit = 0; digit < length; digit++, ++*text)
-        if (number >= 0) number = number * 10 + (**text - '0');
+    int64_t number = -1;
+    const char *rest = text_read_integer(*text, 0, INT32_MAX, &number);
+    if (rest) *text = rest;
     return number;
 }
 
