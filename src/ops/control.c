@@ -217,7 +217,7 @@ static bool op_open_scan(op_node *node, size_t count, op_loop *loop) {
     return !graph_failed(node->builder) && op_open_loop(node, count, count - (size_t)scanned, loop);
 }
 
-static void op_reverse(op_value *sequence) {
+static void op_reverse_items(op_value *sequence) {
     for (size_t index = 0; index < sequence->count / 2; index++) {
         graph_value *item = sequence->items[index];
         sequence->items[index] = sequence->items[sequence->count - 1 - index];
@@ -234,7 +234,7 @@ static graph_value *op_lower_scan(graph_builder *builder, op_node *node) {
     const op_list axes = op_integers(node, "scan_output_axes", -1);
     const op_list directions = op_integers(node, "scan_output_directions", -1);
     for (size_t index = 0; index < loop.gathered_count; index++) {
-        if (op_list_item(directions, index)) op_reverse(&loop.gathered[index]);
+        if (op_list_item(directions, index)) op_reverse_items(&loop.gathered[index]);
         op_set_output(node, loop.state_count + index,
                       op_stack_gathered(&loop, index, op_list_item(axes, index)));
     }

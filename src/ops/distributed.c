@@ -100,8 +100,8 @@ static graph_value *expand_lower(graph_builder *builder, op_node *node) {
 static graph_value *reduce_across_ranks(graph_builder *builder, graph_function function,
                                         graph_value *x) {
     if (function == GRAPH_ADD) return graph_all_reduce(builder, x);
-    return graph_reshape(builder, graph_reduce(builder, function, graph_all_gather(builder, x), 1),
-                         x->shape);
+    return graph_reshape(
+        builder, graph_reduce(builder, function, graph_all_gather(builder, x), 1 << 0), x->shape);
 }
 
 enum { REDUCE_SUM, REDUCE_MEAN, REDUCE_MAX };

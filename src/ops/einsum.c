@@ -70,7 +70,8 @@ static bool einsum_accept(einsum_equation *equation, const char *token) {
 static int einsum_read_letters(einsum_equation *equation, einsum_labels *labels) {
     int ellipsis = -1;
     while (labels->count <= GRAPH_MAX_RANK) {
-        if (einsum_accept(equation, ellipsis < 0 ? "..." : " ")) {
+        equation->next += strspn(equation->next, " ");
+        if (ellipsis < 0 && einsum_accept(equation, "...")) {
             ellipsis = labels->count;
             continue;
         }

@@ -203,7 +203,7 @@ static graph_value *op_lower_binarizer(graph_builder *builder, op_node *node) {
 static graph_value *op_lower_feature_extractor(graph_builder *builder, op_node *node) {
     graph_value *x = node->inputs[0], *indices = node->inputs[1];
     if (!op_check_rank(node, x, "the input", 1, GRAPH_MAX_RANK)) return &builder->failed;
-    if (x->shape.rank == 1) x = op_insert_axes(builder, x, 1);
+    if (x->shape.rank == 1) x = op_insert_axes(builder, x, 1 << 0);
     const int last = MAX(x->shape.rank - 1, 0);
     indices = graph_reshape(builder, indices, GRAPH_SHAPE(graph_count(indices)));
     return graph_take(builder, x, last, op_checked_index(builder, indices, x->shape.extents[last]));

@@ -69,17 +69,17 @@ static graph_value *grouped_filled(const op_node *node, grouped_sizes sizes) {
     graph_builder *builder = node->builder;
     const graph_value *table = node->inputs[GROUPED_COSINES];
     const bool looks_up = grouped_rotates(node) && table && !node->inputs[GROUPED_POSITIONS];
-    const struct {
+    typedef struct bound {
         int64_t most;
         const char *complaint;
-    } limits[] =
-        {
-            {sizes.total, "seqlens_k reaches past the total length; give each length less one"},
-            {sizes.held + sizes.length, "the past is shorter than seqlens_k says; feed all of it"},
-            {looks_up ? table->shape.extents[0] : INT64_MAX,
-             "the sequence is longer than the table of rotary angles; shorten it"},
-        },
-      *limit = limits;
+    } bound;
+    const bound limits[] = {
+        {sizes.total, "seqlens_k reaches past the total length; give each length less one"},
+        {sizes.held + sizes.length, "the past is shorter than seqlens_k says; feed all of it"},
+        {looks_up ? table->shape.extents[0] : INT64_MAX,
+         "the sequence is longer than the table of rotary angles; shorten it"},
+    };
+    const bound *limit = limits;
     for (size_t index = 1; index < ARRAY_COUNT(limits); index++)
         if (limits[index].most < limit->most) limit = &limits[index];
     if (sizes.length > limit->most)
@@ -216,7 +216,8 @@ static graph_value *grouped_lower(graph_builder *builder, op_node *node) {
     graph_value *positions = graph_add(builder, filled, op_positions(builder, sizes.length, 1, 2));
     if (grouped_rotates(node)) grouped_rotate(node, positions, heads);
     for (int part = GROUPED_KEY; part <= GROUPED_VALUE; part++) {
-        heads[part] = grouped_append(builder, inputs[part + 2], heads[part], filled, sizes);
+        heads[part] = grouped_append(builder, inputs[GROUPED_PAST_KEY + part - GROUPED_KEY],
+                                     heads[part], filled, sizes);
         op_set_output(node, (size_t)part, heads[part]);
     }
     return grouped_attend(node, heads, positions);

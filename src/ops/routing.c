@@ -10,8 +10,9 @@ static const double sparse_margin = 0.02;
 static op_routes route_sparsely(graph_builder *builder, graph_value *logits, int64_t count) {
     graph_value *order = graph_sort(builder, logits, 1, true);
     graph_value *sorted = op_gather_along(builder, logits, 1, order);
-    graph_value *chosen = op_insert_axes(builder, graph_slice(builder, sorted, 1, 0, count, 1), 4);
-    graph_value *rivals = op_insert_axes(builder, sorted, 2);
+    graph_value *chosen =
+        op_insert_axes(builder, graph_slice(builder, sorted, 1, 0, count, 1), 1 << 2);
+    graph_value *rivals = op_insert_axes(builder, sorted, 1 << 1);
     graph_value *lead = graph_subtract(builder, chosen, rivals);
     graph_value *size =
         graph_binary(builder, GRAPH_MAXIMUM, graph_unary(builder, GRAPH_ABS, rivals), chosen);
@@ -22,7 +23,8 @@ static op_routes route_sparsely(graph_builder *builder, graph_value *logits, int
                      op_positions(builder, logits->shape.extents[1], 1, 2));
     graph_value *odds = graph_unary(builder, GRAPH_EXP, graph_unary(builder, GRAPH_NEGATE, lead));
     odds = op_where(builder, graph_binary(builder, GRAPH_AND, is_close, is_left), odds, 0);
-    graph_value *total = op_remove_axes(builder, graph_reduce(builder, GRAPH_ADD, odds, 4), 4);
+    graph_value *total =
+        op_remove_axes(builder, graph_reduce(builder, GRAPH_ADD, odds, 1 << 2), 1 << 2);
     return (op_routes){graph_slice(builder, order, 1, 0, count, 1),
                        graph_divide(builder, graph_scalar(builder, total->type, 1), total)};
 }
@@ -33,10 +35,10 @@ op_routes op_route(graph_builder *builder, graph_value *logits, int64_t count,
     if (rule == OP_ROUTE_SPARSELY_MIXED) return route_sparsely(builder, logits, count);
     graph_value *experts = graph_sort_first(builder, logits, 1, true, count);
     if (rule == OP_ROUTE_NORMALIZED)
-        return (op_routes){experts,
-                           op_softmax(builder, op_gather_along(builder, logits, 1, experts), 2)};
+        return (op_routes){
+            experts, op_softmax(builder, op_gather_along(builder, logits, 1, experts), 1 << 1)};
     return (op_routes){experts,
-                       op_gather_along(builder, op_softmax(builder, logits, 2), 1, experts)};
+                       op_gather_along(builder, op_softmax(builder, logits, 1 << 1), 1, experts)};
 }
 
 // --- Batching ---
@@ -89,7 +91,7 @@ static op_batches dispatch_sorted(graph_builder *builder, graph_value *tokens, g
     graph_value *is_past =
         graph_binary(builder, GRAPH_LESS_EQUAL, order.ends, op_positions(builder, batch, 1, 2));
     graph_value *owners =
-        graph_reduce(builder, GRAPH_ADD, graph_cast(builder, is_past, BRAZEN_INT64), 1);
+        graph_reduce(builder, GRAPH_ADD, graph_cast(builder, is_past, BRAZEN_INT64), 1 << 0);
 
     graph_value *sources =
         graph_expand(builder, graph_integer(builder, -1), GRAPH_SHAPE(batch * height));
@@ -109,7 +111,7 @@ op_batches op_dispatch(graph_builder *builder, graph_value *tokens, graph_value 
                                batch_height(builder, count, pairs / total));
     // So few tokens seldom share an expert, and sorting them would take longer than it saves.
     graph_value *rows = op_repeat(builder, tokens, 0, pairs / count, true);
-    return (op_batches){op_insert_axes(builder, rows, 2),
+    return (op_batches){op_insert_axes(builder, rows, 1 << 1),
                         graph_reshape(builder, experts, GRAPH_SHAPE(pairs))};
 }
 
@@ -122,8 +124,8 @@ graph_value *op_combine(graph_builder *builder, graph_value *results, const op_b
                   ? graph_take(builder, results, 0, batches->places)
                   : graph_reshape(builder, results, GRAPH_SHAPE(routes[0], routes[1], size));
     results = op_widen(builder, results);
-    shares = graph_cast(builder, op_insert_axes(builder, shares, 4), results->type);
+    shares = graph_cast(builder, op_insert_axes(builder, shares, 1 << 2), results->type);
     graph_value *sums =
-        graph_reduce(builder, GRAPH_ADD, graph_multiply(builder, results, shares), 2);
-    return op_remove_axes(builder, sums, 2);
+        graph_reduce(builder, GRAPH_ADD, graph_multiply(builder, results, shares), 1 << 1);
+    return op_remove_axes(builder, sums, 1 << 1);
 }

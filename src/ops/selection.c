@@ -13,7 +13,7 @@ static graph_value *op_collect(graph_builder *builder, graph_function function, 
 }
 
 // `kept` is needed again after the read, so a cut keeps it rather than computing it twice.
-static int64_t op_read_count(graph_builder *builder, graph_value *count, graph_value *kept) {
+static int64_t op_read_keeping(graph_builder *builder, graph_value *count, graph_value *kept) {
     const op_value held = {OP_TENSOR, kept};
     op_hold(&held, 1);
     const int64_t *value = graph_read_integers(builder, count);
@@ -28,7 +28,7 @@ graph_value *op_find_true(graph_builder *builder, graph_value *mask) {
     mask = op_along_axis(builder, mask, 0, 1);
     graph_value *tally = graph_scan(builder, GRAPH_ADD, graph_cast(builder, mask, BRAZEN_INT64), 0);
     const int64_t count =
-        op_read_count(builder, graph_slice(builder, tally, 0, extent - 1, 1, 1), tally);
+        op_read_keeping(builder, graph_slice(builder, tally, 0, extent - 1, 1, 1), tally);
     graph_value *places =
         graph_select(builder, mask, op_affine(builder, tally, 1, -1), graph_integer(builder, -1));
     return op_collect(builder, GRAPH_CAST, count, 0, positions, places);
@@ -66,7 +66,7 @@ static graph_value *op_lower_compress(graph_builder *builder, op_node *node) {
 static graph_value *op_lower_top_k(graph_builder *builder, op_node *node) {
     graph_value *x = node->inputs[0], *given = node->inputs[1];
     const int axis = op_axis(node, op_integer(node, "axis", -1), x->shape.rank);
-    const int64_t k = given ? op_read_count(builder, op_as_scalar(builder, given, "k"), x)
+    const int64_t k = given ? op_read_keeping(builder, op_as_scalar(builder, given, "k"), x)
                             : op_required_integer(node, "k", 0, INT64_MAX);
     if (k < 0 || k > x->shape.extents[axis])
         return graph_fail(builder, BRAZEN_INVALID_ARGUMENT,
@@ -146,8 +146,10 @@ static graph_value *op_lower_unique(graph_builder *builder, op_node *node) {
     const int64_t extent = x->shape.extents[axis];
     graph_value *ranks = op_rank_slices(builder, x, axis);
     const int64_t count =
-        extent ? op_read_count(builder, graph_reduce(builder, GRAPH_MAXIMUM, ranks, 1), ranks) + 1
-               : 0;
+        extent
+            ? op_read_keeping(builder, graph_reduce(builder, GRAPH_MAXIMUM, ranks, 1 << 0), ranks) +
+                  1
+            : 0;
     graph_value *firsts = op_collect(builder, GRAPH_MINIMUM, count, extent,
                                      op_positions(builder, extent, 0, 1), ranks);
     if (!op_integer(node, "sorted", 1)) {

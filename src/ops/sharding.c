@@ -28,31 +28,31 @@ graph_shape op_local_shape(graph_builder *builder, graph_shape whole, op_shardin
 // --- Whether anything has to move ---
 
 // The elements in their order, which a reshape keeps, as runs that each lie in one piece.
-typedef struct pattern {
+typedef struct stripes {
     op_sharding sharding;
     int64_t run;
-} pattern;
+} stripes;
 
-static pattern pattern_of(const graph_shape *whole, op_sharding sharding) {
-    return (pattern){sharding,
+static stripes stripes_of(const graph_shape *whole, op_sharding sharding) {
+    return (stripes){sharding,
                      graph_shape_span(whole, sharding.axis, whole->rank) / sharding.pieces};
 }
 
-static bool pattern_gives(const pattern *pattern, int rank, int64_t element) {
-    const op_sharding *sharding = &pattern->sharding;
+static bool stripes_give(const stripes *stripes, int rank, int64_t element) {
+    const op_sharding *sharding = &stripes->sharding;
     for (int64_t place = 0; place < sharding->held; place++)
         if (sharding->holdings[rank * sharding->held + place] ==
-            element / pattern->run % sharding->pieces)
+            element / stripes->run % sharding->pieces)
             return true;
     return false;
 }
 
 // Two periodic patterns that agree for the sum of their periods agree for ever.
-static bool patterns_agree(int rank_count, pattern a, pattern b) {
+static bool stripes_agree(int rank_count, stripes a, stripes b) {
     const int64_t end = a.run * a.sharding.pieces + b.run * b.sharding.pieces;
     for (int64_t at = 0; at < end; at = MIN(round_up(at + 1, a.run), round_up(at + 1, b.run)))
         for (int rank = 0; rank < rank_count; rank++)
-            if (pattern_gives(&a, rank, at) != pattern_gives(&b, rank, at)) return false;
+            if (stripes_give(&a, rank, at) != stripes_give(&b, rank, at)) return false;
     return true;
 }
 
@@ -125,8 +125,8 @@ graph_value *op_reshard_as(graph_builder *builder, op_shard shard, graph_shape w
     if (!graph_check_shape(builder, &before)) return &builder->failed;
     if (graph_count(x) == 0) return graph_reshape(builder, x, local);
     if (given.axis != OP_WHOLE && wanted.axis != OP_WHOLE) {
-        if (patterns_agree(builder->ranks.count, pattern_of(&before, given),
-                           pattern_of(&whole, wanted)))
+        if (stripes_agree(builder->ranks.count, stripes_of(&before, given),
+                          stripes_of(&whole, wanted)))
             return graph_reshape(builder, x, local);
         if (given.axis != wanted.axis && graph_shape_equal(&before, &whole))
             return trade(builder, shard, wanted);

@@ -168,9 +168,9 @@ static graph_value *op_transform_scores(graph_builder *builder, graph_value *sco
 
 static graph_value *op_lower_tree_ensemble(graph_builder *builder, op_node *node) {
     graph_value *x = node->inputs[0];
-    const int64_t transform = op_integer(node, "post_transform", UNCHANGED);
-    if (!op_is_below(transform, PROBIT + 1))
-        op_required_integer(node, "post_transform", UNCHANGED, PROBIT);
+    const int64_t transform = op_attribute(node, "post_transform", MODEL_INTEGER)
+                                  ? op_required_integer(node, "post_transform", UNCHANGED, PROBIT)
+                                  : UNCHANGED;
     op_forest forest;
     if (!op_check_rank(node, x, "the input", 2, 2) ||
         !op_read_forest(node, x->shape.extents[1], &forest))
