@@ -8,7 +8,7 @@
 
 enum {
     CUDA_OLDEST_ARCHITECTURE = 75,
-    CUDA_RTX20_SHARED_BYTES = 64 * 1024,
+    CUDA_RTX20_SHARED_BYTES = 64 << 10,
     CUDA_RTX_SHARED_BYTES = 99 << 10
 };
 
@@ -24,65 +24,6 @@ brazen_status *cuda_leave(const cuda_device *device, brazen_status *status) {
     driver_context *ours = NULL;
     device->driver.cuCtxPopCurrent(&ours);
     return status;
-}
-
-// --- Memory ---
-
-static size_t cuda_free_bytes(const cuda_device *device) {
-    size_t available = 0, total = 0;
-    if (!cuda_try_enter(device)) return 0;
-    device->driver.cuMemGetInfo(&available, &total);
-    cuda_leave(device, NULL);
-    return available;
-}
-
-brazen_status *cuda_allocate(backend *backend, size_t size, void **memory) {
-    const cuda_device *device = (cuda_device *)backend;
-    STATUS_TRY(cuda_enter(device));
-    // An atomic update of the last element touches the whole word that holds it.
-    const size_t whole_words = MAX(size, (size + 3) / 4 * 4);
-    const driver_result result = device->driver.cuMemAlloc(memory, MAX(whole_words, 1));
-    if (result != DRIVER_OUT_OF_MEMORY)
-        return cuda_leave(device, cuda_driver_status(&device->driver, result, "cuMemAlloc"));
-    cuda_leave(device, NULL);
-    return status_create(BRAZEN_OUT_OF_MEMORY,
-                         "too little GPU memory: %.1f MB more are needed, and the %s has %.1f MB "
-                         "free; use smaller inputs or fp16, or close other programs that use it",
-                         (double)size / 1e6, backend->name, (double)cuda_free_bytes(device) / 1e6);
-}
-
-// The driver waits for the work in flight.
-static void cuda_release(backend *backend, void *memory) {
-    const cuda_device *device = (cuda_device *)backend;
-    if (!memory || !cuda_try_enter(device)) return;
-    device->driver.cuMemFree(memory);
-    cuda_leave(device, NULL);
-}
-
-static brazen_status *cuda_allocate_pinned(backend *backend, size_t size, void **memory) {
-    const cuda_device *device = (cuda_device *)backend;
-    STATUS_TRY(cuda_enter(device));
-    return cuda_leave(device, DRIVER_CALL(&device->driver, cuMemHostAlloc, memory, MAX(size, 1),
-                                          DRIVER_MEMHOSTALLOC_DEVICEMAP));
-}
-
-static void cuda_release_pinned(backend *backend, void *memory) {
-    const cuda_device *device = (cuda_device *)backend;
-    if (!memory || !cuda_try_enter(device)) return;
-    device->driver.cuMemFreeHost(memory);
-    cuda_leave(device, NULL);
-}
-
-static size_t cuda_memory_used(backend *backend) {
-    const cuda_device *device = (cuda_device *)backend;
-    const size_t available = cuda_free_bytes(device);
-    return device->free_at_first - MIN(available, device->free_at_first);
-}
-
-// If the driver gives no figure, it is left to the allocations to say what is wrong.
-static size_t cuda_memory_free(backend *backend) {
-    const size_t available = cuda_free_bytes((cuda_device *)backend);
-    return available ? available : SIZE_MAX;
 }
 
 // --- Choosing and opening a GPU ---
@@ -197,6 +138,8 @@ static void cuda_destroy(backend *backend) {
     memory_free(device->options.allocator, device);
 }
 
+// --- What the passes ask of it ---
+
 static const cuda_limits *cuda_limits_of(const schedule_target *target) {
     const char *start = (const char *)target - offsetof(cuda_device, backend.target);
     return &((const cuda_device *)start)->limits;
@@ -226,6 +169,8 @@ static bool cuda_takes_packed(const schedule_target *target, const graph_value *
                               brazen_type type) {
     return cuda_packs_weights(cuda_limits_of(target), matmul, type);
 }
+
+// --- The backend ---
 
 static const backend_functions cuda_functions = {
     .destroy = cuda_destroy,

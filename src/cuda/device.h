@@ -48,8 +48,16 @@ brazen_status *cuda_leave(const cuda_device *device, brazen_status *status);
 // The same for what cannot report a failure: false means that the driver has shut down.
 bool cuda_try_enter(const cuda_device *device);
 
+// 0 if the driver does not say.
+size_t cuda_free_bytes(const cuda_device *device);
+
 // Entries of `backend_functions`.
 brazen_status *cuda_allocate(backend *backend, size_t size, void **memory);
+void cuda_release(backend *backend, void *memory);
+brazen_status *cuda_allocate_pinned(backend *backend, size_t size, void **memory);
+void cuda_release_pinned(backend *backend, void *memory);
+size_t cuda_memory_used(backend *backend);
+size_t cuda_memory_free(backend *backend);
 brazen_status *cuda_stream_create(backend *backend, void *native, backend_stream **stream);
 void cuda_stream_destroy(backend_stream *stream);
 brazen_status *cuda_copy(backend_stream *stream, void *target, brazen_memory target_memory,

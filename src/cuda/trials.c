@@ -113,7 +113,7 @@ brazen_status *cuda_time_trials(cuda_device *device, const schedule *schedule,
     backend_plan *plan = NULL;
     brazen_status *status = cuda_plan_of_choices(device, trials, count, weights, &plan);
     if (!status) status = time_all(&track, plan, trials, count, scratch, times);
-    if (track.memory) device->backend.functions->release(&device->backend, track.memory);
+    cuda_release(&device->backend, track.memory);
     cuda_stream_destroy(track.stream);
     cuda_plan_destroy(plan);
     *seconds = status ? NULL : times;

@@ -24,6 +24,7 @@
     X(conv) \
     X(conv_transpose) \
     X(matmul) \
+    X(determinant) \
     X(integer_conv) \
     X(integer_product) \
     X(quantized_layers) \
@@ -38,6 +39,7 @@
     X(suppression) \
     X(recurrent) \
     X(attention) \
+    X(rotary) \
     X(fused_attention) \
     X(grouped_attention) \
     X(signal) \
