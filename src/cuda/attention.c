@@ -112,8 +112,7 @@ static bool plan_attention(const attention_settings *settings, const kernel *ker
         attention_unscaled_result(&kernel->scores, &factor)->opcode == PROGRAM_PRODUCT;
     plan->scale =
         plan->lines[QUERY].factor * plan->lines[KEY].factor * (plan->has_plain_scores ? factor : 1);
-    for (int index = 0; index < kernel->scores.count; index++)
-        plan->score_loads += kernel->scores.instructions[index].opcode == PROGRAM_LOAD;
+    plan->score_loads = cuda_count_loads(&kernel->scores);
     return share_multiprocessor(settings, limits, plan);
 }
 

@@ -12,7 +12,8 @@ enum { LEAST_LANES = 2, UNIT_BYTES = 16, LONGEST_ADDRESS = 128 };
 
 // --- Describing ---
 
-static bool is_float32(const program_instruction *instruction) {
+// A float of 16 or 32 bits.
+static bool is_usual_float(const program_instruction *instruction) {
     return number_compute_type(instruction->type) == BRAZEN_FLOAT32 &&
            number_bytes(instruction->type) > 1;
 }
@@ -28,9 +29,9 @@ static double scalar_of(const program_instruction *instruction) {
 const program_instruction *attention_unscaled_result(const program *program, double *factor) {
     const program_instruction *all = program->instructions;
     const program_instruction *x = &all[all[program->count - 1].operands[0]];
-    while (x->opcode == PROGRAM_APPLY && is_float32(x)) {
+    while (x->opcode == PROGRAM_APPLY && is_usual_float(x)) {
         const program_instruction *a = &all[x->operands[0]];
-        if (x->function == GRAPH_CAST && is_float32(a)) {
+        if (x->function == GRAPH_CAST && is_usual_float(a)) {
             x = a;
             continue;
         }

@@ -19,7 +19,7 @@ static void print_load(printer *printer, const program_instruction *load) {
     const int index = printer->index;
     const char *holder = printer_holder_of_load(printer, load),
                *type = cuda_type_name(load->buffer->type);
-    const bool is_steady = holder[0] == 's';
+    const bool is_steady = printer_is_steady(printer, load);
     text *members = is_steady ? &printer->steady : &printer->fetched, *code = &printer->code;
     const name buffer = buffer_field(printer, load->buffer);
     if (printer->form.timing >= (is_steady ? CUDA_STEADY_EARLY : CUDA_ALL_EARLY))

@@ -156,15 +156,19 @@ void printer_add_steps(printer *printer, requantization found, const char *lane,
         text_print(&printer->code, whole ? "round_and_shift(%s, 0)" : "%s", steps.characters);
 }
 
-const char *printer_holder_of_load(const printer *printer, const program_instruction *load) {
+bool printer_is_steady(const printer *printer, const program_instruction *load) {
     const bool is_early = printer->are_early[load - printer->program->instructions];
     const bool by_lane = !(load->depends & ~(PROGRAM_ON_MEMORY | 1U << printer->form.lane_axis));
     switch (printer->form.timing) {
-    case CUDA_LANE_WEIGHTS_EARLY: return is_early && by_lane ? "steady" : "fetched";
+    case CUDA_LANE_WEIGHTS_EARLY: return is_early && by_lane;
     case CUDA_WEIGHTS_EARLY:
-    case CUDA_STEADY_EARLY: return is_early ? "steady" : "fetched";
-    default: return by_lane ? "steady" : "fetched";
+    case CUDA_STEADY_EARLY: return is_early;
+    default: return by_lane;
     }
+}
+
+const char *printer_holder_of_load(const printer *printer, const program_instruction *load) {
+    return printer_is_steady(printer, load) ? "steady" : "fetched";
 }
 
 // A cast to 8-bit codes that saturates, or from them to floats. Returns whether it is one.

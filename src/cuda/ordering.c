@@ -1,6 +1,5 @@
 // The tactics that work along rows in order; see kernels/scan.cu and kernels/sort.cu.
-#include <stdio.h>
-
+#include "base/format.h"
 #include "cuda/tactic.h"
 
 enum { ORDERING_THREADS = 128, ORDERING_LONG_ROW_THREADS = 1024 };
@@ -36,7 +35,7 @@ static void scan_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
 
     const graph_function function = kernel->anchor->function;
     char combine[32];
-    (void)snprintf(combine, sizeof combine, "Combine_%s", graph_functions[function].name);
+    format_into(combine, sizeof combine, "Combine_%s", graph_functions[function].name);
     cuda_define_text(launch, "COMBINE", combine);
     const brazen_type type = number_compute_type(kernel->anchor->type);
     uint64_t identity = 0;

@@ -107,7 +107,7 @@ static void stream_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
         plan.grid.extents[1] = MAX(plan.grid.extents[1], limits->multiprocessors);
     launch->entry = "packed_stream";
     launch->threads = (uint32_t)(32 * plan.warps);
-    launch->blocks = (uint32_t)graph_shape_count(&plan.grid);
+    launch->blocks = graph_shape_count(&plan.grid);
     launch->shared_bytes = (uint32_t)cuda_half_bytes(limits);
     launch->takes_half = true;
     packed_add_weights(launch, kernel, &plan.problem);

@@ -97,7 +97,7 @@ static void tile_build(const cuda_tactic *tactic, const kernel *kernel, cuda_lau
     if (!plan_tile(settings, kernel, launch->limits, &plan)) return;
     launch->entry = "packed_tile";
     launch->threads = (uint32_t)(32 * settings->warps);
-    launch->blocks = (uint32_t)graph_shape_count(&plan.grid);
+    launch->blocks = graph_shape_count(&plan.grid);
     launch->shared_bytes = (uint32_t)(plan.stages * plan.stage_bytes);
     add_parts(launch, settings, kernel, &plan);
     cuda_define(launch, "BLOCKS", plan.blocks);

@@ -34,5 +34,7 @@ void printer_add_fault(printer *printer, const program_instruction *instruction)
 // What a requantization saturates. Only that rounds it, unless it is wanted `whole`.
 void printer_add_steps(printer *printer, requantization found, const char *lane, bool whole);
 
+// Whether a load belongs to the program's `Steady` and not its `Fetched`, and that one's variable.
+bool printer_is_steady(const printer *printer, const program_instruction *load);
 const char *printer_holder_of_load(const printer *printer, const program_instruction *load);
 void printer_add_value(printer *printer, const program_instruction *instruction);

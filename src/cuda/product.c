@@ -26,7 +26,7 @@ typedef struct product_tile {
     size_t widest; // the bytes of the largest sums that its shared memory has room for
 } product_tile;
 
-// The axes along which a program's first access of this kind to a whole tensor is contiguous.
+// The axes along which a program's access of this kind to its largest buffer is contiguous.
 static uint32_t product_contiguous_axes(const program *program, program_opcode opcode) {
     const program_instruction *instructions = program->instructions, *widest = NULL;
     for (const program_instruction *access = instructions; access < instructions + program->count;
