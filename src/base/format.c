@@ -44,8 +44,8 @@ static const char *put_directive(output *output, const char *letters, va_list *a
         put_digits(output, va_arg(*arguments, unsigned), 10);
         return letters + 1;
     }
-    if (letters[0] == 'l' && letters[1] == 'l' &&
-        letters[2] == 'd') { // PRId64, where long is short
+    // This is PRId64 where a long is short.
+    if (letters[0] == 'l' && letters[1] == 'l' && letters[2] == 'd') {
         put_integer(output, va_arg(*arguments, long long));
         return letters + 3;
     }

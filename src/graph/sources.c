@@ -1,4 +1,4 @@
-// Values that have no inputs, and packed elements.
+// Values that have no inputs.
 #include <string.h>
 
 #include "graph/draft.h"

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "model/fields.h"
+
 #define EXPORT_FROM_PYTORCH "export the model with torch.onnx.export"
 #define CHECK_ARGUMENTS "check the order of the arguments"
 #define UNPACK "unpack it, and use the .onnx file inside"
@@ -84,16 +86,15 @@ typedef struct outline {
 } outline;
 
 static outline outline_of(wire_span file) {
-    enum { IR_VERSION = WIRE_INTEGER(1), MODEL_VERSION = WIRE_INTEGER(5), GRAPH = WIRE_NESTED(7) };
     outline outline = {WIRE_FIELD};
     for (size_t index = 0; outline.outcome == WIRE_FIELD; index++) {
         wire_field field;
         outline.outcome = wire_take_field(&file, &field);
         const bool is_nested = field.tag == WIRE_NESTED(field.tag >> 3);
-        if (index == 0) outline.starts_as_model = field.tag == IR_VERSION;
+        if (index == 0) outline.starts_as_model = field.tag == MODEL_IR_VERSION;
         if (index == 1 && field.tag)
             outline.starts_as_model &= is_nested || field.tag == MODEL_VERSION;
-        outline.has_graph |= field.tag == GRAPH;
+        outline.has_graph |= field.tag == MODEL_MAIN_GRAPH;
         outline.missing = field.span.bytes ? field.value - field.span.size : 0;
     }
     return outline;

@@ -2,10 +2,12 @@
 
 #include <string.h>
 
+#include "base/text.h"
+
 static const char domain[] = "brazen";
 
-// A copy of an array with a zeroed item inserted at `position`. ARENA_APPEND will not do, as the
-// model's arrays need not have been grown by it.
+// A copy of an array with a zeroed item inserted at `position`. It has no room to spare, so
+// ARENA_APPEND must not grow it afterwards.
 static void *inserted(model_editor *editor, const void *items, size_t count, size_t size,
                       size_t position) {
     char *copy = arena_allocate(&editor->model->arena, count + 1, size);
@@ -289,10 +291,8 @@ brazen_status *model_wrap_output(model_editor *editor, const char *const *result
 bool model_edit_added(const model *model, const char *node) {
     for (size_t index = 0; index < model->function_count; index++) {
         const model_function *function = &model->functions[index];
-        const size_t length = strlen(function->name);
-        if (strcmp(function->domain, domain) == 0 && strncmp(node, function->name, length) == 0 &&
-            node[length] == '/')
-            return true;
+        const char *rest = text_after(node, function->name);
+        if (strcmp(function->domain, domain) == 0 && rest && *rest == '/') return true;
     }
     return false;
 }

@@ -125,7 +125,7 @@ brazen_status *model_read_file(const char *path, const model_options *options, m
 brazen_status *model_read_file_with(model_reader *read, const char *path,
                                     const model_options *options, model **model);
 
-// An empty model, to be filled in. ARENA_APPEND can grow the arrays of any model, graph or node.
+// An empty model. ARENA_APPEND can grow the arrays of a model, but not after edit.h has grown them.
 brazen_status *model_create(brazen_allocator allocator, model **model);
 void model_destroy(model *model);
 

@@ -20,8 +20,8 @@ typedef struct tensor_fields {
 static brazen_status *read_reference_entry(reader *reader, wire_span message,
                                            external_reference *reference) {
     STATUS_TRY(reader_check(message));
-    const wire_span key = wire_find(message, ENTRY_KEY).span;
-    const wire_span value = wire_find(message, ENTRY_VALUE).span;
+    const wire_span key = wire_find(message, PROPERTY_KEY).span;
+    const wire_span value = wire_find(message, PROPERTY_VALUE).span;
     if (wire_span_is(key, "location")) return reader_string(reader, value, &reference->location);
     if (wire_span_is(key, "offset")) return reader_string(reader, value, &reference->offset);
     if (wire_span_is(key, "length")) return reader_string(reader, value, &reference->length);
