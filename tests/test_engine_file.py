@@ -9,6 +9,7 @@ import signal
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -325,12 +326,20 @@ def test_bounds_that_repeat_opt_are_no_steps_of_the_progress():
     assert stages.count("checking") == 1
 
 
-def test_ctrl_c_cancels_a_build_in_python(tmp_path):
+def test_ctrl_c_cancels_a_build_in_python(tmp_path, monkeypatch):
+    noticed = threading.Event()
+
+    class Watched(ThreadPoolExecutor):
+        def shutdown(self, *arguments, **options):
+            noticed.set()
+            super().shutdown(*arguments, **options)
+
     def press(_stage, done):
         if done == 1:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            time.sleep(1)
+            noticed.wait(600)
 
+    monkeypatch.setattr("brazen._job.ThreadPoolExecutor", Watched)
     with pytest.raises(KeyboardInterrupt):
         build(path=tmp_path / "engine", progress=press)
     assert not any(tmp_path.iterdir())
@@ -348,6 +357,18 @@ def has_nameless_files(folder):
     except OSError:
         return False
     return True
+
+
+def test_a_new_engine_never_has_another_name(model_path, tmp_path):
+    """A build that was killed while it had one would leave that file behind."""
+    if not has_nameless_files(tmp_path):
+        pytest.skip("this file system has no files without a name")
+    libc, created_or_moved_in = ctypes.CDLL(None), 0x180
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb") as events:
+        assert libc.inotify_add_watch(events.fileno(), bytes(tmp_path), created_or_moved_in) > 0
+        build(model_path, tmp_path / "engine")
+        names = events.read()[16:]  # after the first event's header
+    assert names.rstrip(b"\0") == b"engine"
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])

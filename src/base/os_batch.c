@@ -9,12 +9,17 @@ brazen_status *os_batch_write(os_batch *batch, const char *path, const void *byt
     return os_batch_stream(batch, path, produce_whole, &(os_mapping){bytes, size});
 }
 
-brazen_status *os_batch_stream(os_batch *batch, const char *path, os_producer *produce,
-                               void *self) {
+static brazen_status *add_draft(os_batch *batch, os_draft given, os_producer *produce, void *self) {
     os_draft *draft = ARENA_APPEND(&batch->arena, batch->drafts, batch->count);
     STATUS_TRY_MEMORY(draft);
-    *draft = (os_draft){path, .is_new = os_file_kind_of(path) == OS_MISSING};
+    *draft = given;
+    draft->is_new = os_file_kind_of(draft->path) == OS_MISSING;
     return os_draft_write(draft, &batch->arena, produce, self);
+}
+
+brazen_status *os_batch_stream(os_batch *batch, const char *path, os_producer *produce,
+                               void *self) {
+    return add_draft(batch, (os_draft){path}, produce, self);
 }
 
 static brazen_status *move_drafts(os_batch *batch, bool new_ones) {
@@ -46,7 +51,8 @@ brazen_status *os_batch_end(os_batch *batch, brazen_status *status) {
 
 brazen_status *os_stream_file(const char *path, os_producer *produce, void *self) {
     os_batch batch = {0};
-    return os_batch_end(&batch, os_batch_stream(&batch, path, produce, self));
+    return os_batch_end(&batch,
+                        add_draft(&batch, (os_draft){path, .is_alone = true}, produce, self));
 }
 
 brazen_status *os_write_file(const char *path, const void *bytes, size_t size) {

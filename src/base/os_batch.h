@@ -9,6 +9,7 @@ typedef struct os_draft {
     const char *target; // with links followed; null for a device or a pipe, which has its bytes
     const char *aside;  // null once it is in place
     bool is_new;        // it replaces nothing
+    bool is_alone;      // it waits for no other, so it may go straight into its place
 } os_draft;
 
 // Ready for use when zeroed.
@@ -25,7 +26,7 @@ brazen_status *os_batch_stream(os_batch *batch, const char *path, os_producer *p
 // Puts the files in place, or removes them if `status` is a failure, which it then passes on.
 brazen_status *os_batch_end(os_batch *batch, brazen_status *status);
 
-// --- What each system provides. The first takes a draft that has only its path. ---
+// --- What each system provides. The first takes a draft that has its path and its flags. ---
 
 brazen_status *os_draft_write(os_draft *draft, arena *arena, os_producer *produce, void *self);
 brazen_status *os_draft_move(const os_draft *draft, arena *arena);

@@ -203,10 +203,12 @@ static int open_output(output *output) {
     return error;
 }
 
-static int finish_output(output *output) {
+static int finish_output(output *output, bool is_alone) {
     // Pipes, devices and some file systems have nothing to flush.
     if (fsync(output->descriptor) != 0 && errno != EINVAL && errno != ENOTSUP) return errno;
-    return output->target && !output->aside ? name_aside(output) : 0;
+    if (!output->target || output->aside) return 0;
+    const int error = is_alone ? link_output(output, output->target) : EEXIST;
+    return error == EEXIST ? name_aside(output) : error; // a link cannot replace a file
 }
 
 static void discard_output(const output *output) {
@@ -218,7 +220,8 @@ brazen_status *os_draft_write(os_draft *draft, arena *arena, os_producer *produc
     output output = {arena, draft->path, .descriptor = -1};
     brazen_status *status = os_file_status(open_output(&output), "write", draft->path);
     if (!status) status = produce(self, (os_sink){write_output, &output});
-    if (!status) status = os_file_status(finish_output(&output), "write", draft->path);
+    if (!status)
+        status = os_file_status(finish_output(&output, draft->is_alone), "write", draft->path);
     if (status) {
         discard_output(&output);
         return status;
