@@ -32,7 +32,16 @@ def generate(folder, prompt, steps, *, device, tensor_parallel="on", search=None
     return {"logits": logits, "keys": keys, "tokens": finish(generator)[0]}
 
 
+def wait_for_all(name, least_bytes=0):
+    """Until each rank has its file of that name."""
+    folder, count = Path(sys.argv[1]), int(os.environ["OMPI_COMM_WORLD_SIZE"])
+    paths = [folder / f"{name}{rank}" for rank in range(count)]
+    while not all(path.exists() and path.stat().st_size >= least_bytes for path in paths):
+        time.sleep(0.01)
+
+
 def halt(how):
+    wait_for_all("results", 1)  # as mpirun answers a death by killing the others at once
     os.kill(os.getpid(), signal.Signals[how])
 
 
@@ -53,6 +62,9 @@ def attempt(function, *arguments, **options):
 
 if __name__ == "__main__":
     folder, rank = Path(sys.argv[1]), os.environ["OMPI_COMM_WORLD_RANK"]
+    tasks = pickle.loads((folder / f"tasks{rank}").read_bytes())
+    (folder / f"ready{rank}").touch()
+    wait_for_all("ready")  # lest a slow start of Python count against BRAZEN_RANK_TIMEOUT
     with open(folder / f"results{rank}", "wb", buffering=0) as results:
-        for name, options in pickle.loads((folder / f"tasks{rank}").read_bytes()):
+        for name, options in tasks:
             pickle.dump(attempt(globals()[name], **options), results)

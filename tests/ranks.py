@@ -79,7 +79,8 @@ def launch(folder, tasks, **variables):
     """
     for rank, own in enumerate(tasks):
         (folder / f"tasks{rank}").write_bytes(pickle.dumps(own))
-        (folder / f"results{rank}").touch()
+        (folder / f"results{rank}").write_bytes(b"")
+        (folder / f"ready{rank}").unlink(missing_ok=True)
     worker = [sys.executable, ROOT / "tests" / "rank_worker.py", folder]
     job = mpirun(*[worker] * len(tasks), variables=variables)
     return job, [list(_unpickle(folder / f"results{rank}")) for rank in range(len(tasks))]

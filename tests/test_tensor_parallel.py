@@ -221,9 +221,8 @@ sys.exit(chat.returncode)
 def test_chat_gives_up_on_a_rank_that_stops_while_the_user_types(command, tmp_path):
     words = [command, "chat", larger(tmp_path, random_weights(), {}), "--max-tokens", 3]
     job = mpirun(
-        [sys.executable, "-c", TYPIST, tmp_path / "id", *words],
+        ["env", "BRAZEN_RANK_TIMEOUT=3", sys.executable, "-c", TYPIST, tmp_path / "id", *words],
         ["sh", "-c", 'echo $$ > "$0" && exec "$@"', tmp_path / "id", *words],
-        variables={"BRAZEN_RANK_TIMEOUT": "3"},
     )
     assert job.returncode == 1
     assert "on rank 0: another rank has not answered for 3 s;" in job.stderr
