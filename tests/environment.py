@@ -54,6 +54,14 @@ def _choose_gpu():
     return "real" if importlib.import_module("brazen").get_device() == "GPU" else None
 
 
+def _forgo_huge_pages():
+    """The kernel merges pages when it likes, and tests of resident memory would see 2 MB leak."""
+    set_thp_disable = 41
+    ctypes.CDLL(None).prctl(set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+if sys.platform == "linux":
+    _forgo_huge_pages()
 os.environ.setdefault("BRAZEN_LIBRARY", str(built_library("brazen")))
 os.environ.pop("BRAZEN_DEVICE", None)
 GPU = _choose_gpu()
