@@ -140,7 +140,9 @@ static bool is_pending(const writer *writer, int position) {
 
 static void add_operation(writer *writer, cpu_opcode opcode, const int *positions, int count) {
     cpu_operation *operation = &writer->operations[writer->operation_count++];
-    *operation = (cpu_operation){(uint8_t)opcode};
+    // Without optimization, the loop loads even the operands that it does not use.
+    const uint8_t first = (uint8_t)writer->first_operand;
+    *operation = (cpu_operation){(uint8_t)opcode, {first, first, first}};
     for (int index = 0; index < count; index++) {
         const int number = find_operand(writer, positions[index]);
         if (number == writer->operand_count)
