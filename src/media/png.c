@@ -66,6 +66,9 @@ static void read_bytes(png_structp png, png_bytep target, size_t size) {
     memcpy(target, codec->unread, size);
     codec->unread += size;
     codec->unread_size -= size;
+    // libpng would take the memory that a chunk claims, up to 2 GB, before it found that out.
+    if (png_get_io_state(png) & PNG_IO_CHUNK_HDR && png_get_uint_32(target) > codec->unread_size)
+        png_error(png, "it is cut short");
 }
 
 // ImageMagick and GIMP have long saved EXIF data as text: a name, a size, and lines of hex digits.
