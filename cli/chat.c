@@ -72,11 +72,10 @@ static brazen_status *take_turn(conversation *chat, arena *scratch, bool *is_las
     text line = {.arena = scratch};
     STATUS_TRY(
         cli_generation_pass_on(world_leads() ? read_line(&line, is_last) : NULL, &line, is_last));
-    os_mapping words =
-        utf8_skip_mark((os_mapping){(const uint8_t *)text_string(&line), line.length});
+    span words = utf8_skip_mark(span_of_text(&line));
     if (words.size > 0 && words.bytes[words.size - 1] == '\r') words.size--;
     if (words.size == 0) return NULL;
-    STATUS_TRY(add_message(chat, "user", (const char *)words.bytes, words.size));
+    STATUS_TRY(add_message(chat, "user", words.bytes, words.size));
     return reply(chat, scratch);
 }
 

@@ -36,11 +36,11 @@ static brazen_status *continue_text(cli_generation *generation) {
     STATUS_TRY(cli_generation_pass_on(world_leads() ? read_prompt(generation->call, &prompt) : NULL,
                                       &prompt, &(bool){false}));
     STATUS_TRY(cli_generation_open(generation));
-    const os_mapping bare =
-        utf8_skip_mark((os_mapping){(const uint8_t *)text_string(&prompt), prompt.length});
+    const span bare = utf8_from_file(prompt.characters, prompt.length, prompt.arena);
+    STATUS_TRY_MEMORY(bare.bytes);
     const int32_t *tokens;
     size_t count;
-    STATUS_TRY(brazen_tokenizer_encode(generation->tokenizer, (const char *)bare.bytes, bare.size,
+    STATUS_TRY(brazen_tokenizer_encode(generation->tokenizer, bare.bytes, bare.size,
                                        BRAZEN_SPECIAL_TOKENS, &tokens, &count));
     STATUS_TRY(cli_generation_prompt(generation, tokens, count));
     STATUS_TRY(print_profile(generation, "The last chunk of the prompt:"));

@@ -33,7 +33,7 @@ void cli_print_prose(const char *text, size_t size) {
         const char *start = text;
         const int32_t point = *text ? utf8_next(&text) : *text++;
         if (is_control(point) && point != '\n' && point != '\r' && point != '\t')
-            printf("\\u%04x", point == UTF8_BROKEN ? 0xFFFD : (unsigned)point);
+            printf("\\u%04x", point == UTF8_BROKEN ? UTF8_REPLACEMENT : (unsigned)point);
         else
             (void)fwrite(start, 1, (size_t)(text - start), stdout);
     }

@@ -1,6 +1,7 @@
 // `brazen quantize`: a model in fewer bits, and what that costs each layer.
 #include <string.h>
 
+#include "base/os.h"
 #include "base/span.h"
 #include "base/utf8.h"
 #include "calibration.h"
@@ -49,10 +50,9 @@ static brazen_status *add_setting(settings *settings, const char *start, span va
 static brazen_status *add_overrides(settings *settings, const char *path) {
     os_mapping file;
     STATUS_TRY(os_map_file(path, &file));
-    const os_mapping json = utf8_skip_mark(file);
-    brazen_status *status = add_setting(
-        settings, "overrides=",
-        json.size ? (span){(const char *)json.bytes, MIN(json.size, INT32_MAX)} : span_of(""));
+    const span json = utf8_from_file(file.bytes, MIN(file.size, INT32_MAX / 2), settings->arena);
+    brazen_status *status =
+        json.bytes ? add_setting(settings, "overrides=", json) : status_no_memory();
     os_unmap_file(&file);
     return status;
 }

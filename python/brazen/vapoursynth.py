@@ -87,7 +87,7 @@ def plan_links(folder: Path, with_aliases: bool) -> dict[Path, Path]:
 
 def read_record(folder: Path) -> dict[Path, Path]:
     try:
-        links = json.loads((folder / RECORD).read_text())
+        links = json.loads((folder / RECORD).read_bytes())
     except FileNotFoundError:
         return {}
     except ValueError as error:

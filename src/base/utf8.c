@@ -76,13 +76,42 @@ int32_t utf8_take_last(span *characters) {
     return utf8_next(&cursor);
 }
 
+span utf8_skip_mark(span characters) {
+    const span mark = span_of("\xEF\xBB\xBF");
+    return span_starts_with(characters, mark) ? span_from(characters, mark.size) : characters;
+}
+
+static uint32_t take_utf16_unit(span *units, bool is_big_endian) {
+    if (units->size < 2) {
+        units->size = 0;
+        return UTF8_REPLACEMENT;
+    }
+    const unsigned char *pair = (const unsigned char *)units->bytes;
+    *units = span_from(*units, 2);
+    return (uint32_t)pair[!is_big_endian] << 8 | pair[is_big_endian];
+}
+
+static uint32_t take_utf16(span *units, bool is_big_endian) {
+    const uint32_t first = take_utf16_unit(units, is_big_endian);
+    if (first < 0xD800 || first >= 0xE000) return first;
+    span rest = *units;
+    const uint32_t second = take_utf16_unit(&rest, is_big_endian);
+    if (first >= 0xDC00 || second < 0xDC00 || second >= 0xE000) return UTF8_REPLACEMENT;
+    *units = rest;
+    return 0x10000 + ((first - 0xD800) << 10) + (second - 0xDC00);
+}
+
+span utf8_from_file(const void *bytes, size_t size, arena *arena) {
+    span file = size ? (span){bytes, size} : span_of("");
+    const bool is_big_endian = span_starts_with(file, span_of("\xFE\xFF"));
+    if (!is_big_endian && !span_starts_with(file, span_of("\xFF\xFE"))) return utf8_skip_mark(file);
+    text converted = {.arena = arena};
+    while (file.size > 0) utf8_append(&converted, take_utf16(&file, is_big_endian));
+    return converted.failed ? (span){0} : utf8_skip_mark(span_of_text(&converted));
+}
+
 bool utf8_is_space(int32_t point) {
     return point == ' ' || (point >= '\t' && point <= '\r') || point == 0x85 || point == 0xA0 ||
            point == 0x1680 || (point >= 0x2000 && point <= 0x200A) || point == 0x2028 ||
            point == 0x2029 || point == 0x202F || point == 0x205F || point == 0x3000;
-}
-
-os_mapping utf8_skip_mark(os_mapping text) {
-    const bool is_marked = text.size >= 3 && memcmp(text.bytes, "\xef\xbb\xbf", 3) == 0;
-    return is_marked ? (os_mapping){text.bytes + 3, text.size - 3} : text;
 }

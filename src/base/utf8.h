@@ -1,10 +1,9 @@
 // Between UTF-8 and code points.
 #pragma once
 
-#include "base/os.h"
 #include "base/span.h"
 
-enum { UTF8_BROKEN = -1, UTF8_MAX_BYTES = 4 };
+enum { UTF8_BROKEN = -1, UTF8_REPLACEMENT = 0xFFFD, UTF8_MAX_BYTES = 4 };
 
 // Returns the code point at `*cursor`, in a string that ends in zero, and steps over it. For a
 // broken sequence, it returns UTF8_BROKEN and steps over one byte.
@@ -25,8 +24,12 @@ size_t utf8_valid_size(span bytes);
 int32_t utf8_take_first(span *characters);
 int32_t utf8_take_last(span *characters);
 
+// The text after a byte order mark, if it has one.
+span utf8_skip_mark(span characters);
+
+// The text of a file as editors save it: after a mark, it may be UTF-8 or UTF-16. The result has
+// null bytes if memory ran out.
+span utf8_from_file(const void *bytes, size_t size, arena *arena);
+
 // Whether a code point has Unicode's property White_Space.
 bool utf8_is_space(int32_t point);
-
-// The bytes after a byte order mark, if there is one.
-os_mapping utf8_skip_mark(os_mapping text);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/utf8.h"
 #include "model/folder.h"
 
 static const char file_name[] = "genai_config.json";
@@ -60,8 +61,10 @@ brazen_status *generate_config_read(const char *folder, const char *text, arena 
                              folder, file_name);
     os_mapping file = {0};
     if (!text) STATUS_TRY(os_map_file(path, &file));
+    const span plain =
+        text ? utf8_skip_mark(span_of(text)) : utf8_from_file(file.bytes, file.size, arena);
     json_document json =
-        json_parse(path, text ? (os_mapping){(const uint8_t *)text, strlen(text)} : file);
+        plain.bytes ? json_parse(path, plain) : (json_document){path, .status = status_no_memory()};
     read_document(&json, folder, arena, config);
     os_unmap_file(&file);
     return json_close(&json);

@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <math.h>
 
-#include "base/utf8.h"
 #include "model/folder.h"
 
 void json_fail_with(json_document *json, brazen_status *status) {
@@ -19,30 +18,28 @@ void json_fail(json_document *json, brazen_code code, const char *format, ...) {
 }
 
 // json-c stops after the first value, so that one brace too many would lose all that follows it.
-static bool is_blank(os_mapping text, size_t start) {
+static bool is_blank(span text, size_t start) {
     while (start < text.size && text.bytes[start] <= ' ') start++;
     return start == text.size;
 }
 
-json_document json_parse(const char *path, os_mapping text) {
+json_document json_parse(const char *path, span text) {
     json_document json = {path};
     json_tokener *tokener = json_tokener_new();
     if (!tokener) return (json_document){path, .status = status_no_memory()};
-    text = utf8_skip_mark(text);
-    json.root =
-        json_tokener_parse_ex(tokener, (const char *)text.bytes, (int)MIN(text.size, INT_MAX));
+    json.root = json_tokener_parse_ex(tokener, text.bytes, (int)MIN(text.size, INT_MAX));
     const size_t end = json_tokener_get_parse_end(tokener);
     if (!json_object_is_type(json.root, json_type_object) || !is_blank(text, end))
         json_fail(&json, BRAZEN_INVALID_MODEL,
-                  "its JSON is broken at byte %zu; mend it, or download it again in UTF-8", end);
+                  "its JSON is broken at byte %zu; mend it, or download it again", end);
     json_tokener_free(tokener);
     return json;
 }
 
 json_document json_open(model *owner, const char *folder, const char *name) {
     const char *path = NULL;
-    os_mapping text = {0};
-    brazen_status *status = folder_map(owner, folder, name, &path, &text);
+    span text = {0};
+    brazen_status *status = folder_map_text(owner, folder, name, &path, &text);
     return status ? (json_document){name, .status = status} : json_parse(path, text);
 }
 

@@ -12,7 +12,7 @@ typedef struct json_document {
     brazen_status *status;
 } json_document;
 
-json_document json_parse(const char *path, os_mapping text);
+json_document json_parse(const char *path, span text);
 
 // The file `name` in a folder, which stays mapped for the model's life.
 json_document json_open(model *owner, const char *folder, const char *name);

@@ -64,8 +64,7 @@ static const llm_architecture *find_architecture(json_document *config) {
 static void complete(json_document *config, const char *defaults) {
     json_object *root = config->root;
     json_inherit(config, root, json_member(config, root, "text_config", json_type_object));
-    json_document assumed =
-        json_parse("", (os_mapping){(const uint8_t *)defaults, strlen(defaults)});
+    json_document assumed = json_parse("", span_of(defaults));
     json_inherit(config, root, assumed.root);
     config->status = status_first(config->status, json_close(&assumed));
 }

@@ -97,7 +97,7 @@ brazen_status *llm_checkpoint_add_file(llm_checkpoint *checkpoint, const char *f
         return status_create(BRAZEN_INVALID_MODEL,
                              "%s: it is not a whole safetensors file; download it again", path);
     const uint8_t *text = file.bytes + sizeof size;
-    json_document header = json_parse(path, (os_mapping){text, size});
+    json_document header = json_parse(path, (span){(const char *)text, size});
     brazen_status *status =
         add_tensors(checkpoint, &header, (os_mapping){text + size, file.size - sizeof size - size});
     return status_first(status, json_close(&header));

@@ -127,7 +127,9 @@ static brazen_status *read_tokenizer(conversion *job) {
         if (os_file_kind_of(path) == OS_MISSING) continue;
         os_mapping content;
         STATUS_TRY(model_map_file(job->model, path, &content));
-        STATUS_TRY(add_file(job, name, utf8_skip_mark(content)));
+        const span plain = utf8_from_file(content.bytes, content.size, &job->model->arena);
+        STATUS_TRY_MEMORY(plain.bytes);
+        STATUS_TRY(add_file(job, name, (os_mapping){(const uint8_t *)plain.bytes, plain.size}));
     }
     return NULL;
 }

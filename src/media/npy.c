@@ -203,7 +203,7 @@ static size_t encode_string(const char *string, uint32_t *points) {
     size_t length = 0;
     for (; *string; length++) {
         const int32_t point = utf8_next(&string);
-        if (points) points[length] = point == UTF8_BROKEN ? 0xFFFD : (uint32_t)point;
+        if (points) points[length] = point == UTF8_BROKEN ? UTF8_REPLACEMENT : (uint32_t)point;
     }
     return length;
 }

@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "base/utf8.h"
 #include "model/diagnose.h"
 
 // What follows the first `length` characters of a folder in a path under it, or null.
@@ -61,4 +62,12 @@ brazen_status *folder_map(model *owner, const char *folder, const char *name, co
     STATUS_TRY(model_map_file(owner, *path, contents));
     return status_at(diagnose_placeholder((wire_span){contents->bytes, contents->size}), "%s",
                      *path);
+}
+
+brazen_status *folder_map_text(model *owner, const char *folder, const char *name,
+                               const char **path, span *contents) {
+    os_mapping file;
+    STATUS_TRY(folder_map(owner, folder, name, path, &file));
+    *contents = utf8_from_file(file.bytes, file.size, &owner->arena);
+    return contents->bytes ? NULL : status_no_memory();
 }

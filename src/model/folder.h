@@ -1,6 +1,7 @@
 // The files that came with a model. It must read no others, whether by their names or by links.
 #pragma once
 
+#include "base/span.h"
 #include "model/model.h"
 
 // Sets `*holds` to whether a file that exists belongs to a folder: with all links followed, it lies
@@ -16,3 +17,6 @@ brazen_status *folder_find(arena *arena, const char *folder, const char *name, c
 // Maps that file for the model's life. It fails for what a download has left in its place, too.
 brazen_status *folder_map(model *owner, const char *folder, const char *name, const char **path,
                           os_mapping *contents);
+// The same for a file that people may edit, which gives UTF-8 however it was saved.
+brazen_status *folder_map_text(model *owner, const char *folder, const char *name,
+                               const char **path, span *contents);

@@ -3,6 +3,7 @@
 #include <json-c/json.h>
 
 #include "base/number.h"
+#include "base/utf8.h"
 
 #define REFUSE(...) status_create(BRAZEN_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -223,7 +224,7 @@ static brazen_status *read_all(json_object *root, const quantize_survey *survey,
 brazen_status *quantize_read_overrides(const char *json, const quantize_survey *survey,
                                        quantize_override *overrides) {
     if (!json) return NULL;
-    json_object *root = json_tokener_parse(json);
+    json_object *root = json_tokener_parse(utf8_skip_mark(span_of(json)).bytes);
     brazen_status *status = read_all(root, survey, overrides);
     json_object_put(root);
     return status;

@@ -1,6 +1,7 @@
 // Finds a folder's chat template, and gives it what transformers would.
 #include <limits.h>
 
+#include "base/utf8.h"
 #include "jinja/render.h"
 #include "model/folder.h"
 #include "tokenizer/tokenizer.h"
@@ -52,10 +53,8 @@ static void read_templates(chat *chat, json_document *json, arena *arena) {
 
 static brazen_status *read_template_file(model *files, const char *folder, const char *name,
                                          arena *arena, span *source) {
-    const char *path;
-    STATUS_TRY(folder_find(&files->arena, folder, name, &path));
-    if (os_file_kind_of(path) == OS_MISSING) return NULL;
-    STATUS_TRY(tokenizer_map_text(files, path, source));
+    if (!folder_has_file(folder, name)) return NULL;
+    STATUS_TRY(folder_map_text(files, folder, name, &(const char *){NULL}, source));
     STATUS_TRY_MEMORY(source->bytes = arena_copy_text(arena, source->bytes, source->size));
     return NULL;
 }
@@ -157,13 +156,13 @@ brazen_status *brazen_tokenizer_render_chat(brazen_tokenizer *tokenizer, const c
     if (!tokenizer || !chat || !text) return tokenizer_null_argument();
     arena_release(&tokenizer->rendered);
     jinja state = {&tokenizer->rendered};
-    const jinja_value variables =
-        make_variables(&state, tokenizer->chat, parse_chat(&state, chat), flags);
+    const jinja_value variables = make_variables(
+        &state, tokenizer->chat, parse_chat(&state, utf8_skip_mark(span_of(chat)).bytes), flags);
     const bool has_tools = jinja_is_given(member_of(&state, variables, "tools"));
     STATUS_TRY(state.status);
     span source = has_tools && tokenizer->chat->for_tools.bytes ? tokenizer->chat->for_tools
                                                                 : tokenizer->chat->usual;
-    if (chat_template) source = span_of(chat_template);
+    if (chat_template) source = utf8_skip_mark(span_of(chat_template));
     if (!source.bytes)
         return status_create(BRAZEN_INVALID_MODEL,
                              "the tokenizer has no chat template; give one, or save it as "

@@ -3,7 +3,6 @@
 #include "base/format.h"
 #include "base/utf8.h"
 #include "engine/options.h"
-#include "model/diagnose.h"
 #include "model/folder.h"
 #include "tokenizer/tables.h"
 
@@ -106,19 +105,11 @@ static const tokenizer_stage_kind post_processor = {"post_processor", "processor
 
 // --- Opening ---
 
-brazen_status *tokenizer_map_text(model *files, const char *path, span *content) {
-    os_mapping file;
-    STATUS_TRY(model_map_file(files, path, &file));
-    STATUS_TRY_AT(diagnose_placeholder((wire_span){file.bytes, file.size}), "%s", path);
-    file = utf8_skip_mark(file);
-    *content = file.size ? (span){(const char *)file.bytes, file.size} : span_of("");
-    return NULL;
-}
-
 static brazen_status *read_folder(brazen_tokenizer *tokenizer, model *files, const char *folder) {
     arena *scratch = &files->arena;
+    static const char name[] = "tokenizer.json";
     const char *path;
-    STATUS_TRY(folder_find(scratch, folder, "tokenizer.json", &path));
+    STATUS_TRY(folder_find(scratch, folder, name, &path));
     if (os_file_kind_of(path) == OS_MISSING)
         return status_create(
             BRAZEN_FILE_ERROR,
@@ -127,10 +118,9 @@ static brazen_status *read_folder(brazen_tokenizer *tokenizer, model *files, con
             path);
     span file;
     tokenizer_tables tables;
-    STATUS_TRY(tokenizer_map_text(files, path, &file));
+    STATUS_TRY(folder_map_text(files, folder, name, &path, &file));
     STATUS_TRY_AT(tokenizer_read_tables(file, scratch, &tables), "%s", path);
-    json_document json =
-        json_parse(path, (os_mapping){(const uint8_t *)tables.rest.bytes, tables.rest.size});
+    json_document json = json_parse(path, tables.rest);
     read_model(tokenizer, &json, &tables, scratch);
     tokenizer_step *late_step = tokenizer_read_steps(&json, &tokenizer->arena, &tokenizer->steps);
     tokenizer_read_added(tokenizer, &json, late_step, scratch);

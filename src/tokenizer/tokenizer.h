@@ -44,9 +44,6 @@ void tokenizer_read_added(brazen_tokenizer *tokenizer, json_document *json,
 void tokenizer_read_decoder(brazen_tokenizer *tokenizer, json_document *json);
 brazen_status *tokenizer_read_chat(brazen_tokenizer *tokenizer, model *files, const char *folder);
 
-// Maps a file of text for the life of `files`, and leaves out its byte order mark.
-brazen_status *tokenizer_map_text(model *files, const char *path, span *content);
-
 // Gives a result to the caller of a public function.
 brazen_status *tokenizer_give_text(const text *result, const char **characters, size_t *size);
 

@@ -35,7 +35,7 @@ _PROVIDERS = {
 
 def _parse(text: str | bytes, source: object) -> Json:
     try:
-        parsed = json.loads(text)
+        parsed = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except ValueError as error:
         raise InvalidModelError(f"{source}: its JSON is broken ({error}); mend it") from None
     if not isinstance(parsed, dict):

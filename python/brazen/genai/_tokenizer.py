@@ -39,7 +39,7 @@ def _text_of(function: Callable[..., None], *arguments: object) -> str:
 
 def _parsed(value: Json, name: str) -> Any:
     try:
-        return json.loads(value) if isinstance(value, str) else value
+        return json.loads(value.removeprefix("\ufeff")) if isinstance(value, str) else value
     except ValueError as error:
         raise InvalidArgumentError(f"the {name} are no JSON ({error}); mend them") from None
 
