@@ -10,6 +10,8 @@
 # make test-gpu-sanitizer  each tactic under compute-sanitizer's memcheck and racecheck
 # make test-arm            the CPU backend, cross-compiled for 64- and 32-bit ARM, under qemu
 # make test-x86            its kernels at every level of x86, with the intrinsics in plain C
+# make test-fuzz           a short and repeatable run of libFuzzer on each parser
+# make fuzz                a long one, of FUZZ_SECONDS for each of FUZZ_TARGETS
 # make wheel               build a wheel for other Linux machines, in build/dist
 # make test-package        test that, `pip install` from git, and `cmake --install`
 # make windows             cross-compile for Windows, and pack a wheel and a zip
@@ -45,7 +47,7 @@ WORKERS ?= $(shell nproc | awk '{ print $$1 < 8 ? $$1 : 8 }')
 SOURCES = $(shell find bench cli examples include plugins src tests 2>/dev/null \
                   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.[ch]pp' -o -name '*.cc')
 
-.PHONY: all demo vapoursynth test test-sanitizer test-faults test-threads test-large test-gpu test-gpu-sanitizer test-arm test-x86 wheel test-package windows test-windows test-docs test-exports test-build lint format clean
+.PHONY: all demo vapoursynth test test-sanitizer test-faults test-threads test-large test-gpu test-gpu-sanitizer test-arm test-x86 test-fuzz fuzz wheel test-package windows test-windows test-docs test-exports test-build lint format clean
 .NOTPARALLEL:
 
 all:
@@ -117,6 +119,17 @@ test-x86: PYTEST_FLAGS = $(EMULATED_TESTS) -k "avx or microkernels"
 test-x86: test-build
 	@cmake --build $(BUILD) --parallel $(JOBS) --target plain_x86
 	@$(call test_emulated,plain-x86,env)
+
+FUZZ_BUILD = $(BUILD)/fuzz
+FUZZ_SECONDS ?= 1800
+
+fuzz: FUZZ_FLAGS = --seconds $(FUZZ_SECONDS)
+fuzz test-fuzz: test-build
+	@$(INSTALL) fuzz
+	@cmake -S tests/fuzz -B $(FUZZ_BUILD) --log-level=WARNING -DCMAKE_C_COMPILER=clang $(CMAKE_FLAGS)
+	@cmake --build $(FUZZ_BUILD) --parallel $(JOBS)
+	@BRAZEN_BUILD="$(abspath $(BUILD))" BRAZEN_TEST_GPU=none PYTHONPATH=python:tests \
+	    $(PYTHON) tests/fuzz/run.py $(FUZZ_FLAGS) $(FUZZ_BUILD) $(FUZZ_TARGETS)
 
 wheel:
 	@$(INSTALL) build
@@ -202,6 +215,7 @@ lint:
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 	$(PYTHON) tools/tidy.py $(BUILD)
+	$(if $(wildcard $(FUZZ_BUILD)),$(PYTHON) tools/tidy.py $(FUZZ_BUILD) tests/fuzz)
 	$(if $(wildcard $(WINDOWS_BUILD)),$(PYTHON) tools/tidy.py $(WINDOWS_BUILD) $(WINDOWS_SOURCES))
 
 format:

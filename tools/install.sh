@@ -2,6 +2,7 @@
 # Installs what is missing for a task, and touches no network when nothing is.
 #
 #   install.sh [build] [test] [lint] [package]   system packages
+#   install.sh fuzz                    clang, with libFuzzer
 #   install.sh arm                     Debian's cross compilers for ARM, and qemu
 #   install.sh mpi                     Debian's Open MPI
 #   install.sh windows                 mingw-w64, and libraries for it in $BRAZEN_WINDOWS_DEPS
@@ -39,6 +40,8 @@ lint   program:clang-format        clang-format     clang-tools-extra    clang
 lint   program:clang-tidy          clang-tidy       clang-tools-extra    clang
 package  program:git               git              git                  git
 package  program:pkg-config        pkgconf          pkgconf              pkgconf
+fuzz   program:clang               clang            clang                clang
+fuzz   sanitizer:fuzzer            libclang-rt-dev  compiler-rt          compiler-rt
 venv   module:ensurepip            python3-venv     python3              python
 mpi    program:mpirun              openmpi-bin
 mpi    program:mpicc               libopenmpi-dev
@@ -64,6 +67,10 @@ has_program() { command -v "$1" >/dev/null || [ -x ".venv/bin/$1" ]; }
 has_file() { [ -e "$1" ]; }
 has_module() { python3 -c "import $1" 2>/dev/null; }
 has_libc() { "$1-gcc" -print-file-name=libc.a 2>/dev/null | grep -q /; }
+has_sanitizer() {
+    echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
+        clang -fsanitize="$1" -x c - -o /dev/null 2>/dev/null
+}
 has_header() { echo "#include <$1>" | cc -E -isystem .deps/usr/include - >/dev/null 2>&1; }
 
 # Prints the missing packages of the tasks that follow $1, which names the distribution.
