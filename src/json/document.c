@@ -19,7 +19,7 @@ void json_fail(json_document *json, brazen_code code, const char *format, ...) {
 
 // json-c stops after the first value, so that one brace too many would lose all that follows it.
 static bool is_blank(span text, size_t start) {
-    while (start < text.size && text.bytes[start] <= ' ') start++;
+    while (start < text.size && (unsigned char)text.bytes[start] <= ' ') start++;
     return start == text.size;
 }
 
