@@ -9,7 +9,9 @@ import pytest
 
 import environment
 
-pytest.register_assert_rewrite("support", "conv_graphs", "injection")
+pytest.register_assert_rewrite(
+    "support", "conv_graphs", "limits", "node_cases", "planner", "injection"
+)
 injection = importlib.import_module("injection")
 support = importlib.import_module("support")
 

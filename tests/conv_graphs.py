@@ -47,3 +47,27 @@ def schedule_of(case, folder, *options):
     return plan_schedule(
         make_model(nodes, feeds, weights=weights), feeds, folder, "--fp16", *options
     )
+
+
+def stack(shape, widths, ending=(), **weights):
+    """Convolutions from `v0` through `v1` and so on, each with a bias and an activation."""
+    nodes = []
+    for at, (inputs, outputs) in enumerate(zip([shape[1], *widths], widths, strict=False)):
+        weights |= {f"w{at}": filters(outputs, inputs, 3, 3, seed=at), f"b{at}": exact(outputs)}
+        nodes += [
+            node("Conv", f"v{at} w{at} b{at}", f"sum{at}", **SAME),
+            node("LeakyRelu", f"sum{at}", f"v{at + 1}", alpha=0.25),
+        ]
+    return [*nodes, *ending], {"v0": exact(*shape)}, weights
+
+
+def residual(shape=(2, 48, 37, 131)):
+    return stack(shape, [48] * 3, [node("Add", "v3 v0", "y")])
+
+
+DEPTHWISE = {
+    "7x7": lambda: single((2, 40, 9, 15), 40, (7, 7), 40, pads=[3] * 4),
+    "strided": lambda: single((1, 64, 9, 15), 64, (3, 3), 64, strides=[2, 2], pads=[0, 1, 1, 0]),
+    "dilated": lambda: single((1, 17, 40), 17, (3,), 17, dilations=[9], pads=[9, 9]),
+    "volume": lambda: single((2, 16, 4, 5, 6), 16, (3, 2, 3), 16, pads=[1] * 6),
+}

@@ -5,7 +5,7 @@ import subprocess
 import onnx
 import pytest
 
-from environment import BUILD
+from environment import BUILD, SANITIZED, without_stand_in
 
 PROGRAM = BUILD / "compile_tactics"
 needs_planner = pytest.mark.skipif(not PROGRAM.exists(), reason="compile_tactics is not built")
@@ -23,3 +23,20 @@ def plan_schedule(model, feeds, folder, *options):
 
 def plan_tactics(model, feeds, folder, options=("--fp16",)):
     return [line.split()[0] for line in plan_schedule(model, feeds, folder, *options)[:-1]]
+
+
+def compile_tactics(*words):
+    """Gives the names of the tactics that it has compiled, or listed."""
+    if SANITIZED and not {"--list", "--dry-run"} & set(words):
+        pytest.skip("the sanitizers see nothing of NVRTC, and the dry runs reach all of ours")
+    process = subprocess.run(
+        [PROGRAM, *map(str, words)],
+        env=without_stand_in(),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if "no NVRTC" in process.stderr:
+        pytest.skip("NVRTC is not installed")
+    assert process.returncode == 0, process.stderr
+    return {line.split()[0] for line in process.stdout.splitlines()}

@@ -1,9 +1,8 @@
 """The C API where the Python package does not reach it, and the example program."""
 
-import ctypes
 import os
 import subprocess
-from ctypes import POINTER, byref, c_int64, c_void_p
+from ctypes import POINTER, byref, c_int64
 
 import onnx
 import pytest
@@ -13,6 +12,7 @@ from brazen._engine import Context, Engine, EngineOptions
 from brazen._library import CUDA, HOST, CTensor, library
 from brazen._tensor import Tensor
 from brazen._transfer import copy_to_host
+from c_calls import bind, call
 from command_line import build_example
 from support import assert_same, ints, make_model, node, noise
 
@@ -24,20 +24,6 @@ TURN = make_model(
 
 def open_context(model, device):
     return Context(Engine(model.SerializeToString(), EngineOptions({"device": device})))
-
-
-def call(name, context):
-    """Call a function that the package has no use for, and return its message if it fails."""
-    status = ctypes.CFUNCTYPE(c_void_p, c_void_p)((f"brazen_context_{name}", library))(
-        context._handle
-    )
-    message = library.brazen_status_message(status).decode() if status else None
-    library.brazen_status_destroy(status)
-    return message
-
-
-def bind(context, name, tensor):
-    library.brazen_context_bind_input(context._handle, name, tensor.to_c(), 1)
 
 
 @pytest.mark.parametrize(

@@ -6,24 +6,8 @@ BRAZEN_TACTIC=conv_chain chains them however small the pictures are.
 import numpy as np
 import pytest
 
-from conv_graphs import SAME, filters, schedule_of
-from support import exact, make_model, node, relative_error, run, run_reference
-
-
-def stack(shape, widths, ending=(), **weights):
-    """Convolutions from `v0` through `v1` and so on, each with a bias and an activation."""
-    nodes = []
-    for at, (inputs, outputs) in enumerate(zip([shape[1], *widths], widths, strict=False)):
-        weights |= {f"w{at}": filters(outputs, inputs, 3, 3, seed=at), f"b{at}": exact(outputs)}
-        nodes += [
-            node("Conv", f"v{at} w{at} b{at}", f"sum{at}", **SAME),
-            node("LeakyRelu", f"sum{at}", f"v{at + 1}", alpha=0.25),
-        ]
-    return [*nodes, *ending], {"v0": exact(*shape)}, weights
-
-
-def residual(shape=(2, 48, 37, 131)):
-    return stack(shape, [48] * 3, [node("Add", "v3 v0", "y")])
+from conv_graphs import filters, residual, schedule_of, stack
+from support import make_model, node, relative_error, run, run_reference
 
 
 def inner_picture_is_kept():

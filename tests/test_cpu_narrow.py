@@ -6,8 +6,8 @@ import pytest
 
 from block_weights import packed
 from cpu_levels import WITH_BFLOAT16, WITH_BYTES, compute, fixture_over, tactics
+from packed_forms import FORMS, bnb4
 from support import assert_same, exact, make_model, node, noise, relative_error, run
-from test_packed_matmul import FORMS, bnb4
 
 level = fixture_over(WITH_BYTES)
 bfloat16_level = fixture_over(WITH_BFLOAT16)

@@ -1,39 +1,20 @@
 """Every tactic compiles with the real NVRTC for each GPU, and no tuned one spills registers."""
 
 import itertools
-import subprocess
 
 import numpy as np
 import onnx
 import pytest
 
-import environment
+from attention_cases import Packed
 from kv_caches import Step
-from planner import PROGRAM, needs_planner
+from planner import compile_tactics, needs_planner
 from quantized_graphs import E4M3, E5M2, Graph
 from support import ints, make_model, node, noise
-from test_attention_kernels import Packed
 
 ARCHITECTURES = [75, 86, 89, 90, 120]
 
 pytestmark = needs_planner
-
-
-def compile_tactics(*words):
-    """Gives the names of the tactics that it has compiled, or listed."""
-    if environment.SANITIZED and not {"--list", "--dry-run"} & set(words):
-        pytest.skip("the sanitizers see nothing of NVRTC, and the dry runs reach all of ours")
-    process = subprocess.run(
-        [PROGRAM, *map(str, words)],
-        env=environment.without_stand_in(),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if "no NVRTC" in process.stderr:
-        pytest.skip("NVRTC is not installed")
-    assert process.returncode == 0, process.stderr
-    return {line.split()[0] for line in process.stdout.splitlines()}
 
 
 @pytest.fixture(scope="module")

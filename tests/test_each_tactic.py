@@ -9,16 +9,14 @@ import numpy as np
 import onnx
 import pytest
 
-import test_conv_chains
-import test_packed_matmul
-import test_planes
-import test_tensor_core_matmul
+import conv_graphs
+import linear_graphs
+import packed_forms
+from attention_cases import Packed
 from conv_graphs import single
 from kv_caches import Step
-from planner import PROGRAM, needs_planner, plan_tactics
+from planner import PROGRAM, compile_tactics, needs_planner, plan_tactics
 from support import exact, ints, make_model, node, relative_error, run, run_reference
-from test_attention_kernels import Packed
-from test_cuda_tactics import compile_tactics
 
 pytestmark = needs_planner
 
@@ -37,7 +35,7 @@ def conv():
 
 
 def packed(rows):
-    nodes, weights, matrix = test_packed_matmul.n_bits(640, 136)
+    nodes, weights, matrix = packed_forms.n_bits(640, 136)
     feeds = {"input": exact(rows, 640)}
     model = make_model([node("Neg", "input", "x"), *nodes], feeds, weights=weights)
     return model, feeds, -feeds["input"] @ matrix
@@ -52,8 +50,8 @@ def one(operator, inputs="x", outputs="y", weights=None, **attributes):
 CASES = {
     "attention_*": lambda: from_attention(Packed(290, 64, batch=1, heads=1, causal=True)),
     "decode": lambda: from_attention(Step((5, 290), capacity=300, size=64, kind="fp16")),
-    "conv_chain": lambda: from_nodes(*test_conv_chains.residual((1, 48, 11, 70))),
-    "conv_depthwise_*": lambda: from_nodes(*test_planes.DEPTHWISE["7x7"]()),
+    "conv_chain": lambda: from_nodes(*conv_graphs.residual((1, 48, 11, 70))),
+    "conv_depthwise_*": lambda: from_nodes(*conv_graphs.DEPTHWISE["7x7"]()),
     "conv_*": conv,
     "packed_stream": lambda: packed(3),
     "packed_*": lambda: packed(70),
@@ -67,7 +65,7 @@ CASES = {
         {"x": exact(131, 584)},
         {"w": exact(584, 72)},
     ),
-    "*": lambda: from_nodes(*test_tensor_core_matmul.linear(131, 584, 72)[:3]),
+    "*": lambda: from_nodes(*linear_graphs.linear(131, 584, 72)[:3]),
 }
 TACTICS = sorted(compile_tactics("--list")) if PROGRAM.exists() else []
 

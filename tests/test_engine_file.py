@@ -18,7 +18,7 @@ from onnx import helper, numpy_helper
 
 import brazen
 import engine_files
-import test_node_cases
+import node_cases
 from brazen._engine import Engine, EngineOptions
 from brazen._library import CWriter, WriteFunction, library
 from command_line import port, refuse, succeed
@@ -108,12 +108,12 @@ def test_what_describes_a_model_survives():
     assert (after.get_inputs(), after.get_outputs()) == (before.get_inputs(), before.get_outputs())
 
 
-@pytest.mark.skipif(not test_node_cases.CASES, reason="this onnx has no node tests")
+@pytest.mark.skipif(not node_cases.CASES, reason="this onnx has no node tests")
 def test_the_models_of_onnxs_node_tests_survive():
     """They have all sorts of attributes, ports and element types."""
-    names, built = test_node_cases.CASES[::4], 0
+    names, built = node_cases.CASES[::4], 0
     for name in names:
-        original = onnx.load(test_node_cases.FOLDER / name / "model.onnx")
+        original = onnx.load(node_cases.FOLDER / name / "model.onnx")
         try:
             engine = build(original, threads=1)
         except brazen.UnsupportedError:

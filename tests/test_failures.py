@@ -16,16 +16,16 @@ import engine_files
 import environment
 import generators
 import injection
+import node_cases
 import provider
-import test_node_cases
 from brazen import genai, quantization
 from brazen._library import library
 from brazen.quantization._model import write_quantized
+from cut_graphs import PICK
 from injection import ALLOCATOR, DISK, DRIVER, MEMORY, exhaust, files_in
+from states import ROWS, STATE, UPDATE, placed, run_bound, stateful
 from support import assert_same, ints, make_model, node, noise, open_session, run_reference
-from test_plans import PICK
-from test_state import ROWS, STATE, UPDATE, placed, run_bound, stateful
-from test_tokenizer import save_chat_tokenizer
+from tokenizer_files import save_chat_tokenizer
 
 pytestmark = pytest.mark.faults
 slow = pytest.mark.faults(slow=True)
@@ -161,12 +161,12 @@ def test_building_an_engine_and_opening_it(kind, device, tmp_path):
 @slow
 def test_the_operators():
     def scenario(attempt, name):
-        attempt(test_node_cases.check_case, name, "cpu")
+        attempt(node_cases.check_case, name, "cpu")
 
     seen = collections.Counter()
     gc.collect()
-    for name in test_node_cases.CASES:
-        if not test_node_cases.with_known_failure(name).marks:
+    for name in node_cases.CASES:
+        if not node_cases.with_known_failure(name).marks:
             exhaust(MEMORY, functools.partial(scenario, name=name), seen=seen)
 
 

@@ -11,8 +11,8 @@ from brazen import genai
 from checkpoints import SIZES, TOKENS, logits_of
 from command_line import succeed
 from generators import open_model, start
+from language_cases import CASES, THRESHOLD
 from support import open_reference, relative_error
-from test_language_exports import CASES, THRESHOLD
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore"),

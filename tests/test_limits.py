@@ -1,7 +1,5 @@
 """Models just beyond each limit of docs/security.md are refused, with little memory."""
 
-import re
-import resource
 import subprocess
 
 import numpy as np
@@ -11,45 +9,10 @@ from onnx import TensorProto, helper
 
 import brazen
 from brazen.genai import Tokenizer
-from command_line import call
-from environment import ROOT, SANITIZED
+from environment import SANITIZED
+from limits import ONE, chain, loop, of_weights, outcome, stated, stated_limits
 from planner import PROGRAM, plan_schedule
 from support import assert_same, ints, make_graph, make_model, node, noise, run
-
-MEMORY_CAP = 1 << 30
-ONE = np.ones(1, np.float32)
-
-
-def stated_limits():
-    page = (ROOT / "docs/security.md").read_text()
-    rows = re.findall(r"^\| (.+) \| (2\^)?([\d,]+) \|$", page, re.MULTILINE)
-    return {
-        what: 2 ** int(digits) if power else int(digits.replace(",", ""))
-        for what, power, digits in rows
-    }
-
-
-def stated(start):
-    (limit,) = (limit for what, limit in stated_limits().items() if what.startswith(start))
-    return limit
-
-
-def outcome(model, folder, cap=MEMORY_CAP):
-    """What the command says of a model without inputs: nothing if it runs."""
-    path = folder / "model.onnx"
-    path.write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
-
-    def cap_memory():
-        if not SANITIZED:  # which reserves terabytes
-            resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-
-    result = call("run", path, "--output-dir", folder, "--threads", 1, preexec_fn=cap_memory)
-    assert result.returncode == bool(result.stderr), result.stderr.decode()
-    return result.stderr.decode()
-
-
-def of_weights(nodes, outputs=None, **weights):
-    return make_model(nodes, None, outputs, weights)
 
 
 def axes(count):
@@ -113,25 +76,12 @@ def calls(depth):
     return with_functions([[node("Neg", "x", "y")], *callers])
 
 
-def chain(operator, length, inputs=1):
-    names = ["x", *(f"v{index}" for index in range(length - 1)), "y"]
-    return [
-        helper.make_node(operator, [names[at]] * inputs, [names[at + 1]]) for at in range(length)
-    ]
-
-
 def nodes_written_out(count):
     return with_functions([chain("Identity", 999), chain("f0", -(-(count - 1) // 1000))])
 
 
 def names_written_out(count):
     return with_functions([chain("Sum", 1, 10**5), chain("f0", -(-count // 10**5))])
-
-
-def loop(trips, body=None, state=ONE):
-    ports = dict.fromkeys(["trip", "goes_on", "x"])
-    body = make_graph(body or chain("Identity", 1), ports, "goes_on y")
-    return of_weights([node("Loop", "trips _ first", "y", body=body)], trips=trips, first=state)
 
 
 def recurrence(steps):

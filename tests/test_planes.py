@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 import environment
-from conv_graphs import SAME, assert_close, between, filters, schedule_of, single, upsample
+from conv_graphs import (
+    DEPTHWISE,
+    SAME,
+    assert_close,
+    between,
+    filters,
+    schedule_of,
+    single,
+    upsample,
+)
 from support import exact, ints, make_model, node, relative_error, run, run_reference
 
 
@@ -146,12 +155,6 @@ NETWORKS = {
     "warp": (warp, 4),
     "patches": (lambda: single((2, 3, 17, 24), 20, (8, 8), strides=[8, 8]), 2),
     "frames": (lambda: single((2, 1, 900), 20, (200,), strides=[40], pads=[100, 70]), 2),
-}
-DEPTHWISE = {
-    "7x7": lambda: single((2, 40, 9, 15), 40, (7, 7), 40, pads=[3] * 4),
-    "strided": lambda: single((1, 64, 9, 15), 64, (3, 3), 64, strides=[2, 2], pads=[0, 1, 1, 0]),
-    "dilated": lambda: single((1, 17, 40), 17, (3,), 17, dilations=[9], pads=[9, 9]),
-    "volume": lambda: single((2, 16, 4, 5, 6), 16, (3, 2, 3), 16, pads=[1] * 6),
 }
 TILES = ["8x1", "8x4", "4x2", "4x4", "4x7", "2x7"]
 TILED = {

@@ -9,6 +9,7 @@ from onnx import TensorProto
 
 import brazen
 from brazen._library import library
+from cut_graphs import PICK
 from support import assert_same, ints, make_graph, make_model, node, noise, open_session, run
 
 Resize = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
@@ -64,29 +65,6 @@ LAYER = make_model(
 def layer(x):
     odds = np.exp(x @ W.T)
     return odds / odds.sum(-1, keepdims=True)
-
-
-# Two cuts, and a value that crosses both.
-PICK = make_model(
-    [
-        node("Exp", "x", "early"),
-        node("Relu", "x", "positive"),
-        node("NonZero", "positive", "places"),
-        node("Gather", "early places", "picked"),
-        node("ReduceSum", "x", "total", keepdims=0),
-        node("Greater", "total zero", "is_up"),
-        node(
-            "If",
-            "is_up",
-            "signed",
-            then_branch=make_graph([node("Identity", "early", "up")]),
-            else_branch=make_graph([node("Neg", "early", "down")]),
-        ),
-    ],
-    {"x": W[0]},
-    "picked signed",
-    {"zero": np.float32(0)},
-)
 
 
 def check_pick(session, x):

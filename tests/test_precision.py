@@ -10,6 +10,7 @@ import brazen
 from brazen import OrtValue
 from brazen._engine import Context, Engine, EngineOptions
 from brazen._tensor import Tensor
+from c_calls import bind, call
 from support import (
     assert_same,
     exact,
@@ -22,7 +23,6 @@ from support import (
     run,
     run_reference,
 )
-from test_c_api import bind, call
 
 CHANNELS, DEPTH = 16, 6
 SMALL = {"x": np.abs(exact(1, CHANNELS, 4, 6))}

@@ -12,7 +12,7 @@ import onnxruntime as ort
 import pytest
 
 import fault_cases
-import test_node_cases as node_cases
+import node_cases
 from provider import (
     LONG,
     PASSES_CAPTURES,

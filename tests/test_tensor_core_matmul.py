@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import environment
+from linear_graphs import linear, stored
 from support import exact, make_model, node, relative_error, run, run_reference
 
 TACTICS = [f"matmul_mma_{tile}" for tile in ("32x64", "128x64", "128x96", "128x128", "128x256")]
@@ -16,24 +17,6 @@ TACTICS += [f"matmul_wgmma_{tile}" for tile in ("64x32", "64x64", "128x64", "128
 TACTICS += [f"linear_64x{tile}" for tile in ("32", "64", "96", "48_split")]
 TACTICS += [f"linear_128x{tile}" for tile in ("96_by2", "96_by4", "160_by2", "192", "256")]
 TACTICS += [f"linear_128x{tile}" for tile in ("128_turns_by2", "160_turns_by2")]
-
-
-def stored(name):
-    """A node that leaves an input in a buffer of ours, where it can be 16-bit."""
-    return node("Neg", name, f"stored_{name}")
-
-
-def linear(rows, depth, columns):
-    x, w = exact(rows, depth), exact(depth, columns)
-    bias, residual = exact(columns), exact(rows, columns)
-    nodes = [
-        stored("x"),
-        node("Gemm", "stored_x w bias", "sum"),
-        node("Relu", "sum", "active"),
-        node("Add", "active residual", "y"),
-    ]
-    expected = np.maximum(-x.astype(np.float64) @ w + bias, 0) + residual
-    return nodes, {"x": x, "residual": residual}, {"w": w, "bias": bias}, expected
 
 
 def gelu_layer(rows, depth, columns):

@@ -12,7 +12,7 @@ from command_line import succeed
 from environment import EMULATED_BUILD, EMULATOR
 from injection import files_in
 from support import make_model, node, noise
-from test_tokenizer import save_chat_tokenizer
+from tokenizer_files import save_chat_tokenizer
 
 pytestmark = pytest.mark.skipif(
     not (EMULATED_BUILD / "concurrent_use").exists(), reason="concurrent_use is not built"

@@ -9,6 +9,7 @@ import pytest
 
 import brazen
 from brazen.genai import Tokenizer
+from tokenizer_files import byte_level, stage
 
 tokenizers = pytest.importorskip("tokenizers")
 
@@ -50,14 +51,6 @@ ADDED = {  # single_word, lstrip, rstrip, normalized, special
     "<s>": "00001", "</s>": "00101", "<|end|>": "00101", "<|end|>x": "00000", "<mask>": "01001",
     "word": "10000", "café": "00010", "<think>": "00000", "two parts": "01110", "¤¤": "00011",
 }  # fmt: skip
-
-
-def stage(kind, **members):
-    return {"type": kind, **members}
-
-
-def byte_level(*, prefix=False, regex=False):
-    return stage("ByteLevel", add_prefix_space=prefix, trim_offsets=True, use_regex=regex)
 
 
 def split(pattern, behavior="Isolated", *, invert=False, kind="Regex"):
@@ -304,15 +297,3 @@ def test_damaged_files_fail_cleanly(tmp_path, gpt2):
             assert rest
             ours.decode(ours.encode(random_text(rng)))
     assert failures > 150
-
-
-def save_chat_tokenizer(folder):
-    """A tiny one, whose template has a macro and filters."""
-    model = stage("BPE", vocab={"a": 0, "Ġ": 1, "aa": 2}, merges=[["a", "a"]])
-    file = {"model": model, "added_tokens": [{"content": "<s>", "normalized": True}]}
-    file |= {"normalizer": stage("NFC"), "pre_tokenizer": byte_level(regex=True)}
-    (folder / "tokenizer.json").write_text(json.dumps(file | {"decoder": byte_level()}))
-    source = "{% macro f(m) %}{{ m | dictsort | tojson * 200 }}{% endmacro %}"
-    config = {"bos_token": "<s>", "chat_template": source + "{{ bos_token ~ f(messages[0]) }}"}
-    (folder / "tokenizer_config.json").write_text(json.dumps(config))
-    return folder

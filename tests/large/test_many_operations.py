@@ -1,6 +1,6 @@
 """The limit of docs/security.md that takes gigabytes to reach."""
 
-from test_limits import chain, loop, outcome, stated
+from limits import chain, loop, outcome, stated
 
 
 def test_unrolled_loops_stop_at_the_stated_operations(tmp_path):

@@ -8,9 +8,8 @@ import numpy as np
 import onnx
 import pytest
 
-from planner import needs_planner
+from planner import compile_tactics, needs_planner
 from support import exact, ints, make_model, node, relative_error, run
-from test_cuda_tactics import compile_tactics
 
 PADDED = {"pads": [1, 1, 1, 1]}
 ATTENTION = [
