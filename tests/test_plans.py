@@ -181,7 +181,7 @@ def test_plans_and_contexts_share_computed_weights(allocator):
 def test_plain_weights_are_not_copied_on_the_cpu(allocator):
     table = noise(1024, 1024)
     model = make_model([node("Gather", "table i", "y")], {"i": ints(0)}, None, {"table": table})
-    assert_same(run(model, {"i": ints(5, 1000)}, "cpu"), [table[[5, 1000]]])
+    assert_same(run(model, {"i": ints(5, 1000)}, "cpu", threads=1), [table[[5, 1000]]])
     assert allocator.peak < table.nbytes / 4
 
 
