@@ -60,7 +60,7 @@ def test_the_files_and_targets_that_it_names_exist(page):
     assert [path for path in paths if not any(ROOT.glob(path))] == []
     code = spans_of(page) + "".join(f" ; {block.code}" for block in blocks_of(page))
     targets = re.findall(r"(?:^|[;&] )make ([a-z][\w-]*)", code, re.MULTILINE)
-    rules = re.findall(r"^([\w-]+):", sources("Makefile"), re.MULTILINE)
+    rules = " ".join(re.findall(r"^([\w -]+):(?!=)", sources("Makefile"), re.MULTILINE)).split()
     assert set(targets) <= set(rules)
 
 
