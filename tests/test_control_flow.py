@@ -271,3 +271,34 @@ def test_a_shape_may_be_a_roll_that_an_earlier_segment_fused(device):
     feeds = {"x": noise(24), "shape": ints(2, 3, 4), "factor": ints(1)}
     weights = {"zero": ints(0), "one": ints(1), "three": ints(3)}
     check(nodes, feeds, device, outputs="plain scaled rolled", weights=weights)
+
+
+@pytest.mark.parametrize("kept", ["product", "scaled", "sees", "weights"])
+def test_attention_may_be_repeated_after_a_cut_that_one_of_its_steps_crosses(device, kept):
+    """Both attentions are one value, which the first segment has fused."""
+
+    def attention(name):
+        return [
+            node("MatMul", "q k", f"{name}_product"),
+            node("Mul", f"{name}_product scale", f"{name}_scaled"),
+            node("Less", "places length", f"{name}_sees"),
+            node("Where", f"{name}_sees {name}_scaled never", f"{name}_masked"),
+            node("Softmax", f"{name}_masked", f"{name}_weights"),
+            node("MatMul", f"{name}_weights v", name),
+        ]
+
+    either = branch(node("Neg", "q", "turned"))
+    nodes = [
+        node("Shape", "k", "keys", start=2),
+        node("Squeeze", "keys", "count"),
+        node("Range", "zero count one", "places"),
+        *attention("first"),
+        node("ReduceMax", "first", "most", keepdims=0),
+        node("Less", "most scale", "is_small"),
+        node("If", "is_small", "chosen", then_branch=either, else_branch=either),
+        *attention("second"),
+    ]
+    q, k, v = noise(3, 2, 32, 32)
+    feeds = {"q": q, "k": k, "v": v, "length": ints(20, 9).reshape(2, 1, 1)}
+    weights = {"scale": real(0.2), "never": real(-np.inf), "zero": np.array(0), "one": np.array(1)}
+    check(nodes, feeds, device, outputs=f"chosen second first_{kept}", weights=weights)

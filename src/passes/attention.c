@@ -100,8 +100,9 @@ static graph_value *take_zeroing(graph_builder *builder, graph_value *weights,
 // A matmul of this shape that maps and reshapes lead back to; `wanted`, unless that is null.
 static graph_value *find_product(graph_value *value, const graph_shape *shape,
                                  const graph_value *wanted, int depth) {
+    if (value == wanted) return value; // whatever a cut or a pass has made of it since
     if (value->primitive == GRAPH_MATMUL && !graph_multiplies_codes(value))
-        return (wanted ? value == wanted : graph_shape_equal(&value->shape, shape)) ? value : NULL;
+        return !wanted && graph_shape_equal(&value->shape, shape) ? value : NULL;
     const bool passes = value->primitive == GRAPH_RESHAPE ||
                         (value->primitive == GRAPH_MAP && value->function != GRAPH_REQUIRE);
     graph_value *found = NULL;
@@ -173,13 +174,41 @@ static void adopt(graph_builder *builder, graph_value *mix, graph_attention atte
     int count = KERNEL_ATTENTION_OPERANDS;
     for (int limit = 0; limit < limits.count; limit++) inputs[count++] = limits.values[limit];
     if (!list_side_inputs(&attention, attention.scores, 0, inputs, &count)) return;
-    graph_value **kept = graph_allocate(builder, (size_t)count, sizeof(graph_value *));
+    graph_value **kept = graph_allocate(builder, (size_t)count + 1, sizeof(graph_value *));
     if (graph_failed(builder)) return;
     for (int index = 0; index < count; index++) kept[index] = inputs[index];
+    kept[count] = mix->inputs[0]; // for `disown`
     mix->primitive = GRAPH_ATTENTION;
     mix->inputs = kept;
     mix->input_count = count;
     mix->attention = attention;
+}
+
+// Whether a cut has made an input of a step of the scores or ranges, which the kernel must compute.
+static bool has_lost_step(const graph_value *mix, const graph_value *step) {
+    if (step == mix->attention.product || step->origin != GRAPH_FROM_RUN) return false;
+    for (int side = KERNEL_ATTENTION_OPERANDS; side < mix->input_count; side++)
+        if (step == mix->inputs[side]) return false;
+    for (int input = 0; input < step->input_count; input++)
+        if (has_lost_step(mix, step->inputs[input])) return true;
+    return step->primitive == GRAPH_INPUT;
+}
+
+// A later segment may repeat the attention of an earlier one, and so meet the same value.
+static bool is_outdated(const graph_value *mix) {
+    for (int range = 0; range < mix->attention.range_count; range++)
+        if (has_lost_step(mix, mix->attention.ranges[range])) return true;
+    return has_lost_step(mix, mix->attention.scores);
+}
+
+// Makes the attention a matmul again.
+static void disown(graph_value *mix) {
+    graph_value *weights = mix->inputs[mix->input_count], *values = mix->inputs[2];
+    mix->primitive = GRAPH_MATMUL;
+    mix->inputs[0] = weights;
+    mix->inputs[1] = values;
+    mix->input_count = 2;
+    mix->attention = (graph_attention){0};
 }
 
 static void recognise_upright(scheduler *scheduler, graph_value *mix) {
@@ -232,6 +261,7 @@ static void recognise_transposed(scheduler *scheduler, graph_value *mix) {
 }
 
 void attention_recognise(scheduler *scheduler, graph_value *mix) {
+    if (mix->primitive == GRAPH_ATTENTION && is_outdated(mix)) disown(mix);
     if (mix->primitive != GRAPH_MATMUL || graph_multiplies_codes(mix) ||
         !scheduler->options->target->fuses_attention || scheduler->options->unfused)
         return;
