@@ -19,6 +19,8 @@
     _mm256_blendv_ps(_mm256_permutevar8x32_ps(vector_load(table), (__m256i)(indices)),             \
                      _mm256_permutevar8x32_ps(vector_load((table) + 8), (__m256i)(indices)),       \
                      (vector)((indices) << 28))
+#define VECTOR_LOOK_UP_FEW(table, indices)                                                         \
+    _mm256_permutevar8x32_ps(vector_load(table), (__m256i)(indices))
 #define VECTOR_DOT_SHORTS(sums, a, b)                                                              \
     ((sums) + (vector_bits)_mm256_madd_epi16((__m256i)(a), (__m256i)(b)))
 #define VECTOR_DOT_BYTE_PAIRS(u, s) _mm256_maddubs_epi16((__m256i)(u), (__m256i)(s))

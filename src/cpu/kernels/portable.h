@@ -17,6 +17,9 @@
 #define VECTOR_LOOK_UP(table, indices)                                                             \
     vqtbl4q_u8(vld1q_u8_x4((const void *)(table)),                                                 \
                (uint8x16_t)(((indices)&15) * 0x04040404 + 0x03020100))
+#define VECTOR_LOOK_UP_FEW(table, indices)                                                         \
+    vqtbl2q_u8(vld1q_u8_x2((const void *)(table)),                                                 \
+               (uint8x16_t)(((indices)&7) * 0x04040404 + 0x03020100))
 #define VECTOR_DOT_SHORTS(sums, a, b) vpadalq_s16(sums, (a) * (b))
 #define NEON_SDOT(sums, a, b) vdotq_s32(sums, (int8x16_t)(a), (int8x16_t)(b))
 #define NEON_UDOT(sums, a, b) vdotq_u32((uint32x4_t)(sums), (uint8x16_t)(a), (uint8x16_t)(b))

@@ -81,12 +81,31 @@ KERNEL_INLINE vector vector_tanh(vector x) {
     return vector_with_sign_of(growth / (growth + 2.0F), x);
 }
 
+// In pieces, around the whole numbers of a place that is proportional to `x`.
 KERNEL_INLINE vector vector_erf(vector x) {
-    // log(erfc(x)) / x on [0, 4], fitted for the least relative error of erf.
-    static const float fit[] = {9.25609703e-06F, -0.00011763964F, 0.000632830589F,
-                                -0.0016670152F,  0.000160383016F, 0.0191530714F,
-                                -0.102777833F,   -0.636619382F,   -1.12837917F};
-    const vector magnitude = vector_at_most(vector_magnitude(x), 4);
-    const vector logarithm = magnitude * vector_polynomial(magnitude, fit, ARRAY_COUNT(fit));
-    return vector_with_sign_of(vector_expm1(logarithm), x);
+    enum { PIECES = 8, POWERS = 7 };
+    // erf(x) / x, fitted for the least relative error: for each power from the highest down, its
+    // coefficient in each piece. A look-up may read as many again.
+    static const float fit[(POWERS + 1) * PIECES] = {
+        -0.000555929961F, 5.46617375e-05F,  0.00035652722F,  -2.14943539e-05F, -8.13869628e-05F,
+        -1.39383283e-05F, 2.98251553e-06F,  2.18498349e-06F, -5.68842697e-05F, -0.0020950078F,
+        -0.000270567252F, 0.000725313032F,  0.000251232879F, -1.83565098e-05F, -3.26477639e-05F,
+        -1.5721931e-05F,  0.00915131252F,   0.00194399827F,  -0.00483224168F,  -0.00258018263F,
+        1.59192459e-05F,  0.000402484322F,  0.000229225901F, 0.000111148373F,  -4.05218634e-06F,
+        0.0258827955F,    0.0167363361F,    0.000261028443F, -0.00398553303F,  -0.00270922715F,
+        -0.00143226504F,  -0.000780510309F, -0.106986709F,   -0.0605942011F,   0.0102736074F,
+        0.0332980193F,    0.025089791F,     0.0146988342F,   0.00866792072F,   0.00546616828F,
+        -1.12651106e-08F, -0.180907056F,    -0.226303205F,   -0.174329624F,    -0.11391066F,
+        -0.0748036578F,   -0.0520763025F,   -0.0382651575F,  1.12837923F,      1.02993608F,
+        0.814286232F,     0.61021775F,      0.467553288F,    0.374939084F,     0.312498122F,
+        0.267857105F};
+    const vector magnitude = vector_magnitude(x), rounder = vector_splat(VECTOR_ROUNDER);
+    const vector inside = vector_at_most(magnitude, 3.95F), density = vector_splat(1.875F);
+    const vector shifted = vector_fma(inside, density, rounder);
+    const vector rest = vector_fma(inside, density, rounder - shifted);
+    vector sum = (vector)VECTOR_LOOK_UP_FEW(fit, (vector_bits)shifted);
+    UNROLLED
+        for (const float *row = fit + PIECES; row < fit + (ptrdiff_t)POWERS * PIECES; row += PIECES)
+            sum = vector_fma(sum, rest, (vector)VECTOR_LOOK_UP_FEW(row, (vector_bits)shifted));
+    return vector_with_sign_of(vector_at_most(sum * magnitude, 1), x);
 }

@@ -12,6 +12,7 @@
 //   MICROKERNELS(X)       X(rows, panels) for each float32 microkernel
 //   BLOCK_MICROKERNELS(X) X(rows) for each microkernel of weights in blocks
 // and, if it has instructions for them:
+//   VECTOR_LOOK_UP_FEW    as VECTOR_LOOK_UP, where those bits are under 8
 //   VECTOR_WHERE          as below
 //   VECTOR_FROM_HALVES and VECTOR_TO_HALVES, for float16
 //   VECTOR_DOT_BYTE_PAIRS the sums of each two unsigned bytes times signed ones, in 16 bits
@@ -33,6 +34,10 @@
 #else
 #define VECTOR_HOLD(value)
 #endif
+#endif
+
+#ifndef VECTOR_LOOK_UP_FEW
+#define VECTOR_LOOK_UP_FEW VECTOR_LOOK_UP
 #endif
 
 #define KERNEL static LEVEL_TARGET
