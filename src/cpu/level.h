@@ -86,6 +86,7 @@ typedef struct cpu_product {
 
 // Computes `panels` panels of the rows from `first` to `end`, `rows` at a time. A table of them has
 // the widest first, the tallest first among those, and ends in `{0}`.
+enum { CPU_MOST_PANELS = 4 };
 typedef struct cpu_microkernel {
     brazen_type type; // of b
     int rows, panels;

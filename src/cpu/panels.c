@@ -6,7 +6,7 @@ static size_t panel_bytes(const cpu_panels *panels) {
     return (size_t)(panels->depth * panels->per_word) * CPU_BLOCK * number_bytes(panels->type);
 }
 
-static cpu_panels describe(cpu_arithmetic arithmetic, const graph_shape *shape) {
+cpu_panels cpu_panels_describe(cpu_arithmetic arithmetic, const graph_shape *shape) {
     const int64_t *extents = shape->extents;
     return (cpu_panels){arithmetic.right, arithmetic.per_word,
                         extents[0],       divide_up(extents[1], arithmetic.per_word),
@@ -28,7 +28,7 @@ graph_value *cpu_panels_arrange(graph_builder *builder, graph_value *weights, in
 brazen_status *cpu_panels_from_weights(cpu_planner *planner, graph_value *weights,
                                        cpu_arithmetic arithmetic, cpu_panels *panels) {
     graph_builder *builder = planner->weights.builder;
-    *panels = describe(arithmetic, &weights->shape);
+    *panels = cpu_panels_describe(arithmetic, &weights->shape);
     weights = graph_cast(builder, weights, panels->type);
     return cpu_planner_acquire(planner, cpu_panels_arrange(builder, weights, panels->per_word),
                                &panels->packed);
@@ -105,8 +105,8 @@ brazen_status *cpu_panels_create(cpu_planner *planner, const kernel *kernel, int
     }
     const int64_t columns =
         is_matmul ? operand->shape.extents[2] : operand->shape.extents[0] / groups;
-    *panels = describe(arithmetic,
-                       &GRAPH_SHAPE(groups, graph_count(operand) / (groups * columns), columns));
+    *panels = cpu_panels_describe(
+        arithmetic, &GRAPH_SHAPE(groups, graph_count(operand) / (groups * columns), columns));
     panels->kernel = kernel;
     *packing = (cpu_round){is_matmul ? pack_matmul_panel : pack_conv_panel, panels,
                            groups * panels->count};

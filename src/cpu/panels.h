@@ -21,6 +21,9 @@ static inline bool cpu_has_fixed_weights(const graph_value *product) {
            product->origin != GRAPH_FROM_WEIGHTS;
 }
 
+// Of [groups, depth, columns], with nothing packed yet.
+cpu_panels cpu_panels_describe(cpu_arithmetic arithmetic, const graph_shape *shape);
+
 // The recipe that packs a constant [groups, depth, columns], with `per_word` elements to a word.
 graph_value *cpu_panels_arrange(graph_builder *builder, graph_value *weights, int per_word);
 

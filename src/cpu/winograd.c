@@ -9,7 +9,7 @@ enum {
     POINTS = WINOGRAD_SPAN * WINOGRAD_SPAN,
     TILE_CELLS = 24, // every microkernel's height divides it
     MOST_CELLS_ACROSS = 8,
-    PIECE_PANELS = 4,
+    PIECE_PANELS = CPU_MOST_PANELS,
     LEAST_CELLS = 16, // or reading the weights, which are four times as large, takes what it saves
     LEAST_INPUTS = 8,
 };
@@ -47,21 +47,25 @@ static double tap_weight(int point, int tap) {
     return weight;
 }
 
-// As [point, input, output].
-static graph_value *transformed_weights(graph_builder *builder, const cpu_conv *conv) {
-    float matrix[TAPS * TAPS][POINTS];
-    for (int tap = 0; tap < TAPS * TAPS; tap++)
-        for (int point = 0; point < POINTS; point++)
-            matrix[tap][point] = (float)(tap_weight(point / WINOGRAD_SPAN, tap / TAPS) *
+// The taps are packed first, so that the product lies as the panels of the points do.
+static brazen_status *pack_weights(cpu_planner *planner, cpu_conv *conv) {
+    float matrix[POINTS][TAPS * TAPS];
+    const int64_t taps = ARRAY_COUNT(matrix[0]);
+    for (int point = 0; point < POINTS; point++)
+        for (int tap = 0; tap < taps; tap++)
+            matrix[point][tap] = (float)(tap_weight(point / WINOGRAD_SPAN, tap / TAPS) *
                                          tap_weight(point % WINOGRAD_SPAN, tap % TAPS));
-    const graph_shape shape = GRAPH_SHAPE(ARRAY_COUNT(matrix), POINTS);
+    graph_builder *builder = planner->weights.builder;
     graph_value *weights = graph_cast(builder, conv->kernel->anchor->inputs[1], BRAZEN_FLOAT32);
-    weights =
-        graph_reshape(builder, weights, GRAPH_SHAPE(conv->outputs, conv->inputs, shape.extents[0]));
-    weights =
-        graph_matmul(builder, weights,
-                     graph_constant(builder, BRAZEN_FLOAT32, shape, matrix, GRAPH_FROM_WEIGHTS));
-    return graph_permute(builder, weights, GRAPH_AXES(2, 1, 0));
+    weights = graph_reshape(builder, weights, GRAPH_SHAPE(conv->outputs, conv->inputs, taps));
+    weights = cpu_panels_arrange(builder, graph_permute(builder, weights, GRAPH_AXES(2, 1, 0)), 1);
+    weights = graph_reshape(builder, weights, GRAPH_SHAPE(taps, graph_count(weights) / taps));
+    graph_value *transform = graph_constant(builder, BRAZEN_FLOAT32, GRAPH_SHAPE(POINTS, taps),
+                                            matrix, GRAPH_FROM_WEIGHTS);
+    conv->panels =
+        cpu_panels_describe(conv->arithmetic, &GRAPH_SHAPE(POINTS, conv->inputs, conv->outputs));
+    return cpu_planner_acquire(planner, graph_matmul(builder, transform, weights),
+                               &conv->panels.packed);
 }
 
 static void choose_tile(cpu_conv_axis *axes) {
@@ -97,8 +101,7 @@ static brazen_status *prepare(cpu_planner *planner, cpu_conv *conv, cpu_round *p
         cpu_reserve(bytes, POINTS * winograd->product_point_stride, sizeof(float));
     conv->sums_offset = cpu_reserve(bytes, TILE_CELLS * WINOGRAD_CELL * WINOGRAD_CELL + 1,
                                     CPU_BLOCK * sizeof(float));
-    return cpu_panels_from_weights(planner, transformed_weights(planner->weights.builder, conv),
-                                   conv->arithmetic, &conv->panels);
+    return pack_weights(planner, conv);
 }
 
 // `extents` are the task's, in whole cells.
