@@ -289,3 +289,23 @@ def test_values_do_not_depend_on_the_thread_count(name):
     ]
     model = make_model(nodes, feeds, "y z", weights)
     assert_same(run(model, feeds, "cpu", threads=5), run(model, feeds, "cpu", threads=1), 0, 0)
+
+
+@pytest.mark.parametrize("shape", [(3, 50_000), (700_000,), (2, 9000, 17)])
+def test_long_rows_are_split_alike_for_any_thread_count(shape):
+    axis = min(len(shape) - 1, 1)
+    nodes = [node("Softmax", "x", "y", axis=axis), node("ReduceSum", "x axes", "sums")]
+    feeds, weights = {"x": noise(*shape) + 1}, {"axes": ints(axis)}
+    alone = check(nodes, feeds, "cpu", outputs="y sums", weights=weights, threads=1)
+    model = make_model(nodes, feeds, "y sums", weights)
+    assert_same(run(model, feeds, "cpu", threads=5), alone, 0, 0)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7])
+@pytest.mark.parametrize(("rows", "columns"), [(100, 50), (333, 700), (30, 4000)])
+def test_threads_share_a_matmul_whose_rows_are_computed(threads, rows, columns):
+    nodes = [node("Neg", "a", "n"), node("MatMul", "n b", "p"), node("Tanh", "p", "y")]
+    feeds, weights = {"a": noise(rows, 200) / 16}, {"b": noise(200, columns)}
+    alone = check(nodes, feeds, "cpu", weights=weights, atol=5e-5, threads=1)
+    model = make_model(nodes, feeds, weights=weights)
+    assert_same(run(model, feeds, "cpu", threads=threads), alone, 0, 0)

@@ -182,9 +182,10 @@ def test_rows_of_zeros_and_of_nan_stay_so(accuracy):
     assert np.isfinite(y[2]).all()
 
 
+@pytest.mark.parametrize("rows", [21, 131])
 @pytest.mark.parametrize("accuracy", [0, 4])
-def test_blocks_give_the_same_values_at_any_thread_count(accuracy):
+def test_blocks_give_the_same_values_at_any_thread_count(accuracy, rows):
     nodes, weights, _ = block_case(256, 300, 4, 32, "integer", accuracy)
-    feeds = {"a": noise(21, 256)}
+    feeds = {"a": noise(rows, 256)}
     model = make_model(nodes, feeds, weights=weights)
     assert_same(run(model, feeds, "cpu", threads=5), run(model, feeds, "cpu", threads=1), 0, 0)

@@ -1,5 +1,7 @@
 // A loop is open while its caller works on it. Workers that arrive in that time join in, and the
 // caller waits only for those, so a sleeping or descheduled thread never holds a loop up.
+// Each thread starts on its own share of the steps, and then helps with the others'. So it tends to
+// get the same part of one loop after the other, whose data is in its cache.
 #include "base/thread_pool.h"
 
 #include <limits.h>
@@ -7,8 +9,8 @@
 
 #include "base/os.h"
 
-// Spinning bridges the gap between one kernel and the next: some tens of microseconds.
-enum { SPIN_COUNT = 1 << 11, CACHE_LINE = 64 };
+// Spinning bridges the small kernels that one thread runs alone: some hundreds of microseconds.
+enum { SPIN_COUNT = 1 << 14, CACHE_LINE = 64 };
 
 // A number that threads can wait on.
 typedef struct beacon {
@@ -17,6 +19,8 @@ typedef struct beacon {
 } beacon;
 
 typedef struct worker {
+    _Alignas(CACHE_LINE) _Atomic int64_t next; // of its share
+    int64_t end;
     os_thread thread;
     thread_pool *pool;
 } worker;
@@ -29,10 +33,9 @@ struct thread_pool {
     atomic_bool open, stopping;
     thread_pool_step *step;
     void *context;
-    int64_t count;
+    int shares;
     beacon loops, visitors;
-    _Alignas(CACHE_LINE) _Atomic int64_t next;
-    _Alignas(CACHE_LINE) worker workers[]; // the caller is worker 0
+    worker workers[]; // the caller is worker 0
 };
 
 static void relax(void) {
@@ -62,8 +65,21 @@ static void beacon_wake(beacon *beacon, int most_threads) {
 }
 
 static void take_steps(thread_pool *pool, int worker_number) {
-    for (int64_t index; (index = atomic_fetch_add(&pool->next, 1)) < pool->count;)
-        pool->step(pool->context, index, worker_number);
+    for (int turn = 0; turn < pool->shares; turn++) {
+        worker *owner = &pool->workers[(worker_number + turn) % pool->shares];
+        if (atomic_load(&owner->next) >= owner->end) continue;
+        for (int64_t index; (index = atomic_fetch_add(&owner->next, 1)) < owner->end;)
+            pool->step(pool->context, index, worker_number);
+    }
+}
+
+static void share_out(thread_pool *pool, int64_t count, int shares) {
+    pool->shares = shares;
+    for (int number = 0; number < shares; number++) {
+        const thread_share share = thread_pool_share(count, shares, number);
+        atomic_store_explicit(&pool->workers[number].next, share.first, memory_order_relaxed);
+        pool->workers[number].end = share.end;
+    }
 }
 
 static void serve(void *argument) {
@@ -92,7 +108,8 @@ static void forget_lost_threads(thread_pool *pool, unsigned generation) {
 static void start_threads(thread_pool *pool, int wanted) {
     for (; pool->started < wanted; pool->started++) {
         worker *next = &pool->workers[pool->started + 1];
-        *next = (worker){{serve, next}, pool};
+        next->thread = (os_thread){serve, next};
+        next->pool = pool;
         if (!os_start_thread(&next->thread)) return;
     }
 }
@@ -130,8 +147,7 @@ void thread_pool_run(thread_pool *pool, int64_t count, thread_pool_step *step, v
     forget_lost_threads(pool, generation);
     pool->step = step;
     pool->context = context;
-    pool->count = count;
-    atomic_store(&pool->next, 0);
+    share_out(pool, count, others + 1);
     atomic_store(&pool->open, true);
     atomic_fetch_add(&pool->loops.value, 1);
     beacon_wake(&pool->loops, others);

@@ -189,6 +189,7 @@ static brazen_status *equip_workers(const backend_plan *plan, backend_stream *st
         worker->frame = stream->memory + frames + index * plan->needs.frame_bytes;
         worker->scratch = stream->memory + scratches + index * plan->needs.scratch_bytes;
         worker->shared = stream->memory + shared;
+        worker->held_self = NULL;
         worker->fault = 0;
     }
     return NULL;

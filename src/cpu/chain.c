@@ -9,14 +9,16 @@
 
 enum {
     MOST_LINKS = 4,
-    STEP_ROWS = 4,
+    STEP_ROWS = 4, // or twice that, if the windows then take no more than twice WINDOW_BYTES
     MOST_REACH = 8,
     LEAST_STRIP = 32,
     WINDOW_BYTES = 256 << 10,
     WEIGHT_BYTES = 128 << 10,
     LEAST_PICTURE_BYTES = 256 << 10,
-    BAND_HALOS = 8, // how many times the rows that a task repeats it must have of its own
-    TASKS_PER_THREAD = 2,
+    // How many times the rows that a task repeats it must have of its own: to give each thread a
+    // task, and to give it further ones.
+    LEAST_HALOS = 6,
+    AMPLE_HALOS = 32,
 };
 
 typedef struct chain {
@@ -24,7 +26,7 @@ typedef struct chain {
     cpu_conv links[MOST_LINKS];
     cpu_window windows[MOST_LINKS]; // that each reads, but for the first
     size_t window_offsets[MOST_LINKS];
-    int64_t strip, strips, band, bands;
+    int64_t strip, strips, bands, step_rows;
 } chain;
 
 typedef struct span {
@@ -159,15 +161,15 @@ static void open_window(walk *walk, int link) {
 static void run_chain(const void *self, cpu_worker *worker, int64_t task) {
     const chain *chain = self;
     const int last = chain->count - 1;
-    const int64_t left = task % chain->strips * chain->strip,
-                  top = task / chain->strips % chain->bands * chain->band;
-    const int64_t bottom = MIN(top + chain->band, last_axis(chain, CONV_HEIGHT)->output);
+    const int64_t left = task % chain->strips * chain->strip;
+    const thread_share band = thread_pool_share(last_axis(chain, CONV_HEIGHT)->output, chain->bands,
+                                                task / chain->strips % chain->bands);
     walk walk = {chain, worker, task / chain->strips / chain->bands};
     walk.columns[last] =
         (span){left, MIN(left + chain->strip, last_axis(chain, CONV_WIDTH)->output)};
     for (int link = last; link > 0; link--) open_window(&walk, link);
-    for (int64_t y = top; y < bottom; y += STEP_ROWS)
-        make_rows(&walk, last, (span){y, MIN(y + STEP_ROWS, bottom)});
+    for (int64_t y = band.first; y < band.end; y += chain->step_rows)
+        make_rows(&walk, last, (span){y, MIN(y + chain->step_rows, band.end)});
 }
 
 // --- Planning ---
@@ -203,7 +205,7 @@ static bool describe_links(const kernel *last, chain *chain) {
 
 // Returns their bytes.
 static int64_t size_windows(chain *chain) {
-    int64_t rows = STEP_ROWS, columns = chain->strip, bytes = 0;
+    int64_t rows = chain->step_rows, columns = chain->strip, bytes = 0;
     for (int link = chain->count - 1; link > 0; link--) {
         const cpu_conv *conv = &chain->links[link];
         const cpu_conv_axis *down = &conv->axes[CONV_HEIGHT], *across = &conv->axes[CONV_WIDTH];
@@ -230,17 +232,18 @@ static int64_t halo_of(const chain *chain) {
 static bool divide_work(chain *chain, int thread_count) {
     const int64_t height = last_axis(chain, CONV_HEIGHT)->output,
                   width = last_axis(chain, CONV_WIDTH)->output;
+    chain->step_rows = STEP_ROWS;
     for (chain->strip = width; size_windows(chain) > WINDOW_BYTES;) {
         if (chain->count > 2 || chain->strip <= LEAST_STRIP) return false;
         chain->strip = cpu_even_part(width, chain->strip * 7 / 8);
     }
     chain->strips = divide_up(width, chain->strip);
     const int64_t tasks = chain->links[0].kernel->anchor->shape.extents[0] * chain->strips;
-    const int64_t wanted =
-        thread_count == 1 ? 1 : divide_up((int64_t)thread_count * TASKS_PER_THREAD, tasks);
-    const int64_t most = MAX(height / MAX(BAND_HALOS * halo_of(chain), STEP_ROWS), 1);
-    chain->band = divide_up(height, MIN(wanted, most));
-    chain->bands = divide_up(height, chain->band);
+    const int64_t halo = halo_of(chain);
+    const int64_t needed =
+        MIN(divide_up(thread_count, tasks), height / MAX(LEAST_HALOS * halo, STEP_ROWS));
+    const int64_t most = MAX(needed, height / MAX(AMPLE_HALOS * halo, STEP_ROWS));
+    chain->bands = cpu_parts_for_threads(thread_count, tasks, MAX(most, 1));
     return tasks * chain->bands >= thread_count;
 }
 
@@ -260,11 +263,20 @@ bool cpu_conv_chains(const kernel *producer, const kernel *next, int thread_coun
     return chain.count < MOST_LINKS && bytes * (STEP_ROWS + 2) / STEP_ROWS <= WINDOW_BYTES;
 }
 
+// Taller steps have fewer rows to slide.
+static void heighten_steps(chain *chain) {
+    chain->step_rows = 2 * (int64_t)STEP_ROWS;
+    if (size_windows(chain) <= 2 * (int64_t)WINDOW_BYTES) return;
+    chain->step_rows = STEP_ROWS;
+    size_windows(chain);
+}
+
 brazen_status *cpu_prepare_chain(cpu_planner *planner, const kernel *kernel, cpu_kernel *result) {
     chain *chain = ARENA_NEW(planner->arena, struct chain, 1);
     STATUS_TRY_MEMORY(chain);
     describe_links(kernel, chain);
     divide_work(chain, planner->thread_count);
+    heighten_steps(chain);
     size_t bytes = 0;
     for (int link = 0; link < chain->count; link++) {
         cpu_conv *conv = &chain->links[link];

@@ -1,7 +1,7 @@
 #include "cpu/conv.h"
 
 enum {
-    LEAST_PART_PANELS = 4, // what the widest microkernel takes
+    LEAST_SHARED_OPERATIONS = 1 << 20,
     STREAKS_PER_THREAD = 16,
     MOST_EXACT_TAPS = 256, // whose products of bytes a float32 can sum
 };
@@ -60,8 +60,11 @@ static cpu_conv_task locate_task(const cpu_conv *conv, cpu_worker *worker, int64
         task.extents[at] = MIN(axis->tile, axis->output - task.starts[at]);
         index /= tiles;
     }
-    task.first_panel = index % conv->parts * conv->part_panels;
-    task.end_panel = MIN(task.first_panel + conv->part_panels, divide_up(conv->outputs, CPU_BLOCK));
+    const int64_t panels = divide_up(conv->outputs, CPU_BLOCK);
+    const thread_share pieces =
+        thread_pool_share(divide_up(panels, CPU_MOST_PANELS), conv->parts, index % conv->parts);
+    task.first_panel = pieces.first * CPU_MOST_PANELS;
+    task.end_panel = MIN(pieces.end * CPU_MOST_PANELS, panels);
     task.group = index / conv->parts % conv->groups;
     task.batch = index / conv->parts / conv->groups;
     return task;
@@ -70,8 +73,8 @@ static cpu_conv_task locate_task(const cpu_conv *conv, cpu_worker *worker, int64
 // A thread takes a streak of tasks, so that each can fetch the input of the next.
 static void run_streak(const void *self, cpu_worker *worker, int64_t streak) {
     const cpu_conv *conv = self;
-    const int64_t first = streak * conv->streak_length;
-    const int64_t end = MIN(first + conv->streak_length, conv->task_count);
+    const thread_share tasks = thread_pool_share(conv->task_count, conv->streak_count, streak);
+    const int64_t first = tasks.first, end = tasks.end;
     cpu_conv_task next = locate_task(conv, worker, first);
     for (int64_t index = first; index < end; index++) {
         cpu_conv_task task = next;
@@ -114,18 +117,25 @@ brazen_status *cpu_conv_prepare(cpu_planner *planner, cpu_conv *conv, cpu_round 
     return cpu_epilogue_prepare(planner, conv);
 }
 
-static void divide_work(const cpu_planner *planner, cpu_conv *conv) {
-    int64_t tasks = conv->kernel->body.space.extents[KERNEL_BATCH] * conv->groups;
+static int64_t count_tiles(const cpu_conv *conv) {
+    int64_t tiles = conv->kernel->body.space.extents[KERNEL_BATCH] * conv->groups;
     for (int axis = 0; axis < GRAPH_SPATIAL_AXES; axis++)
-        tasks *= divide_up(conv->axes[axis].output, conv->axes[axis].tile);
-    const int64_t pieces = divide_up(conv->outputs, (int64_t)LEAST_PART_PANELS * CPU_BLOCK);
-    const int64_t part_pieces = divide_up(pieces, cpu_parts_for_threads(planner, tasks, pieces));
-    conv->part_panels = part_pieces * LEAST_PART_PANELS;
-    conv->parts = divide_up(pieces, part_pieces);
-    conv->task_count = tasks * conv->parts;
-    const int64_t streaks = (int64_t)planner->thread_count * STREAKS_PER_THREAD;
-    conv->streak_length =
-        planner->thread_count == 1 ? conv->task_count : divide_up(conv->task_count, streaks);
+        tiles *= divide_up(conv->axes[axis].output, conv->axes[axis].tile);
+    return tiles;
+}
+
+// A small picture gets lower tiles than its method chose, of whole cells, until each thread has
+// one.
+static void divide_work(const cpu_planner *planner, cpu_conv *conv) {
+    const int64_t pieces = divide_up(conv->outputs, (int64_t)CPU_MOST_PANELS * CPU_BLOCK);
+    const int64_t threads = planner->thread_count;
+    int64_t *height = &conv->axes[CONV_HEIGHT].tile;
+    while (count_tiles(conv) * pieces<threads && * height> WINOGRAD_CELL &&
+           kernel_operations(conv->kernel) >= (double)count_tiles(conv) * LEAST_SHARED_OPERATIONS)
+        *height = round_up(*height / 2, WINOGRAD_CELL);
+    conv->parts = cpu_parts_for_threads(planner->thread_count, count_tiles(conv), pieces);
+    conv->task_count = count_tiles(conv) * conv->parts;
+    conv->streak_count = threads == 1 ? 1 : MIN(conv->task_count, threads * STREAKS_PER_THREAD);
     conv->forecasts =
         graph_count(conv->kernel->anchor->inputs[0]) + graph_count(conv->kernel->anchor) >
         CPU_CACHED_ELEMENTS;
@@ -139,6 +149,6 @@ brazen_status *cpu_prepare_conv(cpu_planner *planner, const kernel *kernel, cpu_
     divide_work(planner, conv);
     planner->needs.scratch_bytes = MAX(planner->needs.scratch_bytes, conv->scratch_bytes);
     result->tactic = conv->method->name;
-    result->work = (cpu_round){run_streak, conv, divide_up(conv->task_count, conv->streak_length)};
+    result->work = (cpu_round){run_streak, conv, conv->streak_count};
     return NULL;
 }

@@ -64,7 +64,7 @@ struct cpu_conv {
     // A depthwise convolution counts as one with a group for each plane.
     bool is_depthwise;
     int64_t groups, inputs, outputs; // the channels are those of one group
-    int64_t part_panels, parts, task_count, streak_length;
+    int64_t parts, task_count, streak_count;
     bool forecasts; // whether it is too large to be in cache already
     cpu_panels panels;
     cpu_epilogue epilogue;

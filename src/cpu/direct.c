@@ -7,7 +7,7 @@ enum {
     MOST_TILE_PIXELS = 4 * TILE_PIXELS, // where no sums have to stay in cache
     LEAST_TILE_PIXELS = 48,
     PATCH_BYTES = 256 << 10,
-    PIECE_PANELS = 4,
+    PIECE_PANELS = CPU_MOST_PANELS,
     WIDTH_STEP = 8, // the height of most microkernels
 };
 

@@ -127,32 +127,3 @@ void cpu_do_require(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
         *fault = step->instruction->fault;
     copy_value(frame, step, step->operands[1], result);
 }
-
-// Rows that span several tiles keep their totals in a second register, in a type that may be wider:
-// `first` converts to it, and `second` back.
-static void add_to_totals(cpu_frame *frame, const cpu_step *step, void *lanes) {
-    const int blocks = (int)divide_up(frame->rows->lanes, CPU_BLOCK), count = blocks * CPU_BLOCK;
-    void *totals = (char *)lanes + CPU_REGISTER_BYTES;
-    if (frame->is_first) {
-        cpu_convert(&step->first, totals, lanes, count);
-        return;
-    }
-    void *terms = cpu_spare(frame, CPU_SPARE_NEW), *earlier = cpu_spare(frame, CPU_SPARE_OLD);
-    cpu_convert(&step->first, terms, lanes, count);
-    memcpy(earlier, totals, (size_t)count * number_bytes(step->first.to));
-    const cpu_operand a = {earlier, CPU_BLOCK}, b = {terms, CPU_BLOCK};
-    step->loop(totals, (cpu_operand[]){a, b, b, b}, blocks);
-}
-
-// Its result has a lane for each row.
-void cpu_do_reduce(cpu_frame *frame, const cpu_step *step, cpu_value *result) {
-    const void *terms = cpu_all_lanes(frame, frame->tile, step->operands[0], CPU_SPARE_LANES);
-    const int rows = frame->rows->lanes, length = frame->tile->lanes / rows;
-    const bool outermost = frame->routine->rows_outermost;
-    void *lanes = cpu_register(frame, step), *totals = (char *)lanes + CPU_REGISTER_BYTES;
-    step->fold(lanes, terms, outermost ? rows : length, outermost ? length : rows);
-    cpu_set_lanes(result, lanes, CPU_FULL);
-    if (frame->is_first && frame->is_last && !cpu_converts(&step->second)) return;
-    add_to_totals(frame, step, lanes);
-    if (frame->is_last) cpu_convert(&step->second, lanes, totals, rows);
-}

@@ -2,21 +2,17 @@
 #include "cpu/routine.h"
 #include "cpu/survey.h"
 
-// Enough work to be worth waking a thread for.
-enum { TILES_PER_TASK = 16 };
-
 typedef struct map {
     cpu_routine routine;
     cpu_nest nest;
-    int64_t tile_count, tiles_per_task;
+    int64_t tile_count, task_count;
 } map;
 
 static void run_map(const void *self, cpu_worker *worker, int64_t task) {
     const map *map = self;
     cpu_frame frame = cpu_frame_open_walk(worker, &map->routine);
-    const int64_t first = task * map->tiles_per_task;
-    for (int64_t index = first; index < MIN(first + map->tiles_per_task, map->tile_count);
-         index++) {
+    const thread_share tiles = thread_pool_share(map->tile_count, map->task_count, task);
+    for (int64_t index = tiles.first; index < tiles.end; index++) {
         cpu_tile tile;
         cpu_nest_tile(&map->nest, index, &tile);
         cpu_frame_run(&frame, map->routine.passes[0], &tile);
@@ -71,8 +67,9 @@ brazen_status *cpu_prepare_map(cpu_planner *planner, const kernel *kernel, cpu_k
     else
         tile_freely(&map->nest, &survey);
     map->tile_count = cpu_nest_tile_count(&map->nest);
-    map->tiles_per_task = is_serial ? map->tile_count : TILES_PER_TASK;
+    const int64_t points = graph_shape_count(&kernel->body.space);
+    map->task_count = is_serial ? 1 : cpu_tasks_for_tiles(planner, map->tile_count, points);
     result->tactic = is_serial ? "scatter" : "map";
-    result->work = (cpu_round){run_map, map, divide_up(map->tile_count, map->tiles_per_task)};
+    result->work = (cpu_round){run_map, map, map->task_count};
     return NULL;
 }

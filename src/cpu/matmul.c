@@ -18,21 +18,31 @@ enum {
 
 // --- The grid of tasks ---
 
+// Where the second operand stays in cache, threads had best take rows of their own.
+static int64_t choose_band_rows(const cpu_matmul_grid *grid, int64_t element_bytes, int threads) {
+    const int64_t fitting = BAND_BYTES / (grid->depth * element_bytes);
+    const int64_t most = MIN(MAX(fitting, 2 * (int64_t)ROW_STEP), MOST_BAND_ROWS);
+    const int64_t rows = round_up(cpu_even_part(grid->rows, most), ROW_STEP);
+    if (threads == 1 || grid->batches > 1 ||
+        grid->columns * grid->depth > CACHED_PANEL_BYTES / element_bytes)
+        return rows;
+    const int64_t bands = round_up(divide_up(grid->rows, rows), threads);
+    return MAX(round_up(divide_up(grid->rows, bands), CPU_SPAN_ROWS), ROW_STEP);
+}
+
 brazen_status *cpu_matmul_divide(cpu_planner *planner, const kernel *kernel, size_t element_bytes,
                                  int64_t panel_step, cpu_matmul_grid *grid) {
     const int64_t *extents = kernel->body.space.extents;
     *grid = (cpu_matmul_grid){extents[MATMUL_BATCH], extents[MATMUL_ROW], extents[MATMUL_COLUMN],
                               kernel->operands[0].space.extents[MATMUL_COLUMN],
                               .matrices = extents[MATMUL_BATCH]};
-    const int64_t fitting = BAND_BYTES / (grid->depth * (int64_t)element_bytes);
-    const int64_t most = MIN(MAX(fitting, 2 * (int64_t)ROW_STEP), MOST_BAND_ROWS);
-    grid->band_rows = MIN(round_up(cpu_even_part(grid->rows, most), ROW_STEP), grid->rows);
+    grid->band_rows =
+        MIN(choose_band_rows(grid, (int64_t)element_bytes, planner->thread_count), grid->rows);
     grid->bands = divide_up(grid->rows, grid->band_rows);
     grid->panels = divide_up(grid->columns, CPU_BLOCK);
-    const int64_t steps = divide_up(grid->panels, panel_step);
-    const int64_t parts = cpu_parts_for_threads(planner, grid->batches * grid->bands, steps);
-    grid->part_panels = divide_up(steps, parts) * panel_step;
-    grid->parts = divide_up(grid->panels, grid->part_panels);
+    grid->panel_step = panel_step;
+    grid->parts = cpu_parts_for_threads(planner->thread_count, grid->batches * grid->bands,
+                                        divide_up(grid->panels, panel_step));
 
     const program *choice = &kernel->operands[KERNEL_CHOICE];
     if (choice->count == 0) return NULL;
@@ -42,16 +52,17 @@ brazen_status *cpu_matmul_divide(cpu_planner *planner, const kernel *kernel, siz
 
 cpu_matmul_task cpu_matmul_locate(const cpu_matmul_grid *grid, cpu_worker *worker, int64_t index) {
     const int64_t batch = index / grid->bands / grid->parts,
-                  row = index % grid->bands * grid->band_rows;
-    const int64_t first = index / grid->bands % grid->parts * grid->part_panels;
+                  row = index / grid->parts % grid->bands * grid->band_rows;
+    const thread_share steps = thread_pool_share(divide_up(grid->panels, grid->panel_step),
+                                                 grid->parts, index % grid->parts);
     int64_t matrix = batch;
     if (grid->choice.steps)
         cpu_matmul_sweep(&grid->choice, worker, (int64_t[]){batch, 0, 0}, 1, 1, 1, &matrix);
     return (cpu_matmul_task){batch,
                              row,
                              MIN(grid->band_rows, grid->rows - row),
-                             first,
-                             MIN(first + grid->part_panels, grid->panels),
+                             steps.first * grid->panel_step,
+                             MIN(steps.end * grid->panel_step, grid->panels),
                              matrix >= 0 && matrix < grid->matrices ? matrix : -1};
 }
 
@@ -93,6 +104,10 @@ static const void *fetch_band(const matmul *matmul, cpu_worker *worker,
                               task->row * matmul->strides[MATMUL_ROW];
         return (char *)worker->addresses[matmul->source->index] + (size_t)start * size;
     }
+    const int64_t band = task->batch * matmul->grid.rows + task->row;
+    if (worker->held_self == matmul && worker->held_part == band) return worker->scratch;
+    worker->held_self = matmul;
+    worker->held_part = band;
     const int64_t depth = matmul->grid.depth,
                   stride = matmul->band_stride * matmul->panels.per_word;
     const size_t bytes = (size_t)(task->rows * stride) * size;
@@ -119,7 +134,7 @@ static void run_matmul(const void *self, cpu_worker *worker, int64_t index) {
     for (int64_t panel = task.first_panel; panel < task.end_panel; panel += PIECE_PANELS) {
         product.panel_count = MIN(PIECE_PANELS, task.end_panel - panel);
         product.c_row_stride = product.panel_count * CPU_BLOCK;
-        product.streamed_panels = matmul->streams ? task.end_panel - panel : 0;
+        product.streamed_panels = matmul->streams ? grid->panels - panel : 0;
         const int64_t column = panel * CPU_BLOCK;
         if (matmul->target) {
             product.c = (float *)worker->addresses[matmul->target->index] +
@@ -192,7 +207,7 @@ brazen_status *cpu_prepare_matmul(cpu_planner *planner, const kernel *kernel, cp
     const cpu_arithmetic arithmetic = matmul->arithmetic =
         cpu_arithmetic_of(planner->level, kernel);
     const size_t size = number_bytes(arithmetic.left), sum_size = number_bytes(arithmetic.sums);
-    STATUS_TRY(cpu_matmul_divide(planner, kernel, size, PIECE_PANELS, &matmul->grid));
+    STATUS_TRY(cpu_matmul_divide(planner, kernel, size, CPU_MOST_PANELS, &matmul->grid));
     const cpu_matmul_grid grid = matmul->grid;
     matmul->streams = grid.band_rows >= ROW_STEP &&
                       grid.columns * grid.depth > CACHED_PANEL_BYTES / (int64_t)size;

@@ -8,7 +8,7 @@ enum { MATMUL_BATCH, MATMUL_ROW, MATMUL_COLUMN, MATMUL_AXES };
 
 typedef struct cpu_matmul_grid {
     int64_t batches, rows, columns, depth;
-    int64_t band_rows, bands, panels, part_panels, parts;
+    int64_t band_rows, bands, panels, panel_step, parts;
     int64_t matrices;   // of the second operand
     cpu_routine choice; // of each batch's matrix; it has no steps if each has its own
 } cpu_matmul_grid;

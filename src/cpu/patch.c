@@ -212,6 +212,27 @@ static void copy_region(const cpu_conv_task *task, const region *region, char *p
     }
 }
 
+static cpu_strides row_strides(const cpu_patch_layout *layout) {
+    return (cpu_strides){layout->strides[CONV_HEIGHT], layout->strides[CONV_WIDTH]};
+}
+
+// From a plain source.
+static void copy_channels(const cpu_conv_task *task, const region *region, char *patch) {
+    const cpu_patch_layout *to = &task->conv->patch, *from = &task->conv->in_place;
+    const ptrdiff_t size = (ptrdiff_t)number_bytes(task->conv->arithmetic.left);
+    const char *start = find_in_place(task, region->starts);
+    for (int64_t channel = 0; channel < task->conv->inputs; channel++)
+        for (int64_t z = 0; z < region->extents[CONV_DEPTH]; z++)
+            task->worker->level->movers[size]->copy(
+                patch +
+                    (region->offset + channel * to->channel_stride + z * to->strides[CONV_DEPTH]) *
+                        size,
+                row_strides(to),
+                start + (channel * from->channel_stride + z * from->strides[CONV_DEPTH]) * size,
+                row_strides(from), (int)region->extents[CONV_HEIGHT],
+                (int)region->extents[CONV_WIDTH]);
+}
+
 // Computes as many channels from `first` on as lie evenly apart: all, or those of a plane.
 static int64_t compute_channels(const cpu_conv_task *task, const region *region, int64_t first,
                                 int64_t left, char *patch) {
@@ -282,11 +303,26 @@ static void clear_around(const cpu_conv *conv, const region *region, char *patch
            (size_t)(conv->patch_layers * layout->channel_stride - done) * size);
 }
 
+static void forecast_channels(const cpu_conv_task *task, const region *region) {
+    const cpu_patch_layout *layout = &task->conv->in_place;
+    const int64_t size = (int64_t)number_bytes(task->conv->arithmetic.left);
+    const char *start = find_in_place(task, region->starts);
+    for (int64_t channel = 0; channel < task->conv->inputs; channel++)
+        for (int64_t y = 0; y < region->extents[CONV_HEIGHT]; y++)
+            cpu_forecast_add(
+                &task->worker->forecast,
+                start +
+                    (channel * layout->channel_stride + y * layout->strides[CONV_HEIGHT]) * size,
+                (size_t)(region->extents[CONV_WIDTH] * size));
+}
+
 void cpu_patch_forecast(const cpu_conv_task *task) {
     const cpu_conv *conv = task->conv;
     region region;
-    if (!conv->copies_planes || !clip_piece(task, task->extents, 0, &region)) return;
-    for (int64_t layer = 0, plane = 0; layer < conv->patch_layers; layer++) {
+    if (!clip_piece(task, task->extents, 0, &region)) return;
+    if (conv->plain.source && conv->in_place.strides[CONV_WIDTH] == 1)
+        forecast_channels(task, &region);
+    for (int64_t layer = 0, plane = 0; conv->copies_planes && layer < conv->patch_layers; layer++) {
         const buffer *source = find_source(task, layer, &plane);
         cpu_conv_forecast_box(task, source, plane, region.starts, region.extents);
     }
@@ -324,6 +360,8 @@ void cpu_patch_fetch(cpu_conv_task *task, const int64_t *extents) {
         if (!clip_piece(task, extents, piece, &region)) continue;
         if (conv->copies_planes)
             copy_region(task, &region, patch);
+        else if (conv->plain.source)
+            copy_channels(task, &region, patch);
         else
             compute_region(task, &region, patch);
     }

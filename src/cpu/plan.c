@@ -15,6 +15,21 @@ brazen_status *cpu_planner_will_read(cpu_planner *planner, const buffer *buffer)
     return NULL;
 }
 
+int64_t cpu_parts_for_threads(int threads, int64_t tasks, int64_t most) {
+    enum { TASKS_PER_THREAD = 4 };
+    if (threads == 1) return 1;
+    const int64_t wanted = MIN(divide_up((int64_t)threads * TASKS_PER_THREAD, tasks), most);
+    for (int64_t parts = wanted; 2 * parts > wanted; parts--)
+        if (tasks * parts % threads == 0) return parts;
+    return wanted;
+}
+
+int64_t cpu_tasks_for_tiles(const cpu_planner *planner, int64_t tiles, int64_t elements) {
+    enum { LEAST_ELEMENTS = 1 << 12 }; // that are worth handing to a thread
+    return cpu_parts_for_threads(planner->thread_count, 1,
+                                 MAX(MIN(elements / LEAST_ELEMENTS, tiles), 1));
+}
+
 size_t cpu_reserve(size_t *bytes, int64_t count, size_t size) {
     const size_t offset = *bytes, most = SIZE_MAX / 2;
     size_t added = 0;

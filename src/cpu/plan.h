@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "base/thread_pool.h"
 #include "cpu/window.h"
 
 typedef struct cpu_needs {
@@ -25,17 +26,27 @@ brazen_status *cpu_planner_acquire(cpu_planner *planner, graph_value *recipe, co
 // Makes sure that a run will have the address of a buffer that a kernel reads.
 brazen_status *cpu_planner_will_read(cpu_planner *planner, const buffer *buffer);
 
+// Into how many parts, up to `most`, to cut each of `tasks` to keep all threads equally busy.
+int64_t cpu_parts_for_threads(int threads, int64_t tasks, int64_t most);
+
+// Among how many tasks to share tiles that have so many elements in all.
+int64_t cpu_tasks_for_tiles(const cpu_planner *planner, int64_t tiles, int64_t elements);
+
 // Makes room for an array at the end of a layout of `*bytes`, and returns its offset. A layout that
 // overflows stays at a size that no allocation can have.
 size_t cpu_reserve(size_t *bytes, int64_t count, size_t size);
 
-// What one thread works with. Its memory holds nothing from one task to the next.
+// What one thread works with. Its memory holds nothing from one kernel to the next.
 typedef struct cpu_worker {
     _Alignas(MEMORY_ALIGNMENT) const cpu_level *level;
     void *const *addresses;
     char *frame, *scratch, *shared;
     const cpu_window *window; // which stores to a handed buffer go to
-    uint32_t fault;           // the lowest that it has met, or 0
+    // What an earlier task has left in its scratch: a part of the kernel whose round has this
+    // `self`.
+    const void *held_self;
+    int64_t held_part;
+    uint32_t fault; // the lowest that it has met, or 0
     cpu_forecast forecast;
 } cpu_worker;
 

@@ -2,11 +2,8 @@
 
 enum {
     // The panels under a microkernel stay in cache while it passes over the rows, and the rows
-    // while
-    // it passes over the panels. Summing a long product in parts also makes it more accurate.
+    // while it passes over the panels. Summing a long product in parts is also more accurate.
     DEPTH_STEP = 256,
-    TASKS_PER_THREAD = 4,
-    MOST_PANELS = 4, // of a microkernel
 };
 
 brazen_type cpu_product_type(brazen_type type) {
@@ -59,7 +56,7 @@ static void forecast_next_part(const cpu_product *product, const cpu_product *pa
 static void multiply_flipped_rows(const cpu_microkernel *microkernel, const cpu_product *part) {
     static const ptrdiff_t same_word[DEPTH_STEP];
     static const uint32_t flipped_zeros = 0x80808080;
-    int32_t excess[MOST_PANELS * CPU_BLOCK];
+    int32_t excess[CPU_MOST_PANELS * CPU_BLOCK];
     cpu_product product = *part;
     product.a = &flipped_zeros;
     product.rows = product.depths = same_word;
@@ -100,11 +97,6 @@ void cpu_multiply(const cpu_level *level, brazen_type type, const cpu_product *p
             (product->is_flipped ? multiply_flipped_rows : multiply_rows)(microkernel, &part);
         }
     }
-}
-
-int64_t cpu_parts_for_threads(const cpu_planner *planner, int64_t tasks, int64_t most) {
-    if (planner->thread_count == 1) return 1;
-    return MIN(most, divide_up((int64_t)planner->thread_count * TASKS_PER_THREAD, tasks));
 }
 
 const ptrdiff_t *cpu_offsets(arena *arena, int64_t count, int64_t stride) {

@@ -41,8 +41,5 @@ static inline cpu_finish cpu_finish_from(cpu_finish finish, int64_t panel) {
 // `type` is that of `b`.
 void cpu_multiply(const cpu_level *level, brazen_type type, const cpu_product *product);
 
-// Into how many parts to cut `most` units of each of `tasks`, to keep all threads busy.
-int64_t cpu_parts_for_threads(const cpu_planner *planner, int64_t tasks, int64_t most);
-
 // Offsets that rise by `stride`. Null if memory ran out.
 const ptrdiff_t *cpu_offsets(arena *arena, int64_t count, int64_t stride);

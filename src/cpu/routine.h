@@ -73,3 +73,12 @@ void cpu_frame_run(cpu_frame *frame, cpu_pass pass, const cpu_tile *tile);
 
 // Tiles a nest, and runs a routine without reductions on all of it.
 void cpu_routine_sweep(const cpu_routine *routine, cpu_worker *worker, cpu_nest *nest, void *port);
+
+// --- reduce.c ---
+
+// The totals of a pass's reductions, over only some of the points of so many rows, can be saved.
+size_t cpu_totals_bytes(const cpu_routine *routine, cpu_pass pass, int rows);
+void cpu_totals_save(const cpu_frame *frame, cpu_pass pass, char *saved);
+// Stands in for the pass, given all of those in their order.
+void cpu_totals_join(cpu_frame *frame, cpu_pass pass, const char *saved, size_t stride,
+                     int64_t count);

@@ -1,44 +1,78 @@
-// Kernels with reductions. A task takes a tile of rows through all the stages.
+// Kernels with reductions. A task takes some tiles of rows through all the stages. Where those are
+// few and long, a round before that splits the first stage. Only the shapes decide how, so threads
+// change no value.
 #include "cpu/routine.h"
 #include "cpu/survey.h"
 
-enum { LANES_PER_TASK = 16 * CPU_LANES, LEAST_ROWS_ACROSS = 4 * CPU_BLOCK };
+enum { LEAST_ROWS_ACROSS = 4 * CPU_BLOCK, FEW_TILES = 4, MOST_SPLITS = 64, SPLIT_TILES = 2 };
+enum { FIRST_POINTS = 1 }; // among the passes
 
 typedef struct reduction {
     cpu_routine routine;
     cpu_nest rows, points; // the loops that are kept, and those that are reduced
-    int64_t row_tiles, point_tiles, tiles_per_task;
+    int64_t row_tiles, point_tiles, task_count;
+    int64_t splits;
+    size_t split_bytes; // for the totals of each, in the workers' shared memory
 } reduction;
 
-static void run_points(const reduction *reduction, cpu_frame *frame, cpu_pass pass) {
-    for (int64_t index = 0; pass.first < pass.end && index < reduction->point_tiles; index++) {
+static void enter_rows(const reduction *reduction, int64_t index, cpu_frame *frame,
+                       cpu_tile *rows) {
+    cpu_nest_tile(&reduction->rows, index, rows);
+    for (int at = rows->rank - 1, stride = 1; at >= 0; stride *= rows->extents[at--])
+        rows->port_strides[at] = stride;
+    frame->rows = rows;
+}
+
+static void run_points(const reduction *reduction, cpu_frame *frame, cpu_pass pass,
+                       thread_share tiles) {
+    const bool is_whole = tiles.end - tiles.first == reduction->point_tiles;
+    for (int64_t index = tiles.first; pass.first < pass.end && index < tiles.end; index++) {
         cpu_tile points, tile;
         cpu_nest_tile(&reduction->points, index, &points);
         if (reduction->routine.rows_outermost)
             cpu_tile_join(frame->rows, &points, &tile);
         else
             cpu_tile_join(&points, frame->rows, &tile);
-        frame->is_first = index == 0;
-        frame->is_last = index == reduction->point_tiles - 1;
+        frame->is_first = index == tiles.first;
+        frame->is_last = is_whole && index == tiles.end - 1;
         cpu_frame_run(frame, pass, &tile);
     }
+}
+
+static char *totals_of(const reduction *reduction, const cpu_worker *worker, int64_t split) {
+    return worker->shared + (size_t)split * reduction->split_bytes;
+}
+
+static void run_split(const void *self, cpu_worker *worker, int64_t task) {
+    const reduction *reduction = self;
+    const cpu_pass pass = reduction->routine.passes[FIRST_POINTS];
+    cpu_frame frame = cpu_frame_open_walk(worker, &reduction->routine);
+    cpu_tile rows;
+    enter_rows(reduction, task / reduction->splits, &frame, &rows);
+    run_points(
+        reduction, &frame, pass,
+        thread_pool_share(reduction->point_tiles, reduction->splits, task % reduction->splits));
+    cpu_totals_save(&frame, pass, totals_of(reduction, worker, task));
 }
 
 static void run_rows(const void *self, cpu_worker *worker, int64_t task) {
     const reduction *reduction = self;
     const cpu_routine *routine = &reduction->routine;
+    const int64_t splits = reduction->splits;
     cpu_frame frame = cpu_frame_open_walk(worker, routine);
-    const int64_t first = task * reduction->tiles_per_task;
-    const int64_t end = MIN(first + reduction->tiles_per_task, reduction->row_tiles);
-    for (int64_t index = first; index < end; index++) {
+    const thread_share tiles = thread_pool_share(reduction->row_tiles, reduction->task_count, task);
+    for (int64_t index = tiles.first; index < tiles.end; index++) {
         cpu_tile rows;
-        cpu_nest_tile(&reduction->rows, index, &rows);
-        for (int at = rows.rank - 1, stride = 1; at >= 0; stride *= rows.extents[at--])
-            rows.port_strides[at] = stride;
-        frame.rows = &rows;
-        for (int pass = 0; pass < routine->pass_count; pass += 2) {
-            cpu_frame_run(&frame, routine->passes[pass], &rows);
-            run_points(reduction, &frame, routine->passes[pass + 1]);
+        enter_rows(reduction, index, &frame, &rows);
+        for (int pass = FIRST_POINTS; pass < routine->pass_count; pass += 2) {
+            cpu_frame_run(&frame, routine->passes[pass - 1], &rows);
+            if (pass == FIRST_POINTS && splits > 1)
+                cpu_totals_join(&frame, routine->passes[pass],
+                                totals_of(reduction, worker, index * splits),
+                                reduction->split_bytes, splits);
+            else
+                run_points(reduction, &frame, routine->passes[pass],
+                           (thread_share){0, reduction->point_tiles});
         }
     }
 }
@@ -78,11 +112,23 @@ static bool tile_reduction(reduction *reduction, const cpu_survey *survey, uint3
     const bool along = rows.count < CPU_BLOCK ||
                        (dense && reduced_axes >> dense->axis & 1 && points.count >= CPU_BLOCK);
     const int length = fill(&points, CPU_LANES / (along ? 1 : MIN(rows.count, LEAST_ROWS_ACROSS)));
-    const int width = fill(&rows, CPU_LANES / length);
+    fill(&rows, CPU_LANES / length);
     reduction->row_tiles = cpu_nest_tile_count(&reduction->rows);
     reduction->point_tiles = cpu_nest_tile_count(&reduction->points);
-    reduction->tiles_per_task = divide_up(LANES_PER_TASK, width * points.count);
     return along;
+}
+
+static void prepare_splits(cpu_planner *planner, reduction *reduction, cpu_round *round) {
+    reduction->splits = MIN(reduction->point_tiles / SPLIT_TILES, MOST_SPLITS);
+    if (reduction->row_tiles > FEW_TILES) reduction->splits = 1;
+    if (reduction->splits <= 1) return;
+    cpu_tile rows;
+    cpu_nest_tile(&reduction->rows, 0, &rows);
+    const cpu_routine *routine = &reduction->routine;
+    reduction->split_bytes = cpu_totals_bytes(routine, routine->passes[FIRST_POINTS], rows.lanes);
+    *round = (cpu_round){run_split, reduction, reduction->row_tiles * reduction->splits};
+    planner->needs.shared_bytes =
+        MAX(planner->needs.shared_bytes, (size_t)round->count * reduction->split_bytes);
 }
 
 brazen_status *cpu_prepare_rows(cpu_planner *planner, const kernel *kernel, cpu_kernel *result) {
@@ -94,8 +140,10 @@ brazen_status *cpu_prepare_rows(cpu_planner *planner, const kernel *kernel, cpu_
     const cpu_routine_options options = {.whole_rows = reduction->point_tiles == 1,
                                          .rows_outermost = along};
     STATUS_TRY(cpu_routine_create(planner, &kernel->body, options, &reduction->routine));
+    prepare_splits(planner, reduction, &result->packing);
+    reduction->task_count =
+        cpu_tasks_for_tiles(planner, reduction->row_tiles, graph_shape_count(&kernel->body.space));
     result->tactic = along ? "rows" : "columns";
-    result->work = (cpu_round){run_rows, reduction,
-                               divide_up(reduction->row_tiles, reduction->tiles_per_task)};
+    result->work = (cpu_round){run_rows, reduction, reduction->task_count};
     return NULL;
 }

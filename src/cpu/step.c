@@ -82,8 +82,9 @@ static void choose_store(const cpu_level *level, const program *program, cpu_ste
 }
 
 static brazen_status *fill_literal(arena *arena, cpu_step *step) {
-    char *block = arena_allocate(arena, CPU_BLOCK, (size_t)step->size);
+    char *block = arena_allocate(arena, 1, CPU_BLOCK * (size_t)step->size + MEMORY_ALIGNMENT);
     STATUS_TRY_MEMORY(block);
+    block += -(uintptr_t)block % MEMORY_ALIGNMENT; // or each load of it would take two lines
     for (ptrdiff_t lane = 0; lane < CPU_BLOCK; lane++)
         memcpy(block + lane * step->size, &step->instruction->element, (size_t)step->size);
     step->block = block;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-// Tiles narrower than this cost more than dividing lane by lane.
-enum { LEAST_LIMIT = 8 };
+// Tiles narrower than this cost more than dividing, or than gathering, lane by lane.
+enum { LEAST_LIMIT = 8, LONG_ROW = 256 };
 
 typedef int64_t slopes[CPU_NEST_RANK];
 
@@ -66,6 +66,18 @@ static const program_instruction *largest_load(const program *program) {
     return largest;
 }
 
+// Where memory says which long row to load, a tile takes just one, so that its index is linear.
+static void limit_to_one_row(cpu_survey *survey, const program_instruction *index) {
+    const int densest = cpu_survey_densest(survey);
+    const cpu_dimension *loops = survey->nest.dimensions;
+    if (!(index->depends & PROGRAM_ON_MEMORY) || densest < 0 ||
+        survey->load_strides[densest] != 1 || loops[densest].extent < LONG_ROW)
+        return;
+    for (int level = 0; level < survey->nest.rank; level++)
+        if (index->depends >> loops[level].axis & 1 && survey->load_strides[level] == 0)
+            survey->limits[level] = 1;
+}
+
 brazen_status *cpu_survey_program(const program *program, brazen_allocator allocator,
                                   cpu_survey *survey) {
     slopes *all = memory_allocate(allocator, (size_t)(program->count + 1) * sizeof *all);
@@ -81,6 +93,7 @@ brazen_status *cpu_survey_program(const program *program, brazen_allocator alloc
     const program_instruction *load = largest_load(program);
     for (int level = 0; load && level < survey->nest.rank; level++)
         survey->load_strides[level] = llabs(all[load->operands[0]][level]);
+    if (load) limit_to_one_row(survey, &program->instructions[load->operands[0]]);
     memory_free(allocator, all);
     return NULL;
 }

@@ -89,8 +89,11 @@ cpu_operand cpu_operand_of(cpu_frame *frame, int step);
 // The value of a step with a lane for each of a tile's, written out to `spare` if need be.
 const void *cpu_all_lanes(cpu_frame *frame, const cpu_tile *tile, int step, cpu_temporary spare);
 
-cpu_action cpu_do_literal, cpu_do_apply, cpu_do_select, cpu_do_convert, cpu_do_require,
-    cpu_do_reduce;
+cpu_action cpu_do_literal, cpu_do_apply, cpu_do_select, cpu_do_convert, cpu_do_require;
+
+// --- reduce.c ---
+
+cpu_action cpu_do_reduce;
 
 // --- evaluate.c ---
 
