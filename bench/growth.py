@@ -121,6 +121,16 @@ def skips(graph: Graph, nodes: int) -> list[str]:
     return [x]
 
 
+def cuts(graph: Graph, nodes: int) -> list[str]:
+    """Shapes that only the run can tell. A build without a run stops after a few hundred."""
+    x, shape = "x", graph.constant(X.shape)
+    for _ in range(nodes // 5):
+        peak = graph.add("ReduceMax", x, keepdims=0)
+        told = graph.add("Where", graph.add("Equal", peak, peak), shape, shape)
+        x = graph.add("Sin", graph.add("Reshape", x, told))
+    return [x]
+
+
 def functions(graph: Graph, nodes: int) -> list[str]:
     x, body, opsets = "x", [helper.make_node("Sin", ["a"], ["b"])], [helper.make_opsetid("", 21)]
     for index in range(nodes):
@@ -131,7 +141,7 @@ def functions(graph: Graph, nodes: int) -> list[str]:
 
 GRAPHS: dict[str, Callable[[Graph, int], list[str]]] = {
     each.__name__: each
-    for each in (chain, fan, transformer, weights, outputs, pieces, skips, functions)
+    for each in (chain, fan, transformer, weights, outputs, pieces, skips, cuts, functions)
 }
 
 
