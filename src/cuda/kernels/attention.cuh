@@ -12,8 +12,6 @@
 #include "attention_operands.cuh"
 #include "sums.cuh"
 
-constexpr float LOG2_E = 1.44269504F, LOWEST = -0x1.fffffep127F;
-
 // The shuffle tells the compiler that all of the warp's threads have the same.
 INLINE int uniform_warp() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
 

@@ -10,9 +10,8 @@
 #include "mailbox.cuh"
 
 constexpr bool APPENDS = FRESH > 0;
-constexpr float LOWEST = -0x1.fffffep127F;
 
-INLINE float exp_of(float value) { return approximate_exp2(value * 1.44269504F); }
+INLINE float exp_of(float value) { return approximate_exp2(value * LOG2_E); }
 
 // Computes up to MOST lines of an operand into shared memory. The work starts at thread FIRST, so
 // that different warps wait for different operands.

@@ -3,6 +3,8 @@
 
 #include "function.h"
 
+constexpr float LOG2_E = 1.44269504F, LOWEST = -0x1.fffffep127F;
+
 #define DEFINE_FUNCTION(name, count, expression)                                                   \
     template <class T> INLINE T apply_##name(T a, T b) { return expression; }
 GRAPH_FLOAT_FUNCTIONS(DEFINE_FUNCTION)
@@ -30,7 +32,6 @@ template <> INLINE float apply_MAXIMUM(float a, float b) { return extreme_of<tru
 
 // Four instructions where the library takes twenty, and as exact to within two last places.
 template <> INLINE float apply_SIGMOID(float a, float) {
-    constexpr float LOG2_E = 1.44269504F;
     return approximate_reciprocal(1 + approximate_exp2(-LOG2_E * a));
 }
 

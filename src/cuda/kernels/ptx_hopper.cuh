@@ -226,58 +226,65 @@ INLINE float distinct_copy(float value) {
 #define PTX_SUMS_256 PTX_SUMS_240, PTX_EIGHT_SUMS(120)
 #define PTX_FRAGMENT "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
 
+// One link of a chain of widths.
 #define PTX_WGMMA(n, operands, ...)                                                                \
     if constexpr (2 * COUNT == n)                                                                  \
         asm volatile("wgmma.mma_async.sync.aligned.m64n" #n WGMMA_FORM " {" PTX_NAMES_##n "}, "    \
-                     operands ";" : PTX_SUMS_##n : __VA_ARGS__)
-// clang-format on
+                     operands ";" : PTX_SUMS_##n : __VA_ARGS__);                                   \
+    else
+#define PTX_NO_OTHER_WIDTH static_assert(COUNT < 0, "wgmma is not written out for this width")
 
 // sums += a (64 rows) times the transpose of b (2 * COUNT rows), of 32 bytes each, both in shared
 // memory.
 template <class Sum, int COUNT>
 INLINE void add_product(Sum (&sums)[COUNT], uint64_t a, uint64_t b) {
-    PTX_WGMMA(16, "%8, %9, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(32, "%16, %17, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(48, "%24, %25, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(64, "%32, %33, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(80, "%40, %41, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(96, "%48, %49, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(112, "%56, %57, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(128, "%64, %65, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(144, "%72, %73, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(160, "%80, %81, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(192, "%96, %97, " PTX_BOTH_SHARED, "l"(a), "l"(b));
-    PTX_WGMMA(256, "%128, %129, " PTX_BOTH_SHARED, "l"(a), "l"(b));
+    PTX_WGMMA(16, "%8, %9, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_WGMMA(32, "%16, %17, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_WGMMA(48, "%24, %25, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_WGMMA(64, "%32, %33, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_WGMMA(80, "%40, %41, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_WGMMA(96, "%48, %49, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_WGMMA(112, "%56, %57, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_WGMMA(128, "%64, %65, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_WGMMA(144, "%72, %73, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_WGMMA(160, "%80, %81, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_WGMMA(192, "%96, %97, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_WGMMA(256, "%128, %129, " PTX_BOTH_SHARED, "l"(a), "l"(b))
+    PTX_NO_OTHER_WIDTH;
 }
 
 // The same, with each warp's 16 rows of a in its registers.
 template <class Sum, int COUNT>
 INLINE void add_product(Sum (&sums)[COUNT], const unsigned (&a)[4], uint64_t b) {
-    PTX_WGMMA(16, "{%8,%9,%10,%11}, %12, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(32, "{%16,%17,%18,%19}, %20, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(48, "{%24,%25,%26,%27}, %28, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(64, "{%32,%33,%34,%35}, %36, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(128, "{%64,%65,%66,%67}, %68, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(256, "{%128,%129,%130,%131}, %132, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(16, "{%8,%9,%10,%11}, %12, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(32, "{%16,%17,%18,%19}, %20, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(48, "{%24,%25,%26,%27}, %28, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(64, "{%32,%33,%34,%35}, %36, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(128, "{%64,%65,%66,%67}, %68, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(256, "{%128,%129,%130,%131}, %132, " PTX_ONE_SHARED, PTX_FRAGMENT, "l"(b))
+    PTX_NO_OTHER_WIDTH;
 }
 
 // For 16-bit operands: as the first, but it replaces the sums.
 template <class Sum, int COUNT>
 INLINE void set_product(Sum (&sums)[COUNT], uint64_t a, uint64_t b) {
-    PTX_WGMMA(64, "%32, %33, 0, 1, 1, 0, 0", "l"(a), "l"(b));
-    PTX_WGMMA(112, "%56, %57, 0, 1, 1, 0, 0", "l"(a), "l"(b));
-    PTX_WGMMA(128, "%64, %65, 0, 1, 1, 0, 0", "l"(a), "l"(b));
+    PTX_WGMMA(64, "%32, %33, 0, 1, 1, 0, 0", "l"(a), "l"(b))
+    PTX_WGMMA(112, "%56, %57, 0, 1, 1, 0, 0", "l"(a), "l"(b))
+    PTX_WGMMA(128, "%64, %65, 0, 1, 1, 0, 0", "l"(a), "l"(b))
+    PTX_NO_OTHER_WIDTH;
 }
 
 // For 16-bit operands: sums += a (in registers) times b, which has 16 rows of 2 * COUNT.
 template <class Sum, int COUNT>
 INLINE void add_product_by_rows(Sum (&sums)[COUNT], const unsigned (&a)[4], uint64_t b) {
-    PTX_WGMMA(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(96, "{%48,%49,%50,%51}, %52, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(160, "{%80,%81,%82,%83}, %84, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(192, "{%96,%97,%98,%99}, %100, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(224, "{%112,%113,%114,%115}, %116, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
-    PTX_WGMMA(256, "{%128,%129,%130,%131}, %132, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b));
+    PTX_WGMMA(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(96, "{%48,%49,%50,%51}, %52, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(160, "{%80,%81,%82,%83}, %84, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(192, "{%96,%97,%98,%99}, %100, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(224, "{%112,%113,%114,%115}, %116, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b))
+    PTX_WGMMA(256, "{%128,%129,%130,%131}, %132, 1, 1, 1, 1", PTX_FRAGMENT, "l"(b))
+    PTX_NO_OTHER_WIDTH;
 }
+// clang-format on
