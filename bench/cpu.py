@@ -33,6 +33,7 @@ Opener = Callable[[Path, int, Feeds], Run]
 
 NAMES = [*SHAPES, "decoding", "avx2"]
 TURNS = 4
+STARTS = 3
 PAUSE = 0.06  # seconds in which the threads of the last turn stop spinning
 
 
@@ -134,13 +135,20 @@ def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def print_heading(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
 def print_speeds(models: list[Path], threads: int, seconds: float) -> dict[Path, list[str]]:
     """Returns the engines that ran each model."""
     peers = list(ENGINES)[1:]
     ratios: dict[str, list[float]] = {peer: [] for peer in peers}
     engines = {}
-    print()
-    print_row(f"Threads: {threads}", *(f"{e}, ms" for e in ENGINES), *(f"Times {p}" for p in peers))
+    print_heading(
+        f"Threads: {threads}", *(f"{e}, ms" for e in ENGINES), *(f"Times {p}" for p in peers)
+    )
     for model in models:
         feeds = make_feeds(model.stem)
         times = race(open_all(model, threads, feeds), feeds, seconds)
@@ -159,17 +167,21 @@ def print_speeds(models: list[Path], threads: int, seconds: float) -> dict[Path,
 
 
 def print_starts(engines: dict[Path, list[str]], threads: int) -> None:
-    print()
-    print_row("First result", *(f"{engine}, {unit}" for unit in ("ms", "MB") for engine in ENGINES))
+    """The medians of several starts, each in a new process. The engines take turns."""
+    print_heading(
+        "First result", *(f"{engine}, {unit}" for unit in ("ms", "MB") for engine in ENGINES)
+    )
     for model, able in engines.items():
-        starts = {engine: start_afresh(engine, model, threads) for engine in able}
+        turns = [[start_afresh(engine, model, threads) for engine in able] for _ in range(STARTS)]
+        starts = dict(zip(able, np.median(turns, axis=0), strict=True))
         cells = (f"{starts[e][part]:.0f}" if e in able else "-" for part in (0, 1) for e in ENGINES)
         print_row(model.stem, *cells)
 
 
 def print_decoding(folder: Path, counts: list[int], llama_commands: list[str]) -> None:
-    print()
-    print_row("Decoding SmolLM2-135M in 4 bits", "Threads", "Tokens a second", "brazen is, times")
+    print_heading(
+        "Decoding SmolLM2-135M in 4 bits", "Threads", "Tokens a second", "brazen is, times"
+    )
     for threads in counts:
         rates = cpu_decoding.race(folder, threads, llama_commands)
         for engine, rate in rates.items():
