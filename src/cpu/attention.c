@@ -141,6 +141,6 @@ brazen_status *cpu_prepare_attention(cpu_planner *planner, const kernel *kernel,
     result->tactic = "attention";
     result->work = (cpu_round){attention->splits > 1 ? run_join : run_whole, attention, tasks};
     if (attention->splits > 1)
-        result->packing = (cpu_round){run_split, attention, tasks * attention->splits};
+        result->prelude = (cpu_round){run_split, attention, tasks * attention->splits};
     return NULL;
 }

@@ -238,7 +238,7 @@ static brazen_status *plan_run(backend_plan *plan, backend_stream *stream, void 
         const double start = reports ? os_seconds() : 0;
         if (schedule->kernels[index].kind == KERNEL_COLLECTIVE)
             STATUS_TRY(run_collective(plan, stream, &schedule->kernels[index]));
-        run_round(stream, &kernel->packing);
+        run_round(stream, &kernel->prelude);
         run_round(stream, &kernel->work);
         if (reports) reports[index] = (backend_kernel_report){kernel->tactic, os_seconds() - start};
     }

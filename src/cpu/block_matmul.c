@@ -214,7 +214,7 @@ brazen_status *cpu_prepare_block_matmul(cpu_planner *planner, const kernel *kern
     STATUS_TRY(cpu_routine_create(planner, &kernel->operands[0], options, &matmul->operand));
     STATUS_TRY(cpu_routine_create(planner, &kernel->body, options, &matmul->body));
     result->tactic = rounds ? "blocks_rounded" : "blocks";
-    result->packing = (cpu_round){make_spans, matmul, matmul->grid.batches * matmul->row_groups};
+    result->prelude = (cpu_round){make_spans, matmul, matmul->grid.batches * matmul->row_groups};
     result->work = (cpu_round){run_block_matmul, matmul, cpu_matmul_task_count(&matmul->grid)};
     return NULL;
 }

@@ -281,7 +281,7 @@ brazen_status *cpu_prepare_chain(cpu_planner *planner, const kernel *kernel, cpu
     for (int link = 0; link < chain->count; link++) {
         cpu_conv *conv = &chain->links[link];
         conv->window = link > 0 ? &chain->windows[link] : NULL;
-        STATUS_TRY(cpu_conv_prepare(planner, conv, &result->packing));
+        STATUS_TRY(cpu_conv_prepare(planner, conv, &result->prelude));
         bytes = MAX(bytes, conv->scratch_bytes);
     }
     for (int link = 1; link < chain->count; link++) {

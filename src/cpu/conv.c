@@ -145,7 +145,7 @@ brazen_status *cpu_prepare_conv(cpu_planner *planner, const kernel *kernel, cpu_
     cpu_conv *conv = ARENA_NEW(planner->arena, cpu_conv, 1);
     STATUS_TRY_MEMORY(conv);
     cpu_conv_describe(kernel, conv);
-    STATUS_TRY(cpu_conv_prepare(planner, conv, &result->packing));
+    STATUS_TRY(cpu_conv_prepare(planner, conv, &result->prelude));
     divide_work(planner, conv);
     planner->needs.scratch_bytes = MAX(planner->needs.scratch_bytes, conv->scratch_bytes);
     result->tactic = conv->method->name;

@@ -7,14 +7,10 @@
 // Each gives the running value `a` a new one, from that and the operands `b`, `c` and `d`, and
 // rounds as it would alone. A comparison chooses, and the cast is to float32.
 // X(type of `a`, function, expression of vectors)
-#define CPU_FUNCTIONS(X)                                                                           \
+#define CPU_SHORT_FUNCTIONS(X)                                                                     \
     X(FLOAT32, NEGATE, -a)                                                                         \
     X(FLOAT32, ABS, vector_magnitude(a))                                                           \
     X(FLOAT32, ROUND, VECTOR_ROUND(a))                                                             \
-    X(FLOAT32, EXP, vector_exp(a))                                                                 \
-    X(FLOAT32, SIGMOID, vector_sigmoid(a))                                                         \
-    X(FLOAT32, TANH, vector_tanh(a))                                                               \
-    X(FLOAT32, ERF, vector_erf(a))                                                                 \
     X(FLOAT32, ADD, a + b)                                                                         \
     X(FLOAT32, SUBTRACT, a - b)                                                                    \
     X(FLOAT32, MULTIPLY, (a) * (b))                                                                \
@@ -28,6 +24,15 @@
     X(INT32, SUBTRACT, (vector)((vector_words)a - (vector_words)b))                                \
     X(INT32, MULTIPLY, (vector)((vector_words)a * (vector_words)b))                                \
     X(INT32, CAST, __builtin_convertvector((vector_bits)a, vector))
+
+// Likewise, of `a` alone. These need many registers of their own.
+#define CPU_LONG_FUNCTIONS(X)                                                                      \
+    X(FLOAT32, EXP, vector_exp(a))                                                                 \
+    X(FLOAT32, SIGMOID, vector_sigmoid(a))                                                         \
+    X(FLOAT32, TANH, vector_tanh(a))                                                               \
+    X(FLOAT32, ERF, vector_erf(a))
+
+#define CPU_FUNCTIONS(X) CPU_SHORT_FUNCTIONS(X) CPU_LONG_FUNCTIONS(X)
 
 typedef enum cpu_opcode {
     CPU_END,

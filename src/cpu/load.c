@@ -13,7 +13,8 @@ static void fetch_next_blocks(const cpu_tile *tile, int64_t base, cpu_value *val
             cpu_prefetch(stripes->data, ahead + row * stripes->row_step + block * stripes->step);
 }
 
-// For formulas: refers to blocks where they lie, or fills one for each row that repeats a number.
+// For formulas: refers to blocks where they lie, if that memory `lasts` for the tile, or fills one
+// for each row that repeats a number.
 static bool read_stripes(cpu_frame *frame, const char *start, bool lasts, const cpu_linear *index,
                          void *lanes, cpu_value *result) {
     const cpu_tile *tile = frame->tile;

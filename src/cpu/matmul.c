@@ -212,7 +212,7 @@ brazen_status *cpu_prepare_matmul(cpu_planner *planner, const kernel *kernel, cp
     matmul->streams = grid.band_rows >= ROW_STEP &&
                       grid.columns * grid.depth > CACHED_PANEL_BYTES / (int64_t)size;
     STATUS_TRY(cpu_panels_create(planner, kernel, grid.batches, arithmetic, &matmul->panels,
-                                 &result->packing));
+                                 &result->prelude));
     STATUS_TRY(prepare_operand(planner, &kernel->operands[0], matmul));
     STATUS_TRY(cpu_routine_create(planner, &kernel->body, (cpu_routine_options){arithmetic.sums},
                                   &matmul->body));

@@ -61,7 +61,7 @@ typedef struct cpu_round {
 
 typedef struct cpu_kernel {
     const char *tactic;
-    cpu_round packing, work;
+    cpu_round prelude, work; // the first packs an operand or sums parts, if it has any tasks
 } cpu_kernel;
 
 typedef brazen_status *cpu_prepare(cpu_planner *planner, const kernel *kernel, cpu_kernel *result);

@@ -146,7 +146,7 @@ static brazen_status *assign_registers(cpu_planner *planner, cpu_routine *routin
             step->offset = routine->steps[free - 1].offset;
             first_free[step->size] = next_free[free - 1];
         } else {
-            step->offset = cpu_reserve(&bytes, 1, CPU_REGISTER_BYTES);
+            step->offset = cpu_reserve(&bytes, 1, CPU_BYTES_OF_REGISTER(step->size));
         }
         for (int operand = 0; operand < step->operand_count; operand++) {
             const int read = step->operands[operand];

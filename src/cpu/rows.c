@@ -140,7 +140,7 @@ brazen_status *cpu_prepare_rows(cpu_planner *planner, const kernel *kernel, cpu_
     const cpu_routine_options options = {.whole_rows = reduction->point_tiles == 1,
                                          .rows_outermost = along};
     STATUS_TRY(cpu_routine_create(planner, &kernel->body, options, &reduction->routine));
-    prepare_splits(planner, reduction, &result->packing);
+    prepare_splits(planner, reduction, &result->prelude);
     reduction->task_count =
         cpu_tasks_for_tiles(planner, reduction->row_tiles, graph_shape_count(&kernel->body.space));
     result->tactic = along ? "rows" : "columns";

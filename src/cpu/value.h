@@ -28,7 +28,9 @@ struct cpu_value {
 
 // A frame starts with temporaries, which hold nothing from one step to the next. The values follow,
 // and then the registers. The odd size keeps registers from sharing the sets of a cache.
-enum { CPU_REGISTER_BYTES = CPU_LANES * sizeof(uint64_t) + 9 * (size_t)MEMORY_ALIGNMENT };
+#define CPU_BYTES_OF_REGISTER(lane_size)                                                           \
+    (CPU_LANES * (size_t)(lane_size) + 9 * (size_t)MEMORY_ALIGNMENT)
+enum { CPU_REGISTER_BYTES = CPU_BYTES_OF_REGISTER(sizeof(uint64_t)) }; // for any lanes
 typedef enum cpu_temporary {
     CPU_SPARE_RAW,
     CPU_SPARE_LANES,

@@ -20,8 +20,8 @@ KERNEL_INLINE char *held_vector(cpu_stripes operand, ptrdiff_t row, ptrdiff_t bl
 #define HELD_OPERAND(number)                                                                       \
     held_vector(operands[operation->operands[number]], row, block, index, sizeof(float))
 
-// The compiler drops the loads that an expression does not use.
-#define FUNCTION_CASE(type, function, expression)                                                  \
+// An optimizing compiler drops the loads that an expression does not use.
+#define SHORT_CASE(type, function, expression)                                                     \
     case CPU_##type##_##function:                                                                  \
         FOR_EACH_HELD {                                                                            \
             __attribute__((unused)) const vector a = held[index],                                  \
@@ -32,9 +32,21 @@ KERNEL_INLINE char *held_vector(cpu_stripes operand, ptrdiff_t row, ptrdiff_t bl
         }                                                                                          \
         break;
 
+// The values wait in memory meanwhile, or the compiler would keep them there throughout.
+#define LONG_CASE(type, function, expression)                                                      \
+    case CPU_##type##_##function:                                                                  \
+        FOR_EACH_HELD waiting[index] = held[index];                                                \
+        ROLLED                                                                                     \
+        for (int index = 0; index < blocks * BLOCK_VECTORS; index++) {                             \
+            const vector a = waiting[index];                                                       \
+            waiting[index] = (expression);                                                         \
+        }                                                                                          \
+        FOR_EACH_HELD held[index] = waiting[index];                                                \
+        break;
+
 KERNEL_INLINE void evaluate_blocks(const cpu_operation *operation, const cpu_stripes *operands,
                                    ptrdiff_t row, ptrdiff_t block, int blocks) {
-    vector held[HELD_VECTORS];
+    vector held[HELD_VECTORS], waiting[HELD_VECTORS];
     FOR_EACH_HELD held[index] = vector_load(HELD_OPERAND(0));
     for (operation++;; operation++) {
         switch (operation->opcode) {
@@ -54,7 +66,8 @@ KERNEL_INLINE void evaluate_blocks(const cpu_operation *operation, const cpu_str
                                        held[index]);
             break;
         }
-            CPU_FUNCTIONS(FUNCTION_CASE)
+            CPU_SHORT_FUNCTIONS(SHORT_CASE)
+            CPU_LONG_FUNCTIONS(LONG_CASE)
         default: __builtin_unreachable();
         }
     }
