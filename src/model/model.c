@@ -24,20 +24,38 @@ brazen_status *model_map_file(model *model, const char *path, os_mapping *mappin
     return model_keep_file(model, path, *mapping);
 }
 
+static bool lies_below(const void *a, const void *b) { return (uintptr_t)a < (uintptr_t)b; }
+
 brazen_status *model_keep_file(model *model, const char *path, os_mapping mapping) {
     model_file *file = ARENA_APPEND(&model->arena, model->files, model->file_count);
     if (!file) {
         os_unmap_file(&mapping);
         return status_no_memory();
     }
+    for (; file > model->files && lies_below(file[-1].mapping.bytes, mapping.bytes); file--)
+        file[0] = file[-1];
     *file = (model_file){mapping, os_resolve_path(&model->arena, path)};
     return NULL;
 }
 
+// The only one that can hold an address, or null. A model may have a file for each tensor.
+static const model_file *file_at(const model *model, const void *address) {
+    size_t first = 0;
+    for (size_t end = model->file_count; first < end;) {
+        const size_t middle = (first + end) / 2;
+        if (lies_below(address, model->files[middle].mapping.bytes))
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    return first < model->file_count ? &model->files[first] : NULL;
+}
+
 void model_release_pages(const model *model, const void *bytes, size_t size) {
-    for (; model; model = model->container)
-        for (size_t index = 0; index < model->file_count; index++)
-            os_release_pages(&model->files[index].mapping, bytes, size);
+    for (; model; model = model->container) {
+        const model_file *file = file_at(model, bytes);
+        if (file) os_release_pages(&file->mapping, bytes, size);
+    }
 }
 
 bool model_has_source(const model *model, const char *path) {

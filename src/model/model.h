@@ -91,7 +91,7 @@ typedef struct model {
     model_opset *opsets;
     model_function *functions;
     model_property *metadata;
-    model_file *files;
+    model_file *files; // by falling address, which is how systems tend to map them
     size_t opset_count, function_count, metadata_count, file_count;
     const char *producer, *domain, *description;
     int64_t version;
