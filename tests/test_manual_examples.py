@@ -35,8 +35,7 @@ LANGUAGES_LEFT_OUT = {
 COMMANDS_LEFT_OUT = {
     "make": ".ci/run calls the targets",
     "pip": "`make test-package` installs the package in these ways",
-    "cmake": "and so the library",
-    "sudo": "tools/install.sh installs these packages",
+    "cmake": "`make test-package` installs the library so",
 }
 VAPOURSYNTH, TORCH = ROOT / ".deps/vapoursynth/bin", ROOT / ".deps/torch/bin"
 # What a block's code holds, and where the Python for it is.
