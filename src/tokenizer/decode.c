@@ -100,6 +100,10 @@ static void give(brazen_text_stream *stream, span characters) {
     span_append(&stream->result, characters);
 }
 
+static bool lacks_memory(const brazen_text_stream *stream) {
+    return stream->held.failed || stream->result.failed;
+}
+
 // A run of fallback bytes is text as a whole, or else each of them is broken.
 static void release_run(brazen_text_stream *stream) {
     const span run = span_of_text(&stream->held);
@@ -121,6 +125,7 @@ static void release_characters(brazen_text_stream *stream, bool is_last) {
         give(stream, is_whole ? span_between(bytes, 0, size) : span_of(replacement_character));
         bytes = span_from(bytes, MAX(size, 1));
     }
+    if (lacks_memory(stream)) return; // the held bytes stay, for another attempt
     if (bytes.size) memmove(stream->held.characters, bytes.bytes, bytes.size);
     stream->held.length = bytes.size;
 }
@@ -232,10 +237,13 @@ brazen_status *brazen_text_stream_decode(brazen_text_stream *stream, int32_t id,
                                          size_t *size) {
     if (!stream || !text) return tokenizer_null_argument();
     stream->result.length = 0;
+    brazen_text_stream before = *stream;
     if (id == TOKENIZER_NO_ID)
         finish_text(stream);
     else
         add_token(stream, id);
-    STATUS_TRY_MEMORY(text_string(&stream->held));
-    return tokenizer_give_text(&stream->result, text, size);
+    if (!lacks_memory(stream)) return tokenizer_give_text(&stream->result, text, size);
+    before.arena = stream->arena;
+    *stream = before;
+    return status_no_memory();
 }
