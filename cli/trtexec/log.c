@@ -84,5 +84,11 @@ void trtexec_open_log(trtexec_log *log) {
 }
 
 void trtexec_close_log(trtexec_log *log) {
-    if (log->file) fclose(log->file);
+    FILE *file = log->file;
+    if (!file) return;
+    log->file = NULL;
+    const bool lacks_lines = ferror(file);
+    if (fclose(file) != 0 || lacks_lines)
+        status_log(log->call->logger, BRAZEN_WARNING,
+                   "the log in TRTEXEC_LOG_FILE is incomplete; free some space on its disk");
 }

@@ -30,7 +30,12 @@ def _set_search_options(folder: Path, options: dict[str, Any]) -> None:
     path = folder / "genai_config.json"
     config = json.loads(path.read_bytes())
     config["search"] |= options
-    path.write_text(json.dumps(config, indent=4))
+    draft = path.with_suffix(".new")
+    try:
+        draft.write_text(json.dumps(config, indent=4))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class BrazenModelBuilder(ModelBuilder):
