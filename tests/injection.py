@@ -1,7 +1,7 @@
 """Fails each call of a kind in turn, with tests/faults/, and checks what comes of it.
 
-BRAZEN_FAULTS  `places` fails the first call from each place in the code, and `calls` every call.
-               Without it, only the quick tests run, as with `places`.
+BRAZEN_FAULTS  `calls` fails every call, once and from then on; `places` only the first from each
+               place in the code, once. Without it, only the quick tests run, as with `calls`.
 """
 
 import collections
@@ -21,7 +21,7 @@ import environment
 LIBRARY = environment.built_library("faults")
 EXTENT = os.environ.get("BRAZEN_FAULTS")
 FOREVER = 2**31 - 1
-PATIENCE = 30  # seconds
+PATIENCE = 5  # seconds
 
 # `message` is what a failure must say. `spans` are how many calls in a row fail.
 Kind = collections.namedtuple("Kind", "name number message spans")
@@ -52,15 +52,17 @@ class Ledger(ctypes.Structure):
         self.calls = self.failures = self.is_context_lost = 0
         self.kind, self.first, self.last = kind.number, first, min(first + span - 1, FOREVER)
 
-    def plan(self, kind, seen):
+    def plan(self, kind, seen=None):
         """The failures to try, after a run without any."""
         assert 0 < self.calls <= len(self.sites)
-        numbers = []
-        for number, site in enumerate(self.sites[: self.calls], 1):
-            seen[site] += 1
-            if seen[site] == 1 or kind is DISK or EXTENT == "calls":
-                numbers.append(number)
-        return list(itertools.product(numbers, kind.spans))
+        numbers = range(1, self.calls + 1)
+        if seen is None and (EXTENT != "places" or kind is DISK):
+            return list(itertools.product(numbers, kind.spans))
+        seen = set() if seen is None else seen
+        firsts = dict(zip(self.sites[: self.calls][::-1], numbers[::-1], strict=True))
+        failures = sorted((firsts[site], 1) for site in firsts.keys() - seen)
+        seen.update(firsts)
+        return failures
 
 
 # --- In this process ---
@@ -126,6 +128,7 @@ def _try(kind, scenario, folder, failure=()):
     while leaks := before.items() - _held(ledger).items():  # another thread may still be at it
         assert time.monotonic() < deadline, f"{leaks} leak, after failing {kind.name} at {failure}"
         gc.collect()
+        time.sleep(0.01)
     return attempt.has_failed
 
 
@@ -133,13 +136,13 @@ def exhaust(kind, scenario, folder=None, seen=None):
     """Runs `scenario(attempt)` once for each failure, and returns how many of them surfaced.
 
     It must check its own results, and keep nothing. A step that fails must leave `folder` as it
-    was. `seen` counts the places that earlier scenarios have tried.
+    was. With `seen`, a set, it fails only at places that earlier scenarios have not.
     """
     if seen is None:
         gc.collect()
         scenario(Attempt(kind, folder))  # which fills the caches
     _try(kind, scenario, folder)
-    plan = _own_ledger().plan(kind, collections.Counter() if seen is None else seen)
+    plan = _own_ledger().plan(kind, seen)
     return sum(_try(kind, scenario, folder, failure) for failure in plan)
 
 
@@ -183,5 +186,5 @@ def each_outcome(kind, call, folder):
 
     with ledger.file:
         yield run()
-        for failure in ledger.plan(kind, collections.Counter()):
+        for failure in ledger.plan(kind):
             yield run(*failure)

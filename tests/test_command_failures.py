@@ -103,6 +103,13 @@ def test_a_full_disk_where_only_some_files_are_there(name, out):
     check(DISK, name, out, kept=slice(1, None, 2))
 
 
+def test_a_full_disk_under_the_log_of_trtexec_is_a_warning(out):
+    process = command_of("trtexec")(variables={"TRTEXEC_LOG_FILE": "/dev/full"})
+    assert process.returncode == 0
+    assert b"[W] the log in TRTEXEC_LOG_FILE is incomplete; free" in process.stderr
+    assert (out / "engine").exists()
+
+
 @videos.needs_ffmpeg
 @pytest.mark.parametrize("name", ["large.mkv", "large.mp4"])
 def test_a_full_disk_under_ffmpeg(name, out):

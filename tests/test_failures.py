@@ -1,6 +1,5 @@
 """Each allocation and each call of the driver fails in turn, and the same objects then work."""
 
-import collections
 import copy
 import functools
 import gc
@@ -74,6 +73,19 @@ def running(model, inputs, open_model, **tolerances):
     return scenario
 
 
+def writing(write, folder):
+    """A scenario that writes the same files each time, over others."""
+    write()
+    expected = files_in(folder)
+
+    def scenario(attempt):
+        injection.restore(folder, dict.fromkeys(expected, b"old"))
+        attempt(write)
+        assert files_in(folder) == expected
+
+    return scenario
+
+
 # --- Engines and contexts ---
 
 # A first launch, a new graph, its replay and a new shape; then shapes and branches from values.
@@ -130,7 +142,8 @@ def test_compiling_into_the_cache(kind, device, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "device"), list(map(on_stand_in, [MEMORY, DRIVER])))
-def test_timing_tactics(kind, device, tmp_path):
+def test_timing_tactics(kind, device, tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAZEN_STANDIN_IDLE", "1")
     conv = node("Conv", "x w", "y", pads=[1] * 4)
     model = make_model([conv], {"x": noise(1, 64, 1, 1)}, weights={"w": noise(192, 64, 3, 3)})
     options = {"precision": "fp16", "kernels": "rtx", "opt_shapes": "x:1x64x12x16", "threads": 1}
@@ -163,7 +176,7 @@ def test_the_operators():
     def scenario(attempt, name):
         attempt(node_cases.check_case, name, "cpu")
 
-    seen = collections.Counter()
+    seen = set()
     gc.collect()
     for name in node_cases.CASES:
         if not node_cases.with_known_failure(name).marks:
@@ -176,6 +189,8 @@ def test_the_operators():
 def test_the_provider(kind, device, tmp_path):
     provider.ep_device(device)
     injection.watch(environment.built_library("brazen_onnxruntime"))
+    # ONNX Runtime only logs a failure to choose nodes, and then finds nobody to run them.
+    kind = kind._replace(message=kind.message + "|implementation for EPContext")
     context = tmp_path / "context.onnx"
 
     def compile_model():
@@ -189,6 +204,17 @@ def test_the_provider(kind, device, tmp_path):
         provider.SPLIT, [noise(3, 24)], lambda: provider.open_provider(context, device, split=True)
     )
     assert exhaust(kind, scenario)
+
+
+@provider.needs_plugin
+def test_a_full_disk_keeps_a_context_model_and_its_side_file(tmp_path):
+    provider.ep_device("cpu")
+    injection.watch(environment.built_library("brazen_onnxruntime"))
+
+    def compile_model():
+        provider.compiler(provider.LAYER, "cpu").compile_to_file(str(tmp_path / "context.onnx"))
+
+    assert exhaust(DISK, writing(compile_model, tmp_path), tmp_path)
 
 
 # --- Language models ---
@@ -239,19 +265,6 @@ def test_tokenizing_a_chat(tmp_path):
         assert "".join(attempt(stream.decode, token) for token in ids[:6]) == "<s>a aa a"
 
     assert exhaust(ALLOCATOR, scenario)
-
-
-def writing(write, folder):
-    """A scenario that writes the same files each time, over others."""
-    write()
-    expected = files_in(folder)
-
-    def scenario(attempt):
-        injection.restore(folder, dict.fromkeys(expected, b"old"))
-        attempt(write)
-        assert files_in(folder) == expected
-
-    return scenario
 
 
 @pytest.mark.usefixtures("_own_allocator")

@@ -10,6 +10,7 @@
 //   BRAZEN_STANDIN_GPUS          1       BRAZEN_STANDIN_MEGABYTES  4096
 //   BRAZEN_STANDIN_CACHE         the folder of compiled kernels; build/standin/objects
 //   BRAZEN_STANDIN_FREEZE        the last rank stops at NCCL's nth meeting; connecting is the first
+//   BRAZEN_STANDIN_IDLE          1 makes launches do nothing, for tests of what surrounds them
 //   BRAZEN_STANDIN_LOG           a file that gets a line for each compilation, launch and so on
 //
 // Under gdb, say `handle SIGSEGV nostop noprint`: device memory opens to a kernel at first touch.

@@ -70,7 +70,9 @@ static void operations_clear(operations *list) {
 }
 
 static bool operation_run(const operation *work) {
-    if (work->launch.kernel) return standin_run(&work->launch, work->payload);
+    if (work->launch.kernel)
+        return standin_setting("BRAZEN_STANDIN_IDLE", 0) ||
+               standin_run(&work->launch, work->payload);
     if (work->event) {
         struct timespec now;
         clock_gettime(CLOCK_MONOTONIC, &now);
