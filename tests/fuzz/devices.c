@@ -5,6 +5,7 @@
 #include "cpu/backend.h"
 #include "cuda/modules.h"
 #include "fuzz.h"
+#include "jinja/value.h"
 
 // The linker sends the library's calls of a function to its replacement, which may call the
 // original. Both get its type, so the compiler checks the replacement against it.
@@ -76,6 +77,12 @@ brazen_status *REPLACEMENT(cuda_compile)(const cuda_compiler *compiler, const ch
 REPLACE(cuda_compiler_identity);
 hash REPLACEMENT(cuda_compiler_identity)(const cuda_compiler *compiler) {
     return (hash){(uint64_t)compiler->architecture};
+}
+
+// A template's own allowance would let an endless loop take a second.
+REPLACE(jinja_spend);
+bool REPLACEMENT(jinja_spend)(jinja *state, uint64_t cost) {
+    return ORIGINAL(jinja_spend)(state, cost <= JINJA_STEP ? cost << 9 : cost);
 }
 
 REPLACE(os_seconds);

@@ -6,6 +6,8 @@
 #include "base/os_stream.h"
 #include "fuzz.h"
 
+enum { LARGEST_FILE = 128 << 10 };
+
 typedef struct file {
     const char *path;
     span content;
@@ -131,6 +133,8 @@ uint64_t os_stream_size(const os_stream *stream) { return find_file(stream->name
 // --- Writing ---
 
 static brazen_status *append(void *content, const void *bytes, size_t size) {
+    if (((text *)content)->length + size > LARGEST_FILE)
+        return status_create(BRAZEN_FILE_ERROR, "the disk is full");
     text_append_bytes(content, bytes, size);
     return text_string(content) ? NULL : status_no_memory();
 }

@@ -22,10 +22,11 @@ void fuzz_touch(const void *bytes, size_t size);
 
 // --- Allowances. They count work and not time, so an input fares alike on every machine. ---
 
-enum { FUZZ_MEMORY_ALLOWANCE = 24 << 20 };
+enum { FUZZ_MEMORY_ALLOWANCE = 8 << 20 };
 
 // Fails once one input has asked for so many bytes in all.
 extern const brazen_allocator fuzz_allocator;
+void fuzz_reset_memory(void);
 
 // For the CPU, on one thread, with that allocator. `settings` are "KEY=VALUE" and then null, or are
 // null. It lasts until the next input, and is null if a setting is refused.

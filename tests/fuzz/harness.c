@@ -19,7 +19,7 @@ const char *__asan_default_options(void) {
 const char *__ubsan_default_options(void) { return "print_stacktrace=1"; }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
-    memory_left = FUZZ_MEMORY_ALLOWANCE;
+    fuzz_reset_memory();
     fuzz_reset_devices();
     fuzz_reset_files(&input_arena);
     fuzz_one((span){(const char *)bytes, size}, &input_arena);
@@ -74,6 +74,8 @@ static void *resize(void *self, void *memory, size_t size) {
 }
 
 const brazen_allocator fuzz_allocator = {resize};
+
+void fuzz_reset_memory(void) { memory_left = FUZZ_MEMORY_ALLOWANCE; }
 
 static bool apply_settings(const char *const *settings) {
     for (; settings && *settings; settings++) {

@@ -137,19 +137,28 @@ static void append_graph(model *model, struct model *donor, uint64_t *dice) {
 
 // --- libFuzzer's hooks ---
 
-// Null unless it can be read, and has outputs and nodes of known operators.
-static model *read_model(wire_span file) {
+// Null unless it can be read, and has nodes and outputs.
+static model *read_model(wire_span file, brazen_allocator allocator) {
     model *model = NULL;
-    if (fuzz_succeeds(model_read_bytes(file.bytes, file.size, NULL, &model)) &&
-        model->graph.node_count > 0 && model->graph.output_count > 0 &&
-        fuzz_succeeds(op_model_prepare(model, &model->arena, &(const op_model *){NULL})))
-        return model;
+    fuzz_succeeds(model_read_bytes(file.bytes, file.size, &(model_options){allocator}, &model));
+    if (model && model->graph.node_count > 0 && model->graph.output_count > 0) return model;
     model_destroy(model);
     return NULL;
 }
 
+static bool reaches_lowering(wire_span file) {
+    fuzz_reset_memory();
+    model *model = read_model(file, fuzz_allocator);
+    const op_model *prepared;
+    const bool reaches = model && fuzz_succeeds(op_model_prepare(model, &model->arena, &prepared));
+    model_destroy(model);
+    return reaches;
+}
+
 static void edit_model(wire_span file, wire_span donor, uint64_t *dice, text *result) {
-    model *second = donor.bytes ? read_model(donor) : NULL, *first = read_model(file);
+    const brazen_allocator unlimited = {0};
+    model *first = read_model(file, unlimited);
+    model *second = donor.bytes ? read_model(donor, unlimited) : NULL;
     if (first && second)
         append_graph(first, second, dice);
     else if (first)
@@ -166,9 +175,9 @@ static size_t mutate(wire_span file, wire_span donor, uint64_t dice, uint8_t *by
     for (int attempt = 0; size == 0 && attempt < MOST_ATTEMPTS; attempt++) {
         text result = {.arena = &(arena){0}};
         (fuzz_roll(&dice, 5) ? mutate_protobuf : edit_model)(file, donor, &dice, &result);
-        model *model = read_model((wire_span){(const uint8_t *)result.characters, result.length});
-        if ((model || fuzz_roll(&dice, 32) == 0) && result.length <= capacity) size = result.length;
-        model_destroy(model);
+        const wire_span mutated = {(const uint8_t *)result.characters, result.length};
+        if (mutated.size <= capacity && (fuzz_roll(&dice, 32) == 0 || reaches_lowering(mutated)))
+            size = mutated.size;
         if (size > 0) memcpy(bytes, result.characters, size);
         arena_release(result.arena);
     }
