@@ -84,3 +84,15 @@ def test_integers_wrap_and_then_become_floats(level, shape):
     a, b, c = feeds.values()
     expected = (a - b * c + c).astype(np.float32)
     assert_same(run(make_model(nodes, feeds), feeds, "cpu"), [expected], 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("to", "dtype"), [(TensorProto.UINT8, np.uint8), (TensorProto.INT8, np.int8)]
+)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_floats_become_bytes(level, shape, to, dtype):
+    x = np.random.default_rng(0).uniform(-1000, 1000, shape).astype(np.float32)
+    nodes = [node("Neg", "x", "n"), node("Cast", "n", "y", to=to), node("Cast", "x", "c", to=to)]
+    nodes.append(node("Transpose", "c", "z", perm=[1, 0, 2]))
+    y, z = (values.astype(np.int32).astype(dtype) for values in (-x, x.swapaxes(0, 1)))
+    assert_same(run(make_model(nodes, {"x": x}, "y z"), {"x": x}, "cpu"), [y, z], 0, 0)

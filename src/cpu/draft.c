@@ -57,6 +57,9 @@ static cpu_opcode opcode_of(const program *program, int position) {
         return held_type(program, position) == BRAZEN_FLOAT32 ? CPU_MASK : CPU_END;
     const program_instruction *applied = test ? test : instruction;
     const brazen_type from = held_type(program, applied->operands[0]);
+    if (applied->function == GRAPH_CAST && from == BRAZEN_FLOAT32)
+        return instruction->type == BRAZEN_UINT8 || instruction->type == BRAZEN_INT8 ? CPU_NARROW
+                                                                                     : CPU_END;
     const bool gives_lanes = applied->function == GRAPH_CAST ? instruction->type == BRAZEN_FLOAT32
                                                              : held_type(program, position) == from;
     return gives_lanes && from < ARRAY_COUNT(opcodes) ? opcodes[from][applied->function] : CPU_END;
@@ -199,7 +202,9 @@ static bool write_formula(const cpu_draft *draft, int position, writer *writer) 
     *writer = (struct writer){draft, position, PROGRAM_NONE, first, .first_operand = first};
     memcpy(writer->operands, instruction->operands, (size_t)first * sizeof *writer->operands);
     write_value(writer, written == PROGRAM_NONE ? position : written);
-    add_operation(writer, CPU_KEEP, &position, 1);
+    const bool narrows = writer->operations[writer->operation_count - 1].opcode == CPU_NARROW;
+    writer->operation_count -= narrows;
+    add_operation(writer, narrows ? CPU_NARROW : CPU_KEEP, &position, 1);
     add_operation(writer, CPU_END, NULL, 0);
     return true;
 }

@@ -36,9 +36,10 @@
 
 typedef enum cpu_opcode {
     CPU_END,
-    CPU_FETCH, // a = b
-    CPU_KEEP,  // b = a
-    CPU_MASK,  // a = b ? a : c, where `b` has lanes of 8 bits
+    CPU_FETCH,  // a = b
+    CPU_KEEP,   // b = a
+    CPU_MASK,   // a = b ? a : c, where `b` has lanes of 8 bits
+    CPU_NARROW, // b = a, cast to an integer of 8 bits; it ends a formula in place of CPU_KEEP
 #define CPU_OPCODE(type, function, expression) CPU_##type##_##function,
     CPU_FUNCTIONS(CPU_OPCODE)
 #undef CPU_OPCODE

@@ -19,13 +19,14 @@ static bool read_stripes(cpu_frame *frame, const char *start, bool lasts, const 
                          void *lanes, cpu_value *result) {
     const cpu_tile *tile = frame->tile;
     cpu_stripes stripes;
-    if (lasts && cpu_find_stripes(tile, index->strides, 1, start, &stripes)) {
+    if (lasts && cpu_find_stripes(tile, index->strides, 1, start, sizeof(float), &stripes)) {
         cpu_set_stripes(result, stripes);
         if (frame->streams && stripes.step > CPU_BLOCK * (ptrdiff_t)sizeof(float))
             fetch_next_blocks(tile, index->base, result);
         return true;
     }
-    if (!cpu_find_stripes(tile, index->strides, 0, start, &stripes) || stripes.step) return false;
+    if (!cpu_find_stripes(tile, index->strides, 0, start, sizeof(float), &stripes) || stripes.step)
+        return false;
     const cpu_strides from = {stripes.row_step / (ptrdiff_t)sizeof(float), 0};
     frame->level->movers[sizeof(float)]->copy(lanes, (cpu_strides){CPU_BLOCK, 1}, start, from,
                                               tile->rows, CPU_BLOCK);

@@ -9,7 +9,9 @@ static const void *written_lanes(cpu_frame *frame, const cpu_step *step) {
         return cpu_all_lanes(frame, frame->tile, step->operands[step->operand_count - 1],
                              CPU_SPARE_LANES);
     void *lanes = cpu_spare(frame, CPU_SPARE_LANES);
-    cpu_evaluate(frame, step, cpu_dense_stripes(lanes, sizeof(float), frame->tile->row_blocks));
+    cpu_evaluate(
+        frame, step,
+        cpu_dense_stripes(lanes, (int)number_bytes(step->second.from), frame->tile->row_blocks));
     return lanes;
 }
 
@@ -17,9 +19,10 @@ static const void *written_lanes(cpu_frame *frame, const cpu_step *step) {
 static bool write_stripes(cpu_frame *frame, const cpu_step *step, char *start,
                           const cpu_linear *index, const cpu_walk *walk) {
     if (!step->formula.operations || cpu_converts(&step->second)) return false;
-    cpu_stripes stripes = cpu_dense_stripes(start, sizeof(float), frame->tile->row_blocks);
+    const int size = (int)number_bytes(step->second.to);
+    cpu_stripes stripes = cpu_dense_stripes(start, size, frame->tile->row_blocks);
     const bool is_dense = cpu_walk_is_dense(walk) && walk->count % CPU_BLOCK == 0;
-    if (!is_dense && !cpu_find_stripes(frame->tile, index->strides, 1, start, &stripes))
+    if (!is_dense && !cpu_find_stripes(frame->tile, index->strides, 1, start, size, &stripes))
         return false;
     cpu_walk_forecast(frame, step, index->base, walk);
     cpu_evaluate(frame, step, stripes);

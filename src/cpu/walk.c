@@ -126,12 +126,11 @@ void cpu_walk_forecast(const cpu_frame *frame, const cpu_step *step, int64_t bas
 }
 
 bool cpu_find_stripes(const cpu_tile *tile, const int64_t *strides, int lane_stride,
-                      const char *start, cpu_stripes *stripes) {
+                      const char *start, ptrdiff_t size, cpu_stripes *stripes) {
     const int row = tile->row_start, last = tile->rank - 1;
     if (row > last || strides[last] != lane_stride) return false;
     for (int index = 0; index < row - 1; index++)
         if (strides[index] != strides[index + 1] * tile->extents[index + 1]) return false;
-    const ptrdiff_t size = sizeof(float);
     const ptrdiff_t step = (row == last ? CPU_BLOCK * strides[last] : strides[row]) * size;
     *stripes = (cpu_stripes){(char *)start, row > 0 ? strides[row - 1] * size : 0, step, step};
     return true;

@@ -32,7 +32,7 @@ bool cpu_walk_move(const cpu_level *level, cpu_walk *walk, ptrdiff_t size, char 
 void cpu_walk_forecast(const cpu_frame *frame, const cpu_step *step, int64_t base,
                        const cpu_walk *walk);
 
-// Whether elements of 32 bits from `start` on make a matrix as a tile's blocks do, with the lanes
+// Whether elements of this size from `start` on make a matrix as a tile's blocks do, with the lanes
 // of each `lane_stride` apart.
 bool cpu_find_stripes(const cpu_tile *tile, const int64_t *strides, int lane_stride,
-                      const char *start, cpu_stripes *stripes);
+                      const char *start, ptrdiff_t size, cpu_stripes *stripes);

@@ -5,6 +5,8 @@
 
 #define AVX2_EXTENSIONS "avx2,fma,f16c"
 
+typedef unsigned char avx2_bytes __attribute__((vector_size(32)));
+
 #define VECTOR_LANES 8
 #define VECTOR_FMA _mm256_fmadd_ps
 #define VECTOR_MINIMUM _mm256_min_ps
@@ -15,6 +17,9 @@
 #define VECTOR_FROM_HALVES(source) _mm256_cvtph_ps(_mm_loadu_si128(source))
 #define VECTOR_TO_HALVES(target, value)                                                            \
     _mm_storeu_si128(target, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT))
+#define VECTOR_TO_BYTES(target, words)                                                             \
+    (*(vector_bytes *)(target) = __builtin_shufflevector((avx2_bytes)(words), (avx2_bytes)(words), \
+                                                         0, 4, 8, 12, 16, 20, 24, 28))
 #define VECTOR_LOOK_UP(table, indices)                                                             \
     _mm256_blendv_ps(_mm256_permutevar8x32_ps(vector_load(table), (__m256i)(indices)),             \
                      _mm256_permutevar8x32_ps(vector_load((table) + 8), (__m256i)(indices)),       \

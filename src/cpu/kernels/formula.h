@@ -14,6 +14,14 @@ KERNEL_INLINE char *held_vector(cpu_stripes operand, ptrdiff_t row, ptrdiff_t bl
            index / BLOCK_VECTORS * operand.step + index % BLOCK_VECTORS * VECTOR_LANES * size;
 }
 
+// As `byte_from_float`.
+KERNEL_INLINE void store_bytes(char *target, vector x) {
+    const vector beyond =
+        VECTOR_WHERE(vector_splat(0x1p63F), LE, x, vector_splat(-1), vector_splat(0));
+    const vector inside = VECTOR_WHERE(vector_magnitude(x), LT, vector_splat(0x1p31F), x, beyond);
+    VECTOR_TO_BYTES(target, __builtin_convertvector(inside, vector_bits));
+}
+
 #define FOR_EACH_HELD                                                                              \
     UNROLLED                                                                                       \
         for (int index = 0; index < blocks * BLOCK_VECTORS; index++)
@@ -64,6 +72,11 @@ KERNEL_INLINE void evaluate_blocks(const cpu_operation *operation, const cpu_str
             const cpu_stripes target = operands[operation->operands[0]]; // which no store changes
             FOR_EACH_HELD vector_store(held_vector(target, row, block, index, sizeof(float)),
                                        held[index]);
+            break;
+        }
+        case CPU_NARROW: {
+            const cpu_stripes target = operands[operation->operands[0]];
+            FOR_EACH_HELD store_bytes(held_vector(target, row, block, index, 1), held[index]);
             break;
         }
             CPU_SHORT_FUNCTIONS(SHORT_CASE)

@@ -12,6 +12,7 @@
 //   MICROKERNELS(X)       X(rows, panels) for each float32 microkernel
 //   BLOCK_MICROKERNELS(X) X(rows) for each microkernel of weights in blocks
 // and, if it has instructions for them:
+//   VECTOR_TO_BYTES       stores the last byte of each lane of a vector_bits
 //   VECTOR_LOOK_UP_FEW    as VECTOR_LOOK_UP, where those bits are under 8
 //   VECTOR_WHERE          as below
 //   VECTOR_FROM_HALVES and VECTOR_TO_HALVES, for float16
@@ -36,6 +37,11 @@
 #endif
 #endif
 
+#ifndef VECTOR_TO_BYTES
+#define VECTOR_TO_BYTES(target, words)                                                             \
+    (*(vector_bytes *)(target) = __builtin_convertvector(words, vector_bytes))
+#endif
+
 #ifndef VECTOR_LOOK_UP_FEW
 #define VECTOR_LOOK_UP_FEW VECTOR_LOOK_UP
 #endif
@@ -53,6 +59,7 @@ enum { BLOCK_VECTORS = CPU_BLOCK / VECTOR_LANES };
 typedef float vector __attribute__((vector_size(VECTOR_LANES * sizeof(float))));
 typedef int32_t vector_bits __attribute__((vector_size(sizeof(vector))));
 typedef uint32_t vector_words __attribute__((vector_size(sizeof(vector))));
+typedef uint8_t vector_bytes __attribute__((vector_size(VECTOR_LANES), aligned(1), may_alias));
 typedef int16_t vector_shorts __attribute__((vector_size(sizeof(vector))));
 
 KERNEL_INLINE vector vector_load(const void *source) {
