@@ -180,12 +180,12 @@ ASAN_FLAGS := $(ASAN_FLAGS):include_if_exists=$(CURDIR)/tests/sanitizer/%b.optio
 
 # Python and the stand-in stay as they are. ThreadSanitizer may not start where addresses are very
 # random, and a container may forbid `setarch` to change that.
-test-threads: PYTEST_FLAGS = tests/test_threads.py tests/test_unit.py -k "threads or thread_pool"
+test-threads: PYTEST_FLAGS = tests/test_threads.py tests/test_unit.py -k "threads or pool_takes"
 test-threads: test-build
 	@cmake -S . -B $(BUILD)/threads --log-level=WARNING -DBRAZEN_TESTS=ON -DCMAKE_BUILD_TYPE=None \
-	    -DCMAKE_C_FLAGS="-Og -g1 -fsanitize=thread" -DBRAZEN_GET_HEADERS=OFF $(CMAKE_FLAGS)
+	    -DCMAKE_C_FLAGS="-O1 -g1 -fsanitize=thread" -DBRAZEN_GET_HEADERS=OFF $(CMAKE_FLAGS)
 	@cmake --build $(BUILD)/threads --parallel $(JOBS) --target concurrent_use unit_tests brazen_command
-	@TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 BRAZEN_EMULATED_BUILD="$(BUILD)/threads" \
+	@TSAN_OPTIONS=halt_on_error=1 BRAZEN_EMULATED_BUILD="$(BUILD)/threads" \
 	    BRAZEN_EMULATOR="$$(setarch -R true 2>/dev/null && echo setarch -R || echo env)" $(PYTEST)
 
 # Machines with a GPU often have the packages and no network, so their own Python will do.
