@@ -309,3 +309,12 @@ def test_threads_share_a_matmul_whose_rows_are_computed(threads, rows, columns):
     alone = check(nodes, feeds, "cpu", weights=weights, atol=5e-5, threads=1)
     model = make_model(nodes, feeds, weights=weights)
     assert_same(run(model, feeds, "cpu", threads=threads), alone, 0, 0)
+
+
+@pytest.mark.parametrize("keys", [300, 1100])
+def test_threads_share_the_queries_of_one_head(keys):
+    nodes = [node("MatMul", "q k", "s"), node("Softmax", "s", "p"), node("MatMul", "p v", "y")]
+    feeds = {"q": noise(1, 310, 24) / 4, "k": noise(1, 24, keys), "v": noise(1, keys, 40)}
+    alone = check(nodes, feeds, "cpu", threads=1)
+    for threads in (2, 16):
+        assert_same(run(make_model(nodes, feeds), feeds, "cpu", threads=threads), alone, 0, 0)

@@ -94,9 +94,24 @@ static brazen_status *prepare_programs(cpu_planner *planner, cpu_attention *atte
     return prepare_routine(planner, &kernel->body, BRAZEN_FLOAT32, &attention->body);
 }
 
-static void divide_work(cpu_attention *attention, int64_t batches) {
-    const int64_t even = cpu_even_part(attention->queries, ATTENTION_MOST_QUERIES);
-    attention->width = round_up(even, CPU_BLOCK);
+// The queries of a tile, in whole blocks. Narrower ones may share out more evenly among threads,
+// but would change the values if they changed how the keys are cut.
+static int64_t choose_width(const cpu_attention *attention, int64_t batches, int threads) {
+    enum { OVERHEAD = CPU_BLOCK / 4 }; // of a tile, in queries
+    int64_t best = round_up(cpu_even_part(attention->queries, ATTENTION_MOST_QUERIES), CPU_BLOCK);
+    if (threads == 1 || kernel_has_range(attention->kernel) || attention->keys / SPLIT_KEYS > 1)
+        return best;
+    for (int64_t width = best, least = INT64_MAX; width > 0; width -= CPU_BLOCK) {
+        const int64_t turns = divide_up(batches * divide_up(attention->queries, width), threads);
+        if (turns * (width + OVERHEAD) >= least) continue;
+        least = turns * (width + OVERHEAD);
+        best = width;
+    }
+    return best;
+}
+
+static void divide_work(cpu_attention *attention, int64_t batches, int threads) {
+    attention->width = choose_width(attention, batches, threads);
     attention->tile_queries = MIN(attention->width, attention->queries);
     attention->tiles = divide_up(attention->queries, attention->tile_queries);
     attention->columns = round_up(attention->value_lines.size, CPU_BLOCK);
@@ -130,7 +145,7 @@ brazen_status *cpu_prepare_attention(cpu_planner *planner, const kernel *kernel,
     const int64_t *extents = kernel->scores.space.extents;
     *attention = (cpu_attention){kernel, extents[ATTENTION_ROW], extents[ATTENTION_COLUMN]};
     STATUS_TRY(prepare_programs(planner, attention));
-    divide_work(attention, extents[ATTENTION_BATCH]);
+    divide_work(attention, extents[ATTENTION_BATCH], planner->thread_count);
     const int64_t tasks = extents[ATTENTION_BATCH] * attention->tiles;
     reserve_memory(planner, attention, tasks);
     attention->counting =

@@ -45,6 +45,11 @@ static int direct_inputs(const program *program, int position, int *positions) {
 
 // --- Which instructions make a formula ---
 
+static cpu_opcode cast_opcode(brazen_type to, brazen_type from) {
+    if (from == BRAZEN_FLOAT32 && (to == BRAZEN_UINT8 || to == BRAZEN_INT8)) return CPU_NARROW;
+    return from == BRAZEN_INT32 && to == BRAZEN_FLOAT32 ? CPU_INT32_CAST : CPU_END;
+}
+
 // CPU_END if no formula can do its work.
 static cpu_opcode opcode_of(const program *program, int position) {
 #define OPCODE_ROW(type, function, expression)                                                     \
@@ -52,17 +57,15 @@ static cpu_opcode opcode_of(const program *program, int position) {
     static const uint8_t opcodes[][GRAPH_FUNCTION_COUNT] = {CPU_FUNCTIONS(OPCODE_ROW)};
     const program_instruction *instruction = &program->instructions[position];
     if (instruction->opcode != PROGRAM_APPLY) return CPU_END;
+    const brazen_type from = held_type(program, instruction->operands[0]),
+                      type = held_type(program, position);
+    if (instruction->function == GRAPH_CAST) return cast_opcode(instruction->type, from);
+    if (type >= ARRAY_COUNT(opcodes)) return CPU_END;
+    if (instruction->function != GRAPH_SELECT)
+        return from == type ? opcodes[type][instruction->function] : CPU_END;
     const program_instruction *test = cpu_own_comparison(program, position);
-    if (!test && instruction->function == GRAPH_SELECT)
-        return held_type(program, position) == BRAZEN_FLOAT32 ? CPU_MASK : CPU_END;
-    const program_instruction *applied = test ? test : instruction;
-    const brazen_type from = held_type(program, applied->operands[0]);
-    if (applied->function == GRAPH_CAST && from == BRAZEN_FLOAT32)
-        return instruction->type == BRAZEN_UINT8 || instruction->type == BRAZEN_INT8 ? CPU_NARROW
-                                                                                     : CPU_END;
-    const bool gives_lanes = applied->function == GRAPH_CAST ? instruction->type == BRAZEN_FLOAT32
-                                                             : held_type(program, position) == from;
-    return gives_lanes && from < ARRAY_COUNT(opcodes) ? opcodes[from][applied->function] : CPU_END;
+    if (test) return opcodes[type][test->function];
+    return type == BRAZEN_FLOAT32 ? CPU_MASK : CPU_END;
 }
 
 // The value that an instruction writes to memory as it is, or PROGRAM_NONE.
@@ -202,6 +205,7 @@ static bool write_formula(const cpu_draft *draft, int position, writer *writer) 
     *writer = (struct writer){draft, position, PROGRAM_NONE, first, .first_operand = first};
     memcpy(writer->operands, instruction->operands, (size_t)first * sizeof *writer->operands);
     write_value(writer, written == PROGRAM_NONE ? position : written);
+    // A narrowing does the last store itself, and so is written anew with the result.
     const bool narrows = writer->operations[writer->operation_count - 1].opcode == CPU_NARROW;
     writer->operation_count -= narrows;
     add_operation(writer, narrows ? CPU_NARROW : CPU_KEEP, &position, 1);
