@@ -29,6 +29,8 @@ def pytest_report_header():
 def pytest_runtest_setup(item):
     marks = list(item.iter_markers("faults"))
     needs = {need for mark in marks for need in mark.kwargs}
+    if marks and environment.GPU == "real":
+        pytest.skip("calls are made to fail only on the CPU and the stand-in")
     if marks and not injection.LIBRARY.exists():
         pytest.skip(f"{injection.LIBRARY} is not built")
     if marks and ("slow" in needs or environment.SANITIZED) and not injection.EXTENT:

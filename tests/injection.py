@@ -25,7 +25,9 @@ PATIENCE = 5  # seconds
 
 # `message` is what a failure must say. `spans` are how many calls in a row fail.
 Kind = collections.namedtuple("Kind", "name number message spans")
-MEMORY = Kind("memory", 1, r"(out of|host|GPU) memory.*; |cannot start a thread; ", (1, FOREVER))
+MEMORY = Kind(
+    "memory", 1, r"(out of|host|GPU|fit in) memory.*; |cannot start a thread; ", (1, FOREVER)
+)
 ALLOCATOR = Kind("allocator", 2, MEMORY.message, (1, FOREVER))
 DRIVER = Kind("driver", 3, r"(driver|NVRTC|memory).*; ", (1,))
 DISK = Kind("disk", 4, r"cannot .* '.*': the disk is full; ", (FOREVER,))
@@ -75,6 +77,7 @@ def _own_ledger():
 
 def watch(library):
     """Makes a library that is loaded subject to `exhaust`."""
+    gc.collect()  # lest earlier garbage go while a scenario is counted
     ctypes.CDLL(LIBRARY).faults_watch(bytes(library), _own_ledger().path.encode())
 
 
@@ -138,9 +141,7 @@ def exhaust(kind, scenario, folder=None, seen=None):
     It must check its own results, and keep nothing. A step that fails must leave `folder` as it
     was. With `seen`, a set, it fails only at places that earlier scenarios have not.
     """
-    if seen is None:
-        gc.collect()
-        scenario(Attempt(kind, folder))  # which fills the caches
+    scenario(Attempt(kind, folder))  # which fills the caches
     _try(kind, scenario, folder)
     plan = _own_ledger().plan(kind, seen)
     return sum(_try(kind, scenario, folder, failure) for failure in plan)
@@ -170,6 +171,8 @@ def each_outcome(kind, call, folder):
     ledger, files = Ledger.create(), files_in(folder)
     preloaded = f"{os.environ.get('LD_PRELOAD', '')} {LIBRARY}"
     variables = {"LD_PRELOAD": preloaded, "BRAZEN_FAULTS_LEDGER": ledger.path}
+    # The ledger counts leaks itself, and much faster.
+    variables["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0"
 
     def run(*failure):
         restore(folder, files)

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import gc
 import shutil
 
 import numpy as np
@@ -177,7 +176,6 @@ def test_the_operators():
         attempt(node_cases.check_case, name, "cpu")
 
     seen = set()
-    gc.collect()
     for name in node_cases.CASES:
         if not node_cases.with_known_failure(name).marks:
             exhaust(MEMORY, functools.partial(scenario, name=name), seen=seen)

@@ -380,7 +380,8 @@ def test_vs_mlrts_own_script(backend):
 
 @pytest.mark.faults(slow=True)
 @pytest.mark.parametrize("format", ["vs.RGBS", "vs.YUV420P8, matrix=1"])
-def test_any_allocation_may_fail(format):
+def test_any_allocation_may_fail(format, monkeypatch):
+    monkeypatch.setenv("BRAZEN_BUILD", str(BUILD))
     surfaced = script(
         f"""
         import injection
