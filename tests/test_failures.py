@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 import pytest
 
-import brazen
 import checkpoints
 import engine_files
 import environment
@@ -17,6 +16,7 @@ import injection
 import node_cases
 import provider
 from brazen import genai, quantization
+from brazen._engine import EngineOptions, open_options
 from brazen._library import library
 from brazen.quantization._model import write_quantized
 from cut_graphs import PICK
@@ -51,7 +51,7 @@ def _own_allocator(monkeypatch):
     create, open_tokenizer = library.brazen_options_create, library.brazen_tokenizer_open
 
     def open_with_options(folder, _, tokenizer):
-        with brazen._engine._c_options(brazen._engine.EngineOptions({})) as options:
+        with open_options(EngineOptions({})) as options:
             open_tokenizer(folder, options, tokenizer)
 
     monkeypatch.setattr(library, "brazen_tokenizer_open", open_with_options)
