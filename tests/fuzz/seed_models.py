@@ -9,9 +9,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 import fault_cases
+import node_cases
 import shardings
 import test_fused_attention
-import test_node_cases
 import test_sequence_layers
 import test_tensor_operators
 from block_weights import codes
@@ -27,14 +27,14 @@ RUN, AMONG_RANKS, JOB_COUNT = 0, 4, 12
 DOMAINS = {"OWN": "brazen", "MICROSOFT": "com.microsoft", "RANKS": "com.microsoft"}
 
 
-def node_cases():
-    for name in test_node_cases.CASES:
+def onnx_cases():
+    for name in node_cases.CASES:
         if "_expanded" in name:
             continue
-        folder = test_node_cases.FOLDER / name
+        folder = node_cases.FOLDER / name
         model = onnx.load(folder / "model.onnx")
         ports = model.graph.input
-        values = test_node_cases.read_values(folder / "test_data_set_0", "input", ports)
+        values = node_cases.read_values(folder / "test_data_set_0", "input", ports)
         yield model, {port.name: value for port, value in zip(ports, values)}
 
 
@@ -86,6 +86,35 @@ def guessed_cases(known):
                 yield make_model([layer], feeds), feeds
 
 
+def networks():
+    """What the passes merge and chain, and the quantizer rewrites. They start with every job."""
+    half = numpy_helper.from_array(np.float32([0.5]))
+    nodes = [
+        node("ConstantOfShape", "shape", "filters", value=half),
+        node("Resize", "x _ scales", "large"),
+        node("Conv", "large filters", "first", pads=[1] * 4),
+        node("Relu", "first", "active"),
+        node("Conv", "active filters", "y", pads=[1] * 4),
+    ]
+    feeds = {"x": noise(1, 32, 6, 6)}
+    weights = {"shape": ints(32, 32, 3, 3), "scales": np.float32([1, 1, 2, 2])}
+    yield make_model(nodes, feeds, weights=weights), feeds
+    nodes = [
+        node("Gather", "table ids", "x"),
+        node("RMSNormalization", "x gain", "normal"),
+        node("MatMul", "normal left", "a"),
+        node("MatMul", "normal right", "b"),
+        node("Add", "a bias", "shifted"),
+        node("Softmax", "b", "shares"),
+        node("Mul", "shifted shares", "gated"),
+        node("Gemm", "gated table gain", "y"),
+    ]
+    shapes = {"table": (4, 16), "gain": (16,), "left": (16, 4), "right": (16, 4), "bias": (4,)}
+    weights = {name: noise(*shape, seed=len(name)) for name, shape in shapes.items()}
+    feeds = {"ids": ints(1)}
+    yield make_model(nodes, feeds, {"y": noise(1, 16)}, weights, opset=23), feeds
+
+
 def sharded_cases():
     for _, case in itertools.chain(shardings.listed_cases(2), shardings.collective_cases(2)):
         yield case.models[1], case.feeds[1]
@@ -104,8 +133,6 @@ def settled(model, feeds, job):
         else:
             kind = helper.np_dtype_to_tensor_dtype(feed.dtype)
             port.CopyFrom(helper.make_tensor_value_info(port.name, kind, feed.shape))
-    for port in model.graph.output:
-        port.ClearField("type")
     model.producer_name, model.graph.name = "", ""
     model.model_version, model.doc_string = job, "10210"
     return model.SerializeToString()
@@ -113,8 +140,9 @@ def settled(model, feeds, job):
 
 def models():
     jobs = itertools.cycle(job for other in range(JOB_COUNT) for job in (RUN, other))
-    cases = [*node_cases(), *own_cases()]
+    cases = [*onnx_cases(), *own_cases()]
     known = {layer.op_type for model, _ in cases for layer in model.graph.node}
     for model, feeds in itertools.chain(cases, guessed_cases(known)):
         yield settled(model, feeds, next(jobs))
+    yield from (settled(*case, job) for case in networks() for job in range(JOB_COUNT))
     yield from (settled(model, feeds, AMONG_RANKS) for model, feeds in sharded_cases())
