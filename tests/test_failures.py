@@ -16,7 +16,7 @@ import injection
 import node_cases
 import provider
 from brazen import genai, quantization
-from brazen._engine import EngineOptions, open_options
+from brazen._engine import Engine, EngineOptions, open_options
 from brazen._library import library
 from brazen.quantization._model import write_quantized
 from cut_graphs import PICK
@@ -99,6 +99,17 @@ RUNS = {
 def test_runs(name, kind, device):
     model, inputs = RUNS[name]
     assert exhaust(kind, running(model, inputs, lambda: open_session(model, device, threads=1)))
+
+
+@pytest.mark.faults(stand_in=True)
+def test_a_lack_of_host_memory_does_not_choose_the_cpu():
+    def scenario(attempt):
+        engine = attempt(
+            Engine, provider.LAYER.SerializeToString(), EngineOptions({"device": "auto"})
+        )
+        assert library.brazen_engine_property(engine.handle, b"device") == b"cuda:0"
+
+    assert exhaust(MEMORY, scenario)
 
 
 @on_devices(MEMORY)
@@ -188,7 +199,7 @@ def test_the_provider(kind, device, tmp_path):
     provider.ep_device(device)
     injection.watch(environment.built_library("brazen_onnxruntime"))
     # ONNX Runtime only logs a failure to choose nodes, and then finds nobody to run them.
-    kind = kind._replace(message=kind.message + "|implementation for EPContext")
+    kind = kind._replace(message=kind.message + "|for EPContext.* node")
     context = tmp_path / "context.onnx"
 
     def compile_model():
@@ -224,7 +235,9 @@ def checkpoint(tmp_path):
 
 
 @pytest.mark.usefixtures("_own_allocator")
-@on_devices(ALLOCATOR)
+@pytest.mark.parametrize(
+    ("kind", "device"), [pytest.param(ALLOCATOR, "cpu", id="allocator-cpu"), on_stand_in(DRIVER)]
+)
 def test_generating(kind, device, checkpoint):
     folder = checkpoints.convert(checkpoint, num_hidden_layers=1).parent
     weights, prompt = checkpoints.random_weights(), [5, 6]

@@ -385,10 +385,11 @@ def test_any_allocation_may_fail(format, monkeypatch):
     surfaced = script(
         f"""
         import injection
+        options = ["device=cpu", "threads=1"]
         source = clip_of(x[:, :1, :, :26], vs.RGBS).resize.Point(format={format})
 
         def scenario(attempt):
-            clip = attempt(core.brazen.Model, source, "model.onnx", options=["threads=1"])
+            clip = attempt(core.brazen.Model, source, "model.onnx", options=options)
             return [np.array(plane) for plane in attempt(clip.get_frame, 0)]
 
         def check(attempt):

@@ -24,7 +24,8 @@ static brazen_status *engine_open_gpu(brazen_engine *engine, options_device choi
         engine->device_id = arena_print(&engine->arena, "cuda:%d", choice.ordinal);
         return engine->device_id ? NULL : status_no_memory();
     }
-    if (choice.kind == OPTIONS_DEVICE_CUDA) return status;
+    // A lack of host memory says nothing of the GPU.
+    if (choice.kind == OPTIONS_DEVICE_CUDA || status == status_no_memory()) return status;
     status_log(options->logger, BRAZEN_NOTICE, "running on the CPU, as no GPU is usable: %s",
                brazen_status_message(status));
     brazen_status_destroy(status);
