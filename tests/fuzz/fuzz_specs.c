@@ -1,7 +1,9 @@
 // The small languages. An input is a folder, and each of its files goes to the parser of its name.
+#include "engine/engine.h"
 #include "fuzz.h"
 #include "generate/config.h"
 #include "ops/sharding.h"
+#include "trtexec/trtexec.h"
 
 #define MODEL FUZZ_FOLDER "/model.onnx"
 
@@ -12,6 +14,19 @@ static void try_options(const char *const *lines, arena *arena) {
     if (options && fuzz_succeeds(brazen_engine_open(MODEL, options, &engine)))
         fuzz_run(engine, arena);
     brazen_engine_destroy(engine);
+}
+
+// The words of a command line, with trtexec's lists of formats, precisions and profiles.
+static void try_trtexec(const char *const *lines, arena *arena) {
+    cli_call call = {arena, .options = fuzz_options(NULL)};
+    model *model;
+    if (!fuzz_succeeds(cli_parse(&trtexec_command, (char **)lines, &call)) ||
+        !fuzz_succeeds(trtexec_read_schedule(&call, &(trtexec_schedule){0})) ||
+        !fuzz_succeeds(engine_read_model(MODEL, call.options, &model)))
+        return;
+    fuzz_succeeds(trtexec_set_device(&call));
+    fuzz_succeeds(trtexec_set_build_options(&call, model));
+    model_destroy(model);
 }
 
 // The spec, the mesh's shape and its elements: of an input, and then of an output.
@@ -66,10 +81,8 @@ static const struct {
     const char *name;
     void (*function)(const char *const *lines, arena *arena);
 } parsers[] = {
-    {"options", try_options},
-    {"sharding", try_sharding},
-    {"quantize", try_quantize},
-    {"search", try_search},
+    {"options", try_options},   {"trtexec", try_trtexec}, {"sharding", try_sharding},
+    {"quantize", try_quantize}, {"search", try_search},
 };
 
 void fuzz_one(span input, arena *arena) {

@@ -31,7 +31,7 @@ TARGETS = {
     "media": Target(2048, 20_000, "media/y4m.c media/png.c media/jpeg.c media/picture.c"),
     "checkpoint": Target(8192, 5_000, "llm/*.c"),
     "tokenizer": Target(4096, 10_000, "tokenizer/*.c jinja/*.c"),
-    "specs": Target(2048, 5_000, "engine/options.c quantize/settings.c quantize/overrides.c"),
+    "specs": Target(2048, 5_000, "engine/options.c quantize/[so]*s.c ../cli/trtexec/flags.c"),
 }
 
 # With these, neither the clock nor an address has a say in what is tried.

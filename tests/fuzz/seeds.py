@@ -216,6 +216,11 @@ OPTIONS = [
     'opt_shapes="x:1x16"\nprecision=fp16\nfp32_nodes=m*,r\narchitectures=sm_86,8.9',
     "max_shapes=3x16,y:scalar\ndevice=cuda:1\nthreads=2\nio_type=fp16",
 ]
+COMMAND_LINES = [
+    "--onnx=m --fp16 --inputIOFormats=fp16:chw --outputIOFormats fp32:chw,fp32:chw --device=1",
+    "--layerPrecisions=m:fp32,*:fp16 --layerOutputTypes=r:fp32+fp16 --noTF32 --duration=0.5",
+    "--profile=0 --minShapes=x:1x16 --optShapes=x:2x16 --profile=1 --shapes=x:4x16 --streams=2",
+]
 SHARDINGS = [
     "S[0]RR\n[4]\n[0,1,2,3]\nRS[0]R\n[4]\n[3, 2, 1, 0]",
     "RS[1]R\n[2,2]\n[0,1,2,3]\nRRR\n[4]\n[0,1,2,3]",
@@ -243,6 +248,7 @@ def specs():
     )
     model = {"model.onnx": model.SerializeToString()}
     yield from (folder({"options": lines} | model) for lines in OPTIONS)
+    yield from (folder({"trtexec": line.replace(" ", "\n")} | model) for line in COMMAND_LINES)
     yield from (folder({"quantize": lines} | model) for lines in QUANTIZATIONS)
     yield from (folder({"sharding": lines}) for lines in SHARDINGS)
     decoder = {"head_size": 4, "filename": "m.onnx", "inputs": {"input_ids": "ids"}}
