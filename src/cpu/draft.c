@@ -52,8 +52,7 @@ static cpu_opcode cast_opcode(brazen_type to, brazen_type from) {
 
 // CPU_END if no formula can do its work.
 static cpu_opcode opcode_of(const program *program, int position) {
-#define OPCODE_ROW(type, function, expression)                                                     \
-    [BRAZEN_##type][GRAPH_##function] = CPU_##type##_##function,
+#define OPCODE_ROW(type, function, ...) [BRAZEN_##type][GRAPH_##function] = CPU_##type##_##function,
     static const uint8_t opcodes[][GRAPH_FUNCTION_COUNT] = {CPU_FUNCTIONS(OPCODE_ROW)};
     const program_instruction *instruction = &program->instructions[position];
     if (instruction->opcode != PROGRAM_APPLY) return CPU_END;
@@ -146,9 +145,8 @@ static bool is_pending(const writer *writer, int position) {
 
 static void add_operation(writer *writer, cpu_opcode opcode, const int *positions, int count) {
     cpu_operation *operation = &writer->operations[writer->operation_count++];
-    // Without optimization, the loop loads even the operands that it does not use.
-    const uint8_t first = (uint8_t)writer->first_operand;
-    *operation = (cpu_operation){(uint8_t)opcode, {first, first, first}};
+    // The loop looks up where the first operand lies even if it takes none.
+    *operation = (cpu_operation){(uint8_t)opcode, {(uint8_t)writer->first_operand}};
     for (int index = 0; index < count; index++) {
         const int number = find_operand(writer, positions[index]);
         if (number == writer->operand_count)

@@ -8,10 +8,24 @@
 
 enum { HELD_VECTORS = 8, HELD_BLOCKS = HELD_VECTORS / BLOCK_VECTORS };
 
-KERNEL_INLINE char *held_vector(cpu_stripes operand, ptrdiff_t row, ptrdiff_t block,
-                                ptrdiff_t index, size_t size) {
-    return operand.data + row * operand.row_step + block * operand.pace +
-           index / BLOCK_VECTORS * operand.step + index % BLOCK_VECTORS * VECTOR_LANES * size;
+// The blocks at hand, of one operand.
+typedef struct place {
+    char *start;
+    ptrdiff_t step;
+} place;
+
+KERNEL_INLINE place place_of(const cpu_stripes *operand, ptrdiff_t row, ptrdiff_t block) {
+    return (place){operand->data + (row * operand->row_step + block * operand->pace),
+                   operand->step};
+}
+
+KERNEL_INLINE char *vector_at(place place, ptrdiff_t index, ptrdiff_t lane_size) {
+    return place.start +
+           (index / BLOCK_VECTORS * place.step + index % BLOCK_VECTORS * VECTOR_LANES * lane_size);
+}
+
+KERNEL_INLINE vector load_at(place place, ptrdiff_t index) {
+    return vector_load(vector_at(place, index, sizeof(float)));
 }
 
 // As `byte_from_float`.
@@ -25,23 +39,24 @@ KERNEL_INLINE void store_bytes(char *target, vector x) {
 #define FOR_EACH_HELD                                                                              \
     UNROLLED                                                                                       \
         for (int index = 0; index < blocks * BLOCK_VECTORS; index++)
-#define HELD_OPERAND(number)                                                                       \
-    held_vector(operands[operation->operands[number]], row, block, index, sizeof(float))
+#define PLACE_OF(number) place_of(&operands[operation->operands[number]], row, block)
 
-// An optimizing compiler drops the loads that an expression does not use.
-#define SHORT_CASE(type, function, expression)                                                     \
-    case CPU_##type##_##function:                                                                  \
+#define SHORT_CASE(type, function, count, expression)                                              \
+    case CPU_##type##_##function: {                                                                \
+        const place second = (count) > 1 ? PLACE_OF(1) : first,                                    \
+                    third = (count) > 1 ? PLACE_OF(2) : first;                                     \
         FOR_EACH_HELD {                                                                            \
             __attribute__((unused)) const vector a = held[index],                                  \
-                                                 b = vector_load(HELD_OPERAND(0)),                 \
-                                                 c = vector_load(HELD_OPERAND(1)),                 \
-                                                 d = vector_load(HELD_OPERAND(2));                 \
+                                                 b = (count) > 0 ? load_at(first, index) : a,      \
+                                                 c = (count) > 1 ? load_at(second, index) : a,     \
+                                                 d = (count) > 1 ? load_at(third, index) : a;      \
             held[index] = (expression);                                                            \
         }                                                                                          \
-        break;
+        break;                                                                                     \
+    }
 
 // The values wait in memory meanwhile, or the compiler would keep them there throughout.
-#define LONG_CASE(type, function, expression)                                                      \
+#define LONG_CASE(type, function, count, expression)                                               \
     case CPU_##type##_##function:                                                                  \
         FOR_EACH_HELD waiting[index] = held[index];                                                \
         ROLLED                                                                                     \
@@ -55,28 +70,22 @@ KERNEL_INLINE void store_bytes(char *target, vector x) {
 KERNEL_INLINE void evaluate_blocks(const cpu_operation *operation, const cpu_stripes *operands,
                                    ptrdiff_t row, ptrdiff_t block, int blocks) {
     vector held[HELD_VECTORS], waiting[HELD_VECTORS];
-    FOR_EACH_HELD held[index] = vector_load(HELD_OPERAND(0));
-    for (operation++;; operation++) {
+    FOR_EACH_HELD held[index] = (vector){0};
+    for (; operation->opcode != CPU_END; operation++) {
+        const place first = PLACE_OF(0);
         switch (operation->opcode) {
-        case CPU_END: return;
-        case CPU_FETCH: FOR_EACH_HELD held[index] = vector_load(HELD_OPERAND(0)); break;
-        case CPU_MASK:
+        case CPU_FETCH: FOR_EACH_HELD held[index] = load_at(first, index); break;
+        case CPU_KEEP:
+            FOR_EACH_HELD vector_store(vector_at(first, index, sizeof(float)), held[index]);
+            break;
+        case CPU_NARROW: FOR_EACH_HELD store_bytes(vector_at(first, index, 1), held[index]); break;
+        case CPU_MASK: {
+            const place second = PLACE_OF(1);
             FOR_EACH_HELD {
-                const uint8_t *mask =
-                    (uint8_t *)held_vector(operands[operation->operands[0]], row, block, index, 1);
-                held[index] = vector_select((vector_bits)VECTOR_FROM_BYTES(mask) != 0, held[index],
-                                            vector_load(HELD_OPERAND(1)));
+                const vector_bits mask =
+                    (vector_bits)VECTOR_FROM_BYTES((const uint8_t *)vector_at(first, index, 1));
+                held[index] = vector_select(mask != 0, held[index], load_at(second, index));
             }
-            break;
-        case CPU_KEEP: {
-            const cpu_stripes target = operands[operation->operands[0]]; // which no store changes
-            FOR_EACH_HELD vector_store(held_vector(target, row, block, index, sizeof(float)),
-                                       held[index]);
-            break;
-        }
-        case CPU_NARROW: {
-            const cpu_stripes target = operands[operation->operands[0]];
-            FOR_EACH_HELD store_bytes(held_vector(target, row, block, index, 1), held[index]);
             break;
         }
             CPU_SHORT_FUNCTIONS(SHORT_CASE)
