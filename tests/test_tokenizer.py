@@ -253,6 +253,10 @@ def test_batches_and_configured_ids(tmp_path, gpt2):
         ({"pre_tokenizer": split("[a[bc]]")}, r"the pattern at '\[bc"),
         ({"post_processor": stage("BertProcessing")}, "the post_processor 'BertProcessing'"),
         ({"decoder": stage("Sequence", decoders=STRIPPED[::-1])}, "use of the decoder 'Strip'"),
+        (
+            {"decoder": stage("Sequence", decoders=[*FALLBACK, stage("Strip", start=2**31 - 1)])},
+            "use of the decoder 'Strip'",
+        ),
         ({"model": stage("Unigram", vocab=[["a", 0.0]])}, "a model of the type 'Unigram'"),
         ({"model": stage("BPE", vocab={}, merges=[], dropout=0.1)}, "dropout"),
         (

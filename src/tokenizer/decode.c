@@ -58,8 +58,10 @@ static void read_strip(void *self, json_document *json, json_object *stage) {
     brazen_tokenizer *tokenizer = self;
     tokenizer_decoder *decoder = &tokenizer->decoder;
     const bool strips_end = json_object_get_int(json_member(json, stage, "stop", json_type_int));
-    if (!takes_next(json, stage, decoder->is_fused && !decoder->strip_count && !strips_end)) return;
-    decoder->stripped = json_copy_text(json, stage, "content", &tokenizer->arena);
+    const span content = json_copy_text(json, stage, "content", &tokenizer->arena);
+    const bool is_plain = !decoder->strip_count && !strips_end && content.size > 0;
+    if (!takes_next(json, stage, decoder->is_fused && is_plain)) return;
+    decoder->stripped = content;
     decoder->strip_count = json_object_get_int(json_member(json, stage, "start", json_type_int));
 }
 
