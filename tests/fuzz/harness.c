@@ -6,7 +6,7 @@
 #include "fuzz.h"
 
 // Many small allocations take time too, so each is charged something more than its size.
-enum { ALLOCATION_FEE = 256 };
+enum { ALLOCATION_FEE = 512 };
 
 static size_t memory_left;
 static arena input_arena;

@@ -5,7 +5,7 @@
 #include "mutate_protobuf.h"
 #include "ops/lower.h"
 
-enum { MOST_ATTEMPTS = 8, LARGEST_WEIGHT = 256 };
+enum { MOST_ATTEMPTS = 8, LARGEST_WEIGHT = 256, LONGEST_SPLICE = 12 };
 
 #define APPEND(model, items, count, ...)                                                           \
     (*(__typeof__(items))ARENA_APPEND(&(model)->arena, items, count) = (__VA_ARGS__))
@@ -111,7 +111,7 @@ static bool has_domain(const model *model, const char *domain) {
 
 static void append_graph(model *model, struct model *donor, uint64_t *dice) {
     model_graph *graph = &model->graph, *second = &donor->graph;
-    if (second->input_count == 0) return;
+    if (second->input_count == 0 || graph->node_count + second->node_count > LONGEST_SPLICE) return;
     for (size_t index = 0; index < donor->opset_count; index++)
         if (!has_domain(model, donor->opsets[index].domain))
             APPEND(model, model->opsets, model->opset_count, donor->opsets[index]);
