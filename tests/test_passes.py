@@ -209,7 +209,7 @@ def test_a_grid_beyond_32_bits_is_refused(plan):
     assert "more than a GPU can count" in process.stderr
 
 
-def test_a_count_beyond_32_bits_is_refused(plan):
+def test_attention_with_more_queries_than_its_kernels_count_is_not_fused(plan):
     nodes = [
         node("Expand", "x endless", "queries"),
         node("Concat", "x x", "values", axis=1),
@@ -219,5 +219,6 @@ def test_a_count_beyond_32_bits_is_refused(plan):
         node("MatMul", "shares values", "y"),
     ]
     process = plan(nodes, "1x1x64", "--dry-run")
-    assert process.returncode == 1
-    assert "counts its queries in 32 bits" in process.stderr
+    assert process.returncode == 0, process.stderr
+    assert "matmul" in process.stdout
+    assert "attention" not in process.stdout
