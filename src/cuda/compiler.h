@@ -22,7 +22,7 @@ typedef struct compiler_program compiler_program;
 
 typedef struct cuda_compiler {
     int architecture; // 75, 86, 90, 120...
-    void *library; // null until it is loaded
+    void *library;    // null until it is loaded
 #define COMPILER_FIELD(name, parameters) int(*name) parameters;
     COMPILER_FUNCTIONS(COMPILER_FIELD)
 #undef COMPILER_FIELD
