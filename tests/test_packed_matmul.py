@@ -46,6 +46,31 @@ def test_each_form(gpu, form, rows):
     check_product(gpu, FORMS[form](), rows)
 
 
+def one_row(gpu, bits, x, precision):
+    nodes, weights, matrix = n_bits(x.size, 34, bits=bits, zeros=bits == 8)
+    model = make_model(nodes, {"x": x}, weights=weights)
+    return run(model, {"x": x}, gpu, precision=precision)[0], matrix
+
+
+@pytest.mark.parametrize(
+    ("bits", "precision"), [(2, "fp16"), (4, "fp16"), (4, "bf16"), (8, "fp16")]
+)
+def test_one_row_is_more_exact_than_float16(gpu, bits, precision):
+    """Its runs of 32 differ in size, and have zeros, an outlier, and peaks near a power of two."""
+    runs = noise(10, 32) * np.exp2(np.arange(-6, 4))[:, None].astype(np.float32)
+    runs[0], runs[1, 5], runs[8, :2], runs[9, :2] = 0, 40, [63.99, -63.99], [63.5, -63.5]
+    x = runs.reshape(1, -1)
+    actual, matrix = one_row(gpu, bits, x, precision)
+    assert relative_error(actual, x.astype(np.float64) @ matrix) < 2.0**-13
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_one_row_keeps_what_is_not_finite(gpu, value):
+    x = noise(1, 320)
+    x[0, 77] = value
+    assert not np.isfinite(one_row(gpu, 4, x, "fp16")[0]).any()
+
+
 @pytest.mark.parametrize("form", ["transposed", "act-order", "bnb4", "5"])
 def test_the_codes_reach_the_packed_kernels(tmp_path, form):
     nodes, weights, matrix = FORMS[form]()

@@ -17,8 +17,8 @@ enum { BLOCK_CYCLES = 1500, STAGE_CYCLES = 100, BYTES_PER_CYCLE = 12, MOST_SHARE
 
 typedef struct stream_plan {
     packed_problem problem;
-    bool has_tensor_cores, scales_sums;
-    int64_t rows, tiles, warps; // of a block
+    bool has_tensor_cores, scales_sums, in_fixed_point; // see kernels/packed_sums.cuh
+    int64_t rows, tiles, warps;                         // of a block
     int64_t turns, chunk_turns, ring;
     graph_shape grid;
 } stream_plan;
@@ -38,9 +38,9 @@ static double stream_cycles(const stream_plan *plan, const cuda_limits *limits) 
 
 static bool fits_registers(const stream_plan *plan) {
     const int64_t groups = divide_up(plan->rows, 8), threads = 32 * round_up(plan->warps, 4);
-    const int64_t of_tile = plan->scales_sums && plan->rows == 1 ? 2
-                            : plan->has_tensor_cores             ? 4 * groups
-                                                                 : 2 * plan->rows;
+    const int64_t of_tile = plan->in_fixed_point     ? 2
+                            : plan->has_tensor_cores ? 4 * groups
+                                                     : 2 * plan->rows;
     return plan->tiles * of_tile + STEP / 8 * groups +
                (plan->rows > 1 ? CHUNKED_REGISTERS : OTHER_REGISTERS) <=
            REGISTERS / BLOCKS / threads / 8 * 8;
@@ -54,7 +54,9 @@ static bool share_memory(stream_plan *plan, const cuda_limits *limits) {
     const int64_t chunks =
         plan->rows > 1 ? plan->turns : divide_up(plan->turns, MAX(budget / 3 / turn_bytes, 1));
     plan->chunk_turns = divide_up(plan->turns, chunks);
-    const int64_t lines = plan->chunk_turns * turn_bytes + plan->rows * LINE_PADDING * element;
+    const int64_t inputs = plan->chunk_turns * turn_bytes;
+    const int64_t lines =
+        inputs + (plan->in_fixed_point ? inputs / 16 : plan->rows * LINE_PADDING * element);
     const int64_t stage = plan->warps * packed_bytes(&plan->problem, STEP);
     const int64_t sums = plan->warps * plan->rows * plan->tiles * FRAGMENTS_COLUMNS;
     plan->ring = MIN((budget - lines) / stage, plan->turns * plan->tiles);
@@ -71,8 +73,10 @@ static stream_plan plan_stream(const kernel *kernel, const cuda_limits *limits) 
     plan.has_tensor_cores = number_is_16_bit_float(type) && tensor_core_takes(limits, type);
     if (problem->rows > 1)
         plan.rows = !plan.has_tensor_cores ? MOST_PLAIN_ROWS : problem->rows > 8 ? MOST_ROWS : 8;
-    plan.scales_sums = plan.has_tensor_cores && plan.rows <= 8 && type == BRAZEN_FLOAT16 &&
-                       problem->format.bits && !problem->format.levels && problem->block >= 32;
+    const bool multiplies_codes = plan.has_tensor_cores && problem->format.bits &&
+                                  !problem->format.levels && problem->block >= 32;
+    plan.in_fixed_point = multiplies_codes && plan.rows == 1;
+    plan.scales_sums = multiplies_codes && plan.rows == 8 && type == BRAZEN_FLOAT16;
     const int64_t steps = problem->padded_depth / STEP;
     for (plan.tiles = 1; plan.tiles <= MOST_TILES; plan.tiles++)
         for (plan.warps = 1; plan.warps <= MIN(plan.rows > 1 ? MOST_WARPS / 2 : MOST_WARPS, steps);
@@ -113,6 +117,7 @@ static void stream_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     packed_add_weights(launch, kernel, &plan.problem);
     cuda_define(launch, "TENSOR_CORES", plan.has_tensor_cores);
     cuda_define(launch, "SCALES_SUMS", plan.scales_sums);
+    cuda_define(launch, "IN_FIXED_POINT", plan.in_fixed_point);
     cuda_define(launch, "BLOCKS", BLOCKS);
     cuda_define(launch, "ROWS", plan.rows);
     cuda_define(launch, "TILES", plan.tiles);

@@ -107,23 +107,27 @@ template <int DEPTH> struct TileWeights {
     static constexpr int BYTES = CODE_BYTES + FACTOR_BYTES;
     const char *codes, *factors = nullptr;
 
-    // The 16 bytes that a lane copies of each 512.
-    static INLINE unsigned own_unit() { return threadIdx.x % 32 * 16; }
+    // A lane's share of a copy. Fewer than 512 bytes are spread over the lanes, to save a branch.
+    template <int COUNT> static constexpr int UNIT = COUNT >= 512 ? 16 : COUNT >= 256 ? 8 : 4;
+    template <int COUNT> static INLINE unsigned own_unit() {
+        return threadIdx.x % 32 * UNIT<COUNT>;
+    }
 
     INLINE void aim(const Arguments &arguments, int matrix, int tile) {
         const int64_t place = int64_t(matrix) * TILE_COUNT + tile;
-        codes = reinterpret_cast<const char *>(arguments.codes) + own_unit() +
+        codes = reinterpret_cast<const char *>(arguments.codes) + own_unit<CODE_BYTES>() +
                 place * (PADDED_DEPTH / PIECE) * PIECE_BYTES;
 #if CODE_BITS < 16
-        factors = reinterpret_cast<const char *>(arguments.factors) + own_unit() +
+        factors = reinterpret_cast<const char *>(arguments.factors) + own_unit<FACTOR_BYTES>() +
                   place * (PADDED_DEPTH / SCALE_BLOCK) * BLOCK_BYTES;
 #endif
     }
 
     template <int COUNT> static INLINE void copy(unsigned target, const char *source) {
         UNROLLED (turn, divide_up(COUNT, 512))
-            if (COUNT % 512 == 0 || 512 * turn + own_unit() < COUNT)
-                copy_async(target + 512 * turn + own_unit(), source + 512 * turn, true);
+            if (COUNT >= 128 || own_unit<COUNT>() < COUNT)
+                copy_async<UNIT<COUNT>>(target + 512 * turn + own_unit<COUNT>(),
+                                        source + 512 * turn, true);
     }
 
     INLINE void request(char *stage) const {

@@ -11,11 +11,10 @@
 
 constexpr int THREADS = WARPS * WARP, STEP = 128, TURNS = divide_up(PADDED_DEPTH / STEP, WARPS);
 constexpr int CHUNK = CHUNK_TURNS * WARPS * STEP, CHUNKS = divide_up(TURNS, CHUNK_TURNS);
-constexpr int LINE = CHUNK + 8; // its padding spreads the banks
+// A line's padding spreads the banks, or holds its units.
+constexpr int LINE = CHUNK + (IN_FIXED_POINT ? CHUNK / 16 : 8);
 
 #include "packed_sums.cuh"
-
-INLINE Element *lines() { return reinterpret_cast<Element *>(dynamic_shared_memory()); }
 
 struct Place {
     int batch, row, tile; // the block's first
@@ -35,45 +34,42 @@ struct Input {
     Loads<Left> loads[AT_ONCE];
     Left::Totals totals;
 
-    // Visits (loads, point, whether that is inside the operand, where it goes).
+    static INLINE int line() { return ROWS > 1 ? threadIdx.x / TEAM : 0; }
+
+    // Visits (loads, point, whether that is inside the chunk and the operand).
     template <class Visit> INLINE void each_call(int chunk, int first, Visit visit) {
-        const int line = ROWS > 1 ? threadIdx.x / TEAM : 0, row = place.row + line;
+        const int row = place.row + line();
         UNROLLED (call, AT_ONCE) {
-            const int within = ((first + call) * TEAM + threadIdx.x - line * TEAM) * LANES;
+            const int within = ((first + call) * TEAM + threadIdx.x - line() * TEAM) * LANES;
             const int along = chunk * CHUNK + within;
-            if (within < CHUNK)
-                visit(loads[call], Point<Left>{place.batch, row, along},
-                      row < arguments.rows && along < FULL_DEPTH, lines() + line * LINE + within);
+            visit(loads[call], Point<Left>{place.batch, row, along},
+                  within < CHUNK && row < arguments.rows && along < FULL_DEPTH);
         }
     }
 
     INLINE void load_weights(int chunk, int first) {
-        each_call(chunk, first,
-                  [&](Loads<Left> &own, const Point<Left> &point, bool inside, Element *) {
-                      own.steady = inside ? load_steady<Left>(arguments, point) : Left::Steady{};
-                  });
+        each_call(chunk, first, [&](Loads<Left> &own, const Point<Left> &point, bool inside) {
+            own.steady = inside ? load_steady<Left>(arguments, point) : Left::Steady{};
+        });
     }
 
     INLINE void load_rest(int chunk, int first) {
-        each_call(
-            chunk, first, [&](Loads<Left> &own, const Point<Left> &point, bool inside, Element *) {
-                own.fetched = inside ? fetch<Left>(arguments, point, own.steady) : Left::Fetched{};
-            });
+        each_call(chunk, first, [&](Loads<Left> &own, const Point<Left> &point, bool inside) {
+            own.fetched = inside ? fetch<Left>(arguments, point, own.steady) : Left::Fetched{};
+        });
     }
 
     template <int STAGE> INLINE void sweep(int chunk) {
 #pragma unroll 1
         for (int first = 0; first < CALLS; first += AT_ONCE) {
             if (!IS_HELD) load_weights(chunk, first), load_rest(chunk, first);
-            each_call(
-                chunk, first,
-                [&](Loads<Left> &own, const Point<Left> &point, bool inside, Element *target) {
-                    Values<Left> values = {};
-                    if (inside)
-                        Left::run<FINISH | CHECK, STAGE>(arguments, point, own.steady, own.fetched,
-                                                         totals, values);
-                    if (STAGE == Left::STAGES) store_vector(target, values);
-                });
+            each_call(chunk, first, [&](Loads<Left> &own, const Point<Left> &point, bool inside) {
+                Values<Left> values = {};
+                if (inside)
+                    Left::run<FINISH | CHECK, STAGE>(arguments, point, own.steady, own.fetched,
+                                                     totals, values);
+                if (STAGE == Left::STAGES) put_inputs(line(), point[2] - chunk * CHUNK, values);
+            });
         }
     }
 

@@ -1,5 +1,5 @@
-// A warp's sums for packed_stream.cu. `take` reads a STEP of the lines, `add` multiplies those by a
-// stage of one tile, and `store` leaves a tile's sums as [row, column].
+// A warp's sums for packed_stream.cu. `put_inputs` fills the lines, `take` reads a STEP of them,
+// `add` multiplies that by a stage of one tile, and `store` leaves a tile's sums as [row, column].
 #pragma once
 
 constexpr int RUN = 32, RUNS = STEP / RUN;
@@ -10,6 +10,13 @@ using Element = OPERAND;
 #else
 using Element = float;
 #endif
+
+// Where codes are multiplied as they are, the second column's are STACKED on the first's to save a
+// mask, and the first's sums are then taken off again.
+constexpr bool STACKED = CODE_BITS < 8;
+constexpr int STACK = STACKED ? 1 << CODE_BITS : 1;
+
+INLINE Element *lines() { return reinterpret_cast<Element *>(dynamic_shared_memory()); }
 
 // For sums that the four lanes of two columns each have a part of.
 INLINE void store_row(float *shares, const float (&parts)[2]) {
@@ -33,14 +40,20 @@ INLINE void load_run(unsigned (&right)[4], const Element *run, int first) {
     load_matrices(right, shared_address(run + (first + lane % 8) % ROWS * LINE + lane / 8 * 8));
 }
 
+#if IN_FIXED_POINT
+#include "packed_row_sums.cuh"
+#else
+
+template <int LANES> INLINE void put_inputs(int line, int within, const float (&values)[LANES]) {
+    if (within < CHUNK) store_vector(lines() + line * LINE + within, values);
+}
+
+#endif
 #if SCALES_SUMS
 
 // Codes are multiplied as they are, and the sum of each RUN is scaled. A masked code is the
-// subnormal float16 code / 2^24, so nothing is converted. To save a mask, the second column's codes
-// are STACKED on the first's, whose sums are then taken off again.
+// subnormal float16 code / 2^24, so nothing is converted.
 struct CodeSums {
-    static constexpr bool STACKED = CODE_BITS < 8;
-    static constexpr float STACK = STACKED ? 1 << CODE_BITS : 1;
     float of[4];
 
     static INLINE constexpr float unit(int column) { return 0x1p24F / (column ? STACK : 1); }
@@ -92,43 +105,6 @@ struct CodeSums {
     }
 };
 
-#endif
-#if SCALES_SUMS && ROWS == 1
-
-// One row leaves seven of an instruction's eight columns free. Each RUN gets one of them, with
-// zeros in the others, so that a lane scales only two.
-struct Sums {
-    float of[TILES][2];
-    unsigned right[RUNS][4];
-    CodeSums inputs;
-
-    INLINE void take(const Element *line) {
-        const int lane = threadIdx.x % WARP;
-        unsigned own[4];
-        load_run(own, line + lane % RUNS * RUN, 0);
-        UNROLLED (run, RUNS)
-            UNROLLED (index, 4) right[run][index] = lane / 4 == run ? own[index] : 0;
-        inputs = CodeSums::of_inputs(own);
-        if (lane % 4 >= RUNS / 2) inputs = {};
-    }
-
-    INLINE void add(int tile, const char *stage) {
-        CodeSums sums = CodeSums::less_middles(inputs);
-        UNROLLED (run, RUNS) sums.add_run(Weights::piece(stage, run / 2), run % 2, right[run]);
-        UNROLLED (index, 4) {
-            const int run = threadIdx.x % 2 * 2 + index % 2;
-            sums.scale_into(of[tile][index / 2], index,
-                            Weights::factors_of(stage, run * RUN / SCALE_BLOCK), inputs);
-        }
-    }
-
-    INLINE void store(int tile, float *shares) const {
-        store_row(shares, {of[tile][0] * CodeSums::unit(0), of[tile][1] * CodeSums::unit(1)});
-    }
-};
-
-#elif SCALES_SUMS
-
 struct Sums {
     float of[TILES][4];
     unsigned right[RUNS][4];
@@ -158,7 +134,7 @@ struct Sums {
     }
 };
 
-#elif TENSOR_CORES
+#elif TENSOR_CORES && !IN_FIXED_POINT
 
 struct Sums {
     static constexpr int GROUPS = divide_up(ROWS, 8);
@@ -186,7 +162,7 @@ struct Sums {
     }
 };
 
-#else
+#elif !TENSOR_CORES
 
 struct Sums {
     float of[TILES][ROWS][2];
