@@ -37,6 +37,7 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[onnx.TensorProto] = []
         self.functions: list[onnx.FunctionProto] = []
+        self.has_external_data = False
         self.random = np.random.default_rng(0)
 
     def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
@@ -59,7 +60,9 @@ class Graph:
         x = helper.make_tensor_value_info("x", TensorProto.FLOAT, X.shape)
         graph = helper.make_graph(self.nodes, "graph", [x], ports, self.weights)
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid("own", 1)]
-        onnx.save(helper.make_model(graph, opset_imports=opsets, functions=self.functions), path)
+        model = helper.make_model(graph, opset_imports=opsets, functions=self.functions)
+        external = self.has_external_data
+        onnx.save(model, path, save_as_external_data=external, all_tensors_to_one_file=False)
 
 
 def chain(graph: Graph, nodes: int) -> list[str]:
@@ -139,9 +142,27 @@ def functions(graph: Graph, nodes: int) -> list[str]:
     return [x]
 
 
+def derived(graph: Graph, nodes: int) -> list[str]:
+    """Each layer's weights are made from those of the layer before."""
+    x, matrix = "x", graph.weight(32, 48)
+    for _ in range(nodes // 4):
+        matrix = graph.add("Sin", matrix)
+        x = graph.add("MatMul", graph.add("MatMul", x, matrix), graph.add("Transpose", matrix))
+    return [x]
+
+
+def files(graph: Graph, nodes: int) -> list[str]:
+    """A file of external data for each weight."""
+    graph.has_external_data = True
+    return weights(graph, nodes)
+
+
 GRAPHS: dict[str, Callable[[Graph, int], list[str]]] = {
     each.__name__: each
-    for each in (chain, fan, transformer, weights, outputs, pieces, skips, cuts, functions)
+    for each in (
+        *(chain, fan, transformer, weights, outputs, pieces),
+        *(skips, cuts, functions, derived, files),
+    )
 }
 
 
@@ -175,6 +196,7 @@ def measure(path: Path, target: str) -> Any:
 
 def write(name: str, nodes: int, path: Path) -> None:
     graph = Graph()
+    path.parent.mkdir()
     graph.save(GRAPHS[name](graph, nodes), path)
 
 
@@ -189,8 +211,8 @@ def main() -> int:
     print("|---" * 8 + "|")
     steepest = 0.0
     with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"{nodes}.onnx") for nodes in options.nodes]
         for name in options.graphs:
+            paths = [Path(folder, f"{name}_{nodes}", "model.onnx") for nodes in options.nodes]
             for nodes, path in zip(options.nodes, paths, strict=True):
                 apart(write, name, nodes, path)
             for target in options.targets:

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/segment.h"
+#include "graph/evaluate.h"
 
 enum {
     RECIPE_STAGING_BYTES = 16 << 20,
@@ -10,6 +11,9 @@ enum {
     RECIPE_TINY_ELEMENTS = 1024,
     RECIPE_TINY_STEPS = 24,
     RECIPE_LEAST_RELEASED_BYTES = 64 << 10,
+    // A step of a recipe is kept from this effort on, and may take these bytes for each unit spent.
+    RECIPE_LEAST_KEPT_EFFORT = 64,
+    RECIPE_KEPT_BYTES_PER_EFFORT = 256,
 };
 
 // What the kernels of one recipe need for as long as they run.
@@ -141,8 +145,42 @@ static brazen_status *recipe_stream(const recipe_kitchen *kitchen, graph_builder
     return NULL;
 }
 
+// Backends look through views, choices and codes, so those stay as they are.
+static bool recipe_is_worth_keeping(graph_value *step) {
+    return step->effort >= RECIPE_LEAST_KEPT_EFFORT &&
+           (uint64_t)step->spent_effort * RECIPE_KEPT_BYTES_PER_EFFORT >= segment_bytes(step) &&
+           step->origin == GRAPH_FROM_WEIGHTS && !graph_is_view(step) && !step->codes &&
+           graph_stored_matrices(step) == step;
+}
+
+// Where many weights derive from one another, each would be computed from the start. So a long way
+// that earlier recipes went too ends in a constant, once that costs less than going it again.
+static brazen_status *recipe_keep_shared_steps(const recipe_kitchen *kitchen,
+                                               graph_builder *builder, graph_value *value) {
+    uint32_t operands = 0; // bounds the efforts, which count a value once for each path to it
+    graph_value *next = value->data ? NULL : graph_list_needs(builder, value);
+    for (graph_value *step; (step = next) && step != value;) {
+        next = step->walk.next;
+        operands += (uint32_t)step->input_count;
+        step->effort = 0;
+        for (int index = 0; index < step->input_count; index++) {
+            const graph_value *input = step->inputs[index];
+            step->effort = MIN(step->effort + 1 + (input->data ? 0 : input->effort), operands);
+        }
+        if (recipe_is_worth_keeping(step)) {
+            void *data = arena_allocate(builder->arena, segment_bytes(step), 1);
+            STATUS_TRY_MEMORY(data);
+            STATUS_TRY(recipe_compute(kitchen, builder, step, data));
+            graph_replace_by_constant(step, data);
+        }
+        step->spent_effort += step->effort;
+    }
+    return NULL;
+}
+
 brazen_status *recipe_deliver(const recipe_kitchen *kitchen, graph_builder *builder,
                               graph_value *value, void *target) {
+    STATUS_TRY(recipe_keep_shared_steps(kitchen, builder, value));
     const size_t size = segment_bytes(value);
     if (value->data) return recipe_upload(kitchen, value->data, size, target);
     if (kitchen->device == kitchen->host) return recipe_compute(kitchen, builder, value, target);

@@ -80,6 +80,9 @@ graph_value *graph_input(graph_builder *builder, int slot, brazen_type type, gra
 // builder still returns it for the same computation, so the slot must last until the run ends.
 void graph_replace_by_input(graph_builder *builder, graph_value *value, int slot);
 
+// Turns a value into the constant that it was found to be. `data` must outlive the graph.
+void graph_replace_by_constant(graph_value *value, const void *data);
+
 // Refers to data that outlive every graph of the model, and knows them by their address.
 graph_value *graph_weight(graph_builder *builder, brazen_type type, graph_shape shape,
                           const void *data);

@@ -33,10 +33,9 @@ static brazen_status *graph_evaluate_one(graph_builder *builder, graph_value *va
     return status;
 }
 
-// Lists the values without data that `root` needs, each after its inputs, through their `next`.
-// Null if one of them needs a run. Unrolled loops make long chains, so the path back to the root is
-// kept in `next` too, and not on the stack.
-static graph_value *graph_list_needs(graph_builder *builder, graph_value *root) {
+// Unrolled loops make long chains, so the path back to the root is kept in `next` too, and not on
+// the stack.
+graph_value *graph_list_needs(graph_builder *builder, graph_value *root) {
     graph_value *first = NULL, **end = &first, *value = root;
     const uint32_t walk = ++builder->walk;
     root->walk = (graph_walk){walk};

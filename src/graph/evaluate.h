@@ -7,6 +7,10 @@
 // Gives the value its data. False if that takes a run, or if the builder has failed.
 bool graph_evaluate(graph_builder *builder, graph_value *value);
 
+// Lists the values without data that `root` needs, each after its inputs and itself last, through
+// their `walk.next`. Null if one of them needs a run.
+graph_value *graph_list_needs(graph_builder *builder, graph_value *root);
+
 // One value being computed, from inputs that have data.
 typedef struct graph_evaluation {
     const graph_value *value;

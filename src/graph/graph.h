@@ -144,6 +144,8 @@ typedef struct graph_value {
     int holds;        // how many of the model's names for it have readers yet to come
     int order;        // its place among the values that are being scheduled, if it is one of them
     graph_walk walk;
+    // Of a value that recipes read: about how many operands it takes to make, and has taken so far.
+    uint32_t effort, spent_effort;
 } graph_value;
 
 static inline int64_t graph_count(const graph_value *value) {

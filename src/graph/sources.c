@@ -17,6 +17,13 @@ void graph_replace_by_input(graph_builder *builder, graph_value *value, int slot
     value->codes = NULL; // which the earlier segment has not kept
 }
 
+void graph_replace_by_constant(graph_value *value, const void *data) {
+    value->primitive = GRAPH_CONSTANT;
+    value->input_count = 0;
+    value->is_mapped = false;
+    value->data = data;
+}
+
 graph_value *graph_weight(graph_builder *builder, brazen_type type, graph_shape shape,
                           const void *data) {
     if (type == BRAZEN_STRING)
