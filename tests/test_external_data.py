@@ -146,6 +146,15 @@ def test_subgraphs_and_constants_whose_values_decide_shapes(source, tmp_path, de
     assert_same(session.run(None, feeds), [(VALUES * feeds["x"]).reshape(2, 2)])
 
 
+def test_the_latest_loan_of_a_name_counts(tmp_path):
+    model = onnx.load(save(tmp_path, location="w.bin"), load_external_data=False)
+    options = brazen.SessionOptions()
+    loans = {"./w.bin": bytes(16), "w.bin": VALUES.tobytes(), "other": bytes(16)}
+    options.add_external_initializers_from_files_in_memory([*loans], [*loans.values()], [16] * 3)
+    session = brazen.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    assert_same(session.run(None, {}), [VALUES])
+
+
 def test_a_short_buffer_is_refused(tmp_path):
     model = onnx.load(save(tmp_path, location="w.bin"), load_external_data=False)
     with pytest.raises(brazen.Error, match="of 'w.bin', which has only 15"):

@@ -233,12 +233,6 @@ brazen_status *brazen_options_lend_file(brazen_options *options, const char *nam
     if (!name || (!bytes && size))
         return status_create(BRAZEN_INVALID_ARGUMENT,
                              "a lent file's name or bytes are null; give both");
-    for (size_t index = 0; index < options->lent_file_count; index++) {
-        model_lent_file *earlier = &options->lent_files[index];
-        if (strcmp(earlier->name, name) != 0) continue;
-        *earlier = (model_lent_file){earlier->name, bytes, size};
-        return NULL;
-    }
     const char *copy = arena_copy_string(&options->arena, name);
     STATUS_TRY_MEMORY(copy);
     model_lent_file *file =

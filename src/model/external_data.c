@@ -11,12 +11,20 @@ static const char *without_leading_dots(const char *path) {
     return path;
 }
 
-// The latest loan of a name counts.
-static const model_lent_file *find_lent_file(const model_options *options, const char *location) {
-    for (size_t index = options->lent_file_count; index-- > 0;) {
-        const model_lent_file *file = &options->lent_files[index];
-        if (!strcmp(without_leading_dots(file->name), without_leading_dots(location))) return file;
+// The latest loan of a name counts. The first call puts them all into a table.
+static brazen_status *find_lent_file(external_data *external, const char *location,
+                                     const model_lent_file **found) {
+    const model_options *options = external->options;
+    external->loans.arena = external->files.arena;
+    for (; external->loan_count < options->lent_file_count; external->loan_count++) {
+        const model_lent_file *file = &options->lent_files[external->loan_count];
+        const char *name = without_leading_dots(file->name);
+        void **place = hash_table_insert(&external->loans, name, strlen(name));
+        STATUS_TRY_MEMORY(place);
+        *place = (void *)file;
     }
+    location = without_leading_dots(location);
+    *found = hash_table_find(&external->loans, location, strlen(location));
     return NULL;
 }
 
@@ -80,7 +88,8 @@ static brazen_status *map_once(external_data *external, const char *path, os_map
 
 brazen_status *external_data_open(external_data *external, const char *location,
                                   os_mapping *contents) {
-    const model_lent_file *lent = find_lent_file(external->options, location);
+    const model_lent_file *lent;
+    STATUS_TRY(find_lent_file(external, location, &lent));
     if (lent) {
         *contents = (os_mapping){lent->bytes, lent->size};
         return NULL;

@@ -9,6 +9,8 @@ typedef struct external_data {
     const model_options *options;
     const char *model_path; // null for a model from bytes
     hash_table files;       // mappings, by location and by resolved path; its arena is scratch
+    hash_table loans;       // the first `loan_count` of the options' lent files, by name
+    size_t loan_count;
 } external_data;
 
 // As the file spells them; "" for what it leaves out.

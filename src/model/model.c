@@ -1,5 +1,6 @@
 #include "model/model.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/number.h"
@@ -26,34 +27,45 @@ brazen_status *model_map_file(model *model, const char *path, os_mapping *mappin
 
 static bool lies_below(const void *a, const void *b) { return (uintptr_t)a < (uintptr_t)b; }
 
+static int compare_files(const void *a, const void *b) {
+    const uint8_t *left = ((const model_file *)a)->mapping.bytes;
+    const uint8_t *right = ((const model_file *)b)->mapping.bytes;
+    return lies_below(right, left) - lies_below(left, right);
+}
+
+// A model may have a file for each tensor, and systems map them in any order. So `count` files lie
+// in sorted runs whose lengths are the bits of that count. This is the length of the last.
+static size_t last_run(size_t count) { return count & -count; }
+
 brazen_status *model_keep_file(model *model, const char *path, os_mapping mapping) {
     model_file *file = ARENA_APPEND(&model->arena, model->files, model->file_count);
     if (!file) {
         os_unmap_file(&mapping);
         return status_no_memory();
     }
-    for (; file > model->files && lies_below(file[-1].mapping.bytes, mapping.bytes); file--)
-        file[0] = file[-1];
     *file = (model_file){mapping, os_resolve_path(&model->arena, path)};
+    const size_t run = last_run(model->file_count);
+    qsort(file + 1 - run, run, sizeof *file, compare_files);
     return NULL;
 }
 
-// The only one that can hold an address, or null. A model may have a file for each tensor.
-static const model_file *file_at(const model *model, const void *address) {
-    size_t first = 0;
-    for (size_t end = model->file_count; first < end;) {
-        const size_t middle = (first + end) / 2;
-        if (lies_below(address, model->files[middle].mapping.bytes))
-            first = middle + 1;
-        else
-            end = middle;
-    }
-    return first < model->file_count ? &model->files[first] : NULL;
+static int compare_with_file(const void *address, const void *file) {
+    const os_mapping *mapping = &((const model_file *)file)->mapping;
+    if (lies_below(address, mapping->bytes)) return -1;
+    return !lies_below(address, mapping->bytes + mapping->size);
+}
+
+const model_file *model_file_at(const model *model, const void *address) {
+    const model_file *file = NULL;
+    for (size_t end = model->file_count; end > 0 && !file; end -= last_run(end))
+        file = bsearch(address, model->files + end - last_run(end), last_run(end), sizeof *file,
+                       compare_with_file);
+    return file;
 }
 
 void model_release_pages(const model *model, const void *bytes, size_t size) {
     for (; model; model = model->container) {
-        const model_file *file = file_at(model, bytes);
+        const model_file *file = model_file_at(model, bytes);
         if (file) os_release_pages(&file->mapping, bytes, size);
     }
 }

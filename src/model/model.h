@@ -91,7 +91,7 @@ typedef struct model {
     model_opset *opsets;
     model_function *functions;
     model_property *metadata;
-    model_file *files; // by falling address, which is how systems tend to map them
+    model_file *files; // in runs by address, one for each bit of their count
     size_t opset_count, function_count, metadata_count, file_count;
     const char *producer, *domain, *description;
     int64_t version;
@@ -134,6 +134,9 @@ brazen_status *model_map_file(model *model, const char *path, os_mapping *mappin
 
 // Takes over the mapping of the file at `path`, even if it fails.
 brazen_status *model_keep_file(model *model, const char *path, os_mapping mapping);
+
+// The model's own file that holds an address, or null.
+const model_file *model_file_at(const model *model, const void *address);
 
 // As `os_release_pages`, for bytes that may lie in any of the model's files, or in none.
 void model_release_pages(const model *model, const void *bytes, size_t size);

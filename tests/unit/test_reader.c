@@ -45,6 +45,24 @@ TEST(reader_copies_no_weights_and_maps_a_file_once) {
     model_destroy(model);
 }
 
+TEST(a_model_finds_each_of_its_files_in_whichever_order_they_came) {
+    enum { COUNT = 23, STRIDE = 7 };
+    os_mapping files[COUNT];
+    CHECK_SUCCESS(os_write_file("data", "file", 4));
+    for (int index = 0; index < COUNT; index++) CHECK_SUCCESS(os_map_file("data", &files[index]));
+    model *model;
+    CHECK_SUCCESS(model_create(scratch->allocator, &model));
+    for (int kept = 0; kept < COUNT; kept++) {
+        CHECK_SUCCESS(model_keep_file(model, "data", files[kept * STRIDE % COUNT]));
+        for (int index = 0; index < COUNT; index++) {
+            const uint8_t *bytes = files[index * STRIDE % COUNT].bytes;
+            const model_file *file = model_file_at(model, bytes + 3);
+            CHECK(index <= kept ? file && file->mapping.bytes == bytes : !file);
+        }
+    }
+    model_destroy(model);
+}
+
 TEST(reader_survives_each_failed_allocation) {
     const char *bytes = sample_model(scratch);
     CHECK_SUCCESS(os_write_file("model.onnx", bytes, strlen(bytes)));
