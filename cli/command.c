@@ -32,17 +32,21 @@ const cli_option cli_shared_options[] = {
 
 enum { LONGEST_WORD = 32, HELP_COLUMN = 30 };
 
-// The fewest insertions, deletions and replacements that turn one short word into the other.
+// The fewest insertions, deletions, replacements and swaps of neighbours that turn one short word
+// into the other.
 static size_t edit_distance(const char *word, const char *name) {
     const size_t length = strlen(word);
-    size_t row[LONGEST_WORD + 1];
+    size_t rows[3][LONGEST_WORD + 1] = {{0}}, *row = rows[0];
     for (size_t column = 0; column <= length; column++) row[column] = column;
-    for (; *name; name++) {
-        size_t diagonal = row[0]++;
-        for (size_t column = 1; column <= length; column++) {
-            const size_t replaced = diagonal + (word[column - 1] != *name);
-            diagonal = row[column];
-            row[column] = MIN(replaced, MIN(row[column], row[column - 1]) + 1);
+    for (size_t done = 0; name[done]; done++) {
+        const size_t *above = row, *two_above = rows[(done + 2) % 3];
+        row = rows[(done + 1) % 3];
+        row[0] = done + 1;
+        for (size_t at = 0; at < length; at++) {
+            row[at + 1] =
+                MIN(above[at] + (word[at] != name[done]), MIN(above[at + 1], row[at]) + 1);
+            if (at > 0 && done > 0 && word[at] == name[done - 1] && word[at - 1] == name[done])
+                row[at + 1] = MIN(row[at + 1], two_above[at - 1] + 1);
         }
     }
     return row[length];

@@ -72,6 +72,7 @@ static brazen_status *dispatch(char **words, cli_call *call) {
             return call_command(commands[index], words + 1, call);
         cli_consider(&suggestion, commands[index]->name);
     }
+    cli_consider(&suggestion, trtexec_command.name);
     cli_consider(&suggestion, "--help");
     cli_consider(&suggestion, "--version");
     if (suggestion.name)

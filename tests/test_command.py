@@ -1,8 +1,11 @@
 """The command line itself, `bench` and `inspect`, and the failures that all commands share."""
 
 import json
+import os
 import re
 import shlex
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -46,6 +49,20 @@ def test_help_has_an_example_and_only_documented_options(name):
     assert [option for option in re.findall(r"  (--\S+)", page) if option not in manual] == []
 
 
+@pytest.mark.parametrize(
+    ("module", "typo", "meant"),
+    [("vapoursynth", "--no-rtr", "--no-trt"), ("genai.models.builder", "--ouput=a", "--output")],
+)
+def test_python_s_commands_have_an_example_and_suggestions_too(module, typo, meant):
+    def start(word):
+        words = sys.executable, "-m", f"brazen.{module}", word
+        variables = os.environ | {"PYTHONPATH": str(ROOT / "python")}
+        return subprocess.run(words, capture_output=True, text=True, env=variables, check=False)
+
+    assert f"example:\n  python -m brazen.{module} " in start("--help").stdout
+    assert f"did you mean '{meant}'?" in start(typo).stderr
+
+
 def test_version():
     assert re.fullmatch(r"brazen \d+\.\d+\.\d+\n", succeed("--version"))
     assert succeed("bench", "--version") == succeed("--version")
@@ -56,9 +73,11 @@ def test_version():
     [
         ("", "no command given"),
         ("upscael a b", "did you mean 'upscale'?"),
+        ("trtexc", "did you mean 'trtexec'?"),
         ("frobnicate", "unknown command 'frobnicate'"),
         ("bench m --shpaes=a:1", "did you mean '--shapes'?"),
         ("bench m -fp16", "did you mean '--fp16'?"),
+        ("bench m --fp61", "did you mean '--fp16'?"),
         ("run m --output x", "did you mean '--output-dir'?"),
         ("run m --seconds 1", "see 'brazen run --help'"),
         ("bench", "MODEL is missing"),

@@ -4,7 +4,6 @@ It only makes links, and lists them in a record in the plugin folder, from which
 On Windows, where links need a privilege, copies take their place.
 """
 
-import argparse
 import importlib
 import json
 import os
@@ -14,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from brazen._command import CommandParser
 from brazen._library import PROGRAM_FILE, WINDOWS
 from brazen._plugins import vapoursynth_plugin_path
 
@@ -159,12 +159,12 @@ def uninstall(folder: Path) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m brazen.vapoursynth", description=__doc__)
+    parser = CommandParser("vapoursynth", __doc__, "install")
     parser.add_argument("action", choices=["install", "uninstall"])
     parser.add_argument("--plugin-dir", type=Path, help="a folder that VapourSynth loads by itself")
     parser.add_argument("--no-trt", action="store_true", help="set up core.brazen alone")
     parser.add_argument("--replace", action="store_true", help="set a real vs-mlrt's files aside")
-    options = parser.parse_args()
+    options = parser.read()
     try:
         folder = (options.plugin_dir or default_folder()).absolute()
         if options.action == "install":

@@ -3,8 +3,8 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
 
+from brazen._command import CommandParser
 from brazen._engine import EngineOptions, open_options
 from brazen._job import Job
 from brazen._library import (
@@ -85,8 +85,9 @@ def _pair(word: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
-def _main(words: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(f"python -m {__package__}.builder", description=__doc__)
+def _main() -> None:
+    example = "-i Phi-4-mini-instruct -o phi4-int4 -p int4 -e cuda"
+    parser = CommandParser("genai.models.builder", __doc__, example)
     add = parser.add_argument
     add("-m", "--model_name", help="a model on the Hugging Face hub")
     add("-i", "--input", default="", help="a folder with config.json and safetensors")
@@ -95,7 +96,7 @@ def _main(words: Sequence[str]) -> None:
     add("-e", "--execution_provider", required=True, help="cpu, cuda or NvTensorRtRtx")
     add("-c", "--cache_dir", help="where downloads are kept")
     add("--extra_options", metavar="KEY=VALUE", type=_pair, nargs="+", action="extend", default=[])
-    given = parser.parse_args(words)
+    given = parser.read()
     try:
         create_model(
             given.model_name,
@@ -111,4 +112,4 @@ def _main(words: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1:])
+    _main()
