@@ -204,7 +204,8 @@ def test_failure_is_not_hidden_by_a_run_on_the_cpu():
 
 
 def test_external_weights_are_mapped_or_copied(tmp_path):
-    path = tmp_path / "model.onnx"
+    path = tmp_path / "modèles/model.onnx"
+    path.parent.mkdir()
     onnx.save(
         onnx.load_from_string(LAYER.SerializeToString()),
         path,
@@ -213,11 +214,11 @@ def test_external_weights_are_mapped_or_copied(tmp_path):
         size_threshold=0,
     )
     assert_runs(open_provider(path, "cpu"), LAYER)
-    folder = {"session.model_external_initializers_file_folder_path": tmp_path}
+    folder = {"session.model_external_initializers_file_folder_path": path.parent}
     assert_runs(open_provider(path.read_bytes(), "cpu", folder), LAYER)
 
-    lent = bytearray((tmp_path / "w.bin").read_bytes())
-    (tmp_path / "w.bin").write_bytes(bytes(len(lent)))
+    lent = bytearray(path.with_name("w.bin").read_bytes())
+    path.with_name("w.bin").write_bytes(bytes(len(lent)))
     settings = session_options("cpu")
     settings.add_external_initializers_from_files_in_memory(["w.bin"], [lent], [len(lent)])
     session = open_with(path, settings)

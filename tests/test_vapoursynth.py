@@ -114,10 +114,11 @@ def build(*flags):
 
 
 def test_an_onnx_file_runs_on_padded_rows_with_frames_in_flight(device):
+    save_upscaler("映像 é.onnx")
     report = script(
         """
         source = clip_of(x, vs.RGBS, Kept=7)
-        clip = core.brazen.Model(source, "model.onnx", num_streams=2, options=["precision=fp32"])
+        clip = core.brazen.Model(source, "映像 é.onnx", num_streams=2, options=["precision=fp32"])
         np.save("y.npy", planes_of(clip))
         print(json.dumps([clip.format.name, clip.get_frame(1).props["Kept"]]))
         """,
