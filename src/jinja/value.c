@@ -1,83 +1,6 @@
 #include "jinja/value.h"
 
-#include "base/decimal.h"
-#include "base/format.h"
 #include "base/utf8.h"
-
-// Half a gigabyte, or 16 million steps.
-enum { ALLOWANCE = 1 << 29, DEEPEST = 256 };
-// What doubles as it grows, in an arena, takes up to so many times its size.
-enum { GROWTH_COST = 4 };
-
-// --- Failures and bounds ---
-
-jinja_value jinja_fail_with(jinja *state, brazen_status *status) {
-    state->status = status_first(state->status, status);
-    return JINJA_NOTHING;
-}
-
-static jinja_value fail(jinja *state, brazen_code code, const char *ending, const char *format,
-                        va_list arguments) {
-    if (state->status) return JINJA_NOTHING;
-    char cause[200];
-    format_from(cause, sizeof cause, format, arguments);
-    return jinja_fail_with(state, status_create(code, "line %d: %s%s", state->line, cause, ending));
-}
-
-jinja_value jinja_fail(jinja *state, const char *cause, ...) {
-    va_list arguments;
-    va_start(arguments, cause);
-    const jinja_value nothing = fail(state, BRAZEN_INVALID_ARGUMENT,
-                                     "; mend the template, or what it is given", cause, arguments);
-    va_end(arguments);
-    return nothing;
-}
-
-jinja_value jinja_refuse(jinja *state, const char *what, ...) {
-    va_list arguments;
-    va_start(arguments, what);
-    const jinja_value nothing =
-        fail(state, BRAZEN_UNSUPPORTED, " is not supported; give a template that does without",
-             what, arguments);
-    va_end(arguments);
-    return nothing;
-}
-
-jinja_value jinja_misuse(jinja *state, const char *action, jinja_value value) {
-    static const char *const names[] = {
-        "",       "none",    "a boolean",   "an integer", "a float",     "a string",
-        "a list", "a tuple", "a generator", "a dict",     "a namespace", "a function"};
-    if (value.kind != JINJA_UNDEFINED) return jinja_fail(state, "%s %s", action, names[value.kind]);
-    if (!value.string.size) return jinja_fail(state, "%s an undefined value", action);
-    return jinja_fail(state, "%s '%.*s', which is undefined", action, SPAN_SHOWN(value.string));
-}
-
-bool jinja_spend(jinja *state, uint64_t cost) {
-    state->spent += MIN(cost, ALLOWANCE);
-    if (state->spent >= ALLOWANCE) jinja_fail(state, "it takes too many steps or too much text");
-    return !state->status;
-}
-
-bool jinja_enter(jinja *state) {
-    if (state->depth >= DEEPEST) jinja_fail(state, "it nests more than %d deep", DEEPEST);
-    if (!jinja_spend(state, JINJA_STEP)) return false;
-    state->depth++;
-    return true;
-}
-
-void *jinja_allocate(jinja *state, size_t size) {
-    if (!jinja_spend(state, size)) return NULL;
-    void *memory = arena_allocate(state->arena, size, 1);
-    if (!memory) jinja_fail_with(state, status_no_memory());
-    return memory;
-}
-
-void jinja_write(jinja *state, text *text, span characters) {
-    if (!jinja_spend(state, (uint64_t)characters.size * GROWTH_COST + (text->capacity ? 1 : 128)))
-        return;
-    span_append(text, characters);
-    if (text->failed) jinja_fail_with(state, status_no_memory());
-}
 
 // --- Containers ---
 
@@ -87,7 +10,7 @@ jinja_value jinja_container(jinja *state, jinja_kind kind) {
 }
 
 void jinja_append(jinja *state, jinja_value list, jinja_value item) {
-    if (!jinja_spend(state, sizeof item * GROWTH_COST)) return;
+    if (!jinja_spend(state, sizeof item * JINJA_GROWTH)) return;
     jinja_value *place = ARENA_APPEND(state->arena, list.items->values, list.items->count);
     if (place)
         *place = item;
@@ -154,64 +77,6 @@ void jinja_sort_pairs(jinja *state, jinja_items pairs, bool is_reversed) {
             place[0] = place[-2], place[1] = place[-1];
         place[0] = key, place[1] = value;
     }
-}
-
-// --- From JSON ---
-
-static jinja_value copy_string(jinja *state, span string) {
-    char *copy = jinja_allocate(state, string.size);
-    if (utf8_valid_size(string) < string.size) jinja_fail(state, "a string is no UTF-8");
-    return state->status
-               ? JINJA_NOTHING
-               : jinja_string((span){memcpy(copy, string.bytes, string.size), string.size});
-}
-
-// json-c has bounded the depth.
-jinja_value jinja_from_json(jinja *state, json_object *json) {
-    switch (json_object_get_type(json)) {
-    case json_type_boolean: return jinja_boolean(json_object_get_boolean(json));
-    case json_type_int:
-        if (json_object_get_int64(json) == INT64_MIN || json_object_get_uint64(json) > INT64_MAX)
-            return jinja_refuse(state, "an integer of over 63 bits");
-        return jinja_integer(json_object_get_int64(json));
-    case json_type_double: return jinja_float(json_object_get_double(json));
-    case json_type_string:
-        return copy_string(
-            state, (span){json_object_get_string(json), (size_t)json_object_get_string_len(json)});
-    case json_type_array: {
-        const jinja_value list = jinja_container(state, JINJA_LIST);
-        for (size_t index = 0; index < json_object_array_length(json); index++)
-            jinja_append(state, list,
-                         jinja_from_json(state, json_object_array_get_idx(json, index)));
-        return list;
-    }
-    case json_type_object: {
-        const jinja_value dict = jinja_container(state, JINJA_DICT);
-        json_object_iter member;
-        json_object_object_foreachC(json, member) {
-            jinja_append(state, dict, copy_string(state, span_of(member.key)));
-            jinja_append(state, dict, jinja_from_json(state, member.val));
-        }
-        return dict;
-    }
-    default: return (jinja_value){JINJA_NONE};
-    }
-}
-
-jinja_value jinja_parse_number(jinja *state, span digits) {
-    char copy[64];
-    format_into(copy, sizeof copy, "%.*s", SPAN_SHOWN(digits));
-    if (strspn(copy, "0123456789+-.eE") != digits.size || !jinja_spend(state, sizeof copy))
-        return JINJA_NOTHING;
-    int64_t magnitude;
-    if (text_is_integer(copy + (*copy == '+' || *copy == '-'), 0, INT64_MAX, &magnitude))
-        return jinja_integer(*copy == '-' ? -magnitude : magnitude);
-    double number;
-    const char *end = decimal_read(state->arena, copy, &number);
-    if (!end) return jinja_fail_with(state, status_no_memory());
-    if (end == copy || *end) return JINJA_NOTHING;
-    return strpbrk(copy, ".eE") ? jinja_float(number)
-                                : jinja_refuse(state, "an integer of over 63 bits");
 }
 
 // --- Comparing ---

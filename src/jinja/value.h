@@ -55,7 +55,10 @@ jinja_value jinja_fail_with(jinja *state, brazen_status *status);
 jinja_value jinja_misuse(jinja *state, const char *action, jinja_value value);
 
 // Time and memory come out of one allowance, in which a byte costs 1.
-enum { JINJA_STEP = 32 };
+enum {
+    JINJA_STEP = 32,
+    JINJA_GROWTH = 4, // what doubles as it grows, in an arena, takes up to so many times its size
+};
 bool jinja_spend(jinja *state, uint64_t cost);
 void *jinja_allocate(jinja *state, size_t size);
 void jinja_write(jinja *state, text *text, span characters);
