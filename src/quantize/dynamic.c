@@ -1,165 +1,17 @@
 // Dynamic quantization: weights become codes now, and each run quantizes the activations by their
 // own range. The operator form has the nodes and the names that ONNX Runtime's quantizer gives.
-// Scales are float32, as DynamicQuantizeLinear has no other, so a float16 node gets casts.
-#include <float.h>
-
 #include "base/number.h"
+#include "quantize/dynamic_operands.h"
 #include "quantize/grid.h"
-#include "quantize/job.h"
 #include "quantize/opset.h"
-
-// The names of a quantized tensor.
-typedef struct coded {
-    const char *codes, *scale, *zero_point;
-} coded;
-
-// How a weight is stored. A tied one may be stored in several ways.
-typedef struct layout {
-    brazen_type type;
-    int axis;
-    bool is_table, is_turned;
-} layout;
-
-typedef struct copy {
-    layout layout;
-    const quantize_scope *scope; // of an activation's: where its nodes are
-    coded coded;
-    struct copy *next;
-} copy;
-
-typedef struct rewriter {
-    quantize_job *job;
-    quantize_survey *survey;
-    const quantize_settings *settings;
-    const quantize_scope *scope;
-    copy **copies; // by value
-} rewriter;
 
 // One node, with its operands quantized.
 typedef struct product {
     const model_node *node;
     const quantize_value *weight;
-    layout layout;
-    coded left, right;
+    dynamic_layout layout;
+    dynamic_coded left, right;
 } product;
-
-// --- Operands ---
-
-static brazen_status *remember(const rewriter *rewriter, const quantize_value *value, copy made) {
-    made.next = rewriter->copies[value->index];
-    rewriter->copies[value->index] =
-        arena_copy(&rewriter->survey->model->arena, &made, 1, sizeof made);
-    return rewriter->copies[value->index] ? NULL : status_no_memory();
-}
-
-// Of a matrix of bytes.
-static model_tensor turn(model_tensor matrix, arena *arena) {
-    const int64_t rows = matrix.extents[0], columns = matrix.extents[1];
-    const uint8_t *source = matrix.data;
-    uint8_t *turned = ARENA_NEW(arena, uint8_t, (size_t)matrix.count);
-    matrix.extents = arena_copy(arena, (int64_t[]){columns, rows}, 2, sizeof rows);
-    matrix.data = source && matrix.extents ? turned : NULL;
-    for (int64_t column = 0; matrix.data && column < columns; column++)
-        for (int64_t row = 0; row < rows; row++) *turned++ = source[row * columns + column];
-    return matrix;
-}
-
-static brazen_status *store_weight(const rewriter *rewriter, quantize_value *value, layout layout,
-                                   coded *stored) {
-    for (const copy *known = rewriter->copies[value->index]; known; known = known->next) {
-        const struct layout other = known->layout;
-        *stored = known->coded;
-        if (other.type == layout.type && other.axis == layout.axis &&
-            other.is_turned == layout.is_turned)
-            return NULL;
-    }
-    quantize_survey *survey = rewriter->survey;
-    arena *arena = &survey->model->arena;
-    quantize_rule rule = quantize_rule_for_weights(rewriter->settings, layout.type);
-    if (layout.is_table) rule = (quantize_rule){layout.type, QUANTIZE_OFF, QUANTIZE_OFF};
-    quantize_grid *grid =
-        quantize_grid_create(arena, layout.type, BRAZEN_FLOAT32, &value->weight, layout.axis);
-    STATUS_TRY_MEMORY(grid);
-    STATUS_TRY(quantize_grid_fit_weight(grid, &value->weight, &rule, 1, rewriter->settings, arena));
-    quantize_grid_store(grid, survey, value, false);
-    const model_tensor codes = quantize_grid_encode(grid, &value->weight, arena);
-    *stored = (coded){quantize_add_weight(survey, value->scope, value->name, "_quantized",
-                                          layout.is_turned ? turn(codes, arena) : codes),
-                      grid->scale_name, grid->zero_point_name};
-    value->fate = QUANTIZE_REPLACED;
-    return remember(rewriter, value, (copy){layout, .coded = *stored});
-}
-
-// A null `output` gets a new name.
-static const char *add_cast(quantize_survey *survey, const char *x, brazen_type type,
-                            const char *output) {
-    if (!output) output = quantize_name(survey, x, "_cast_output");
-    QUANTIZE_NODE(survey, "Cast", output, x);
-    model_set_integer(&survey->editor, "to", type);
-    return output;
-}
-
-static const char *add_scalar(const rewriter *rewriter, const char *stem, const char *ending,
-                              brazen_type type, double number) {
-    void *data = arena_allocate(&rewriter->survey->model->arena, 1, number_bytes(type));
-    if (data) number_convert(type, data, BRAZEN_FLOAT64, &number, 1);
-    return quantize_add_weight(rewriter->survey, rewriter->scope, stem, ending,
-                               (model_tensor){"", type, .count = 1, .data = data});
-}
-
-// DynamicQuantizeLinear gives only uint8. Other codes are scaled by the largest magnitude.
-static void add_symmetric_codes(const rewriter *rewriter, const char *x, brazen_type type,
-                                coded names) {
-    quantize_survey *survey = rewriter->survey;
-    const char *reach = QUANTIZE_NODE(survey, "Abs", quantize_name(survey, x, "_magnitude"), x);
-    reach = QUANTIZE_NODE(survey, "ReduceMax", quantize_name(survey, x, "_reach"), reach);
-    model_set_integer(&survey->editor, "keepdims", 0);
-    const char *top = add_scalar(rewriter, x, "_top_code", BRAZEN_FLOAT32, number_highest(type));
-    const char *step = QUANTIZE_NODE(survey, "Div", quantize_name(survey, x, "_step"), reach, top);
-    QUANTIZE_NODE(survey, "Max", names.scale, step,
-                  add_scalar(rewriter, x, "_least_step", BRAZEN_FLOAT32, FLT_MIN));
-    QUANTIZE_NODE(survey, "QuantizeLinear", names.codes, x, names.scale, names.zero_point);
-}
-
-static brazen_type type_of_activations(const quantize_settings *settings) {
-    const brazen_type weights = (brazen_type)settings->weight_type;
-    if (number_is_float(weights)) return weights;
-    return number_format_of(weights)->bits > 8 ? BRAZEN_INT16 : BRAZEN_UINT8;
-}
-
-static brazen_status *add_activation(const rewriter *rewriter, const quantize_value *value,
-                                     brazen_type real, coded *names) {
-    for (const copy *known = rewriter->copies[value->index]; known; known = known->next) {
-        *names = known->coded;
-        if (known->scope == rewriter->scope) return NULL;
-    }
-    quantize_survey *survey = rewriter->survey;
-    const brazen_type type = type_of_activations(rewriter->settings);
-    const char *stem = value->name;
-    const char *x = real == BRAZEN_FLOAT32 ? stem : add_cast(survey, stem, BRAZEN_FLOAT32, NULL);
-    *names =
-        (coded){quantize_name(survey, stem, "_quantized"), quantize_name(survey, stem, "_scale"),
-                type == BRAZEN_UINT8 ? quantize_name(survey, stem, "_zero_point")
-                                     : add_scalar(rewriter, stem, "_zero_point", type, 0)};
-    if (type == BRAZEN_UINT8) {
-        QUANTIZE_NODE(survey, "DynamicQuantizeLinear", names->codes, x);
-        MODEL_SET_OUTPUTS(&survey->editor, names->codes, names->scale, names->zero_point);
-    } else {
-        add_symmetric_codes(rewriter, x, type, *names);
-    }
-    model_set_name(&survey->editor, quantize_name(survey, stem, "_QuantizeLinear"));
-    return remember(rewriter, value, (copy){.scope = rewriter->scope, .coded = *names});
-}
-
-// Gives `output` the floats that codes stand for.
-static const char *add_floats(quantize_survey *survey, coded coded, int axis, brazen_type real,
-                              const char *output) {
-    const bool casts = real != BRAZEN_FLOAT32;
-    const char *floats = casts ? quantize_name(survey, output, "_float32") : output;
-    QUANTIZE_NODE(survey, "DequantizeLinear", floats, coded.codes, coded.scale, coded.zero_point);
-    if (axis != QUANTIZE_NO_AXIS) model_set_integer(&survey->editor, "axis", axis);
-    return casts ? add_cast(survey, floats, real, output) : output;
-}
 
 // --- Nodes ---
 
@@ -181,7 +33,7 @@ static const char *bias_of(const model_node *node) {
 }
 
 // A convolution's bias runs along the second axis.
-static const char *add_shaped_bias(const rewriter *rewriter, const product *product) {
+static const char *add_shaped_bias(const dynamic_rewriter *rewriter, const product *product) {
     static const int64_t shape[MODEL_MAX_RANK] = {1, -1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
     quantize_survey *survey = rewriter->survey;
     const char *output = product->node->outputs[0];
@@ -195,10 +47,10 @@ static const char *add_shaped_bias(const rewriter *rewriter, const product *prod
         quantize_add_weight(survey, rewriter->scope, output, "_bias_reshape_shape", list));
 }
 
-static void write_integer_product(const rewriter *rewriter, const product *product) {
+static void write_integer_product(const dynamic_rewriter *rewriter, const product *product) {
     quantize_survey *survey = rewriter->survey;
     const model_node *node = product->node;
-    const coded left = product->left, right = product->right;
+    const dynamic_coded left = product->left, right = product->right;
     const char *output = node->outputs[0], *bias = bias_of(node);
     const bool is_conv = quantize_node_is(node, "Conv"),
                casts = product->weight->type != BRAZEN_FLOAT32;
@@ -206,20 +58,21 @@ static void write_integer_product(const rewriter *rewriter, const product *produ
     add_in_place_of(
         survey, node, is_conv ? "ConvInteger" : "MatMulInteger",
         (const char *[]){left.codes, right.codes, left.zero_point, right.zero_point, NULL}, sums);
-    sums = add_cast(survey, sums, BRAZEN_FLOAT32, NULL);
+    sums = dynamic_add_cast(survey, sums, BRAZEN_FLOAT32, NULL);
     const char *scale = QUANTIZE_NODE(survey, "Mul", quantize_name(survey, output, "_scales_mul"),
                                       left.scale, right.scale);
     const char *scaled = bias || casts ? quantize_name(survey, output, "_scaled") : output;
     QUANTIZE_NODE(survey, "Mul", scaled, sums, scale);
-    if (casts) scaled = add_cast(survey, scaled, product->weight->type, bias ? NULL : output);
+    if (casts)
+        scaled = dynamic_add_cast(survey, scaled, product->weight->type, bias ? NULL : output);
     if (bias)
         QUANTIZE_NODE(survey, "Add", output, scaled,
                       is_conv ? add_shaped_bias(rewriter, product) : bias);
 }
 
-static void write_attention(const rewriter *rewriter, const product *product) {
+static void write_attention(const dynamic_rewriter *rewriter, const product *product) {
     const model_node *node = product->node;
-    const coded left = product->left, right = product->right;
+    const dynamic_coded left = product->left, right = product->right;
     const char *const inputs[] = {left.codes,
                                   right.codes,
                                   node->inputs[2],
@@ -233,39 +86,39 @@ static void write_attention(const rewriter *rewriter, const product *product) {
     add_in_place_of(rewriter->survey, node, "QAttention", inputs, node->outputs[0]);
 }
 
-static void write_qdq(const rewriter *rewriter, const product *product) {
+static void write_qdq(const dynamic_rewriter *rewriter, const product *product) {
     quantize_survey *survey = rewriter->survey;
     const model_node *node = product->node;
     const char *floats[2];
     for (int side = 0; side < 2; side++)
-        floats[side] =
-            add_floats(survey, side ? product->right : product->left,
-                       side ? product->layout.axis : QUANTIZE_NO_AXIS, product->weight->type,
-                       quantize_name(survey, node->inputs[side], "_DequantizeLinear_Output"));
+        floats[side] = dynamic_add_floats(
+            survey, side ? product->right : product->left,
+            side ? product->layout.axis : QUANTIZE_NO_AXIS, product->weight->type,
+            quantize_name(survey, node->inputs[side], "_DequantizeLinear_Output"));
     const model_node *kept = quantize_keep_node(survey, node);
     if (kept) memcpy(kept->inputs, floats, sizeof floats);
 }
 
-static void write_gather(const rewriter *rewriter, const product *product) {
+static void write_gather(const dynamic_rewriter *rewriter, const product *product) {
     quantize_survey *survey = rewriter->survey;
     const model_node *node = product->node;
-    coded rows = product->right;
+    dynamic_coded rows = product->right;
     rows.codes = quantize_name(survey, node->outputs[0], "_quantized");
     add_in_place_of(survey, node, "Gather",
                     (const char *[]){product->right.codes, node->inputs[1], NULL}, rows.codes);
-    add_floats(survey, rows, QUANTIZE_NO_AXIS, product->weight->type, node->outputs[0]);
+    dynamic_add_floats(survey, rows, QUANTIZE_NO_AXIS, product->weight->type, node->outputs[0]);
 }
 
 // --- Choosing. Each sets the axis of the weight's channels, and says whether the node suits. ---
 
-static bool suits_matmul(const product *product, bool is_qdq, layout *layout) {
+static bool suits_matmul(const product *product, bool is_qdq, dynamic_layout *layout) {
     const int rank = product->weight->rank;
     // The zero points of MatMulInteger have no form that suits every runtime for a stack.
     layout->axis = rank == 2 || (is_qdq && rank > 2) ? rank - 1 : QUANTIZE_NO_AXIS;
     return product->node->input_count == 2;
 }
 
-static bool suits_gemm(const product *product, bool is_qdq, layout *layout) {
+static bool suits_gemm(const product *product, bool is_qdq, dynamic_layout *layout) {
     const model_node *node = product->node;
     const bool is_turned = quantize_attribute(node, "transB", 0) != 0;
     layout->axis = !is_turned;
@@ -275,12 +128,12 @@ static bool suits_gemm(const product *product, bool is_qdq, layout *layout) {
                                                      quantize_attribute(node, "transA", 0) == 0));
 }
 
-static bool suits_conv(const product *product, bool is_qdq, layout *layout) {
+static bool suits_conv(const product *product, bool is_qdq, dynamic_layout *layout) {
     layout->axis = is_qdq ? 0 : QUANTIZE_NO_AXIS; // ONNX Runtime's ConvInteger has one zero point
     return product->weight->rank > 2;
 }
 
-static bool suits_attention(const product *product, bool is_qdq, layout *layout) {
+static bool suits_attention(const product *product, bool is_qdq, dynamic_layout *layout) {
     const model_node *node = product->node;
     layout->axis = 1;
     return product->weight->rank == 2 &&
@@ -289,10 +142,11 @@ static bool suits_attention(const product *product, bool is_qdq, layout *layout)
              !model_find_attribute(node, "qkv_hidden_sizes")));
 }
 
-static bool suits_gather(const product *product, bool is_qdq, layout *table) {
+static bool suits_gather(const product *product, bool is_qdq, dynamic_layout *table) {
     (void)is_qdq;
     const bool is_wide = number_format_of(table->type)->bits > 8;
-    *table = (layout){is_wide ? BRAZEN_UINT16 : BRAZEN_UINT8, QUANTIZE_NO_AXIS, .is_table = true};
+    *table = (dynamic_layout){is_wide ? BRAZEN_UINT16 : BRAZEN_UINT8, QUANTIZE_NO_AXIS,
+                              .is_table = true};
     return product->node->input_count == 2;
 }
 
@@ -300,8 +154,8 @@ static const struct operator_row {
     const char *type, *domain;
     const char *listed_as; // in the setting `operator`, beside its own name
     size_t weight_input;
-    bool (*suits)(const product *product, bool is_qdq, layout *layout);
-    void (*write)(const rewriter *rewriter, const product *product); // in the operator form
+    bool (*suits)(const product *product, bool is_qdq, dynamic_layout *layout);
+    void (*write)(const dynamic_rewriter *rewriter, const product *product); // in the operator form
 } operators[] = {
     {"MatMul", "", "MatMul", 1, suits_matmul, write_integer_product},
     {"Gemm", "", "MatMul", 1, suits_gemm, write_integer_product},
@@ -311,7 +165,7 @@ static const struct operator_row {
 };
 
 // Null if the node stays as it is.
-static const struct operator_row *choose(const rewriter *rewriter, product *product) {
+static const struct operator_row *choose(const dynamic_rewriter *rewriter, product *product) {
     const quantize_settings *settings = rewriter->settings;
     const model_node *node = product->node;
     const struct operator_row *row = operators, *end = operators + ARRAY_COUNT(operators);
@@ -332,17 +186,18 @@ static const struct operator_row *choose(const rewriter *rewriter, product *prod
     return quantize_settings_choose(settings, model_node_label(node)) && is_listed ? row : NULL;
 }
 
-static brazen_status *rewrite_node(const rewriter *rewriter, const model_node *node) {
+static brazen_status *rewrite_node(const dynamic_rewriter *rewriter, const model_node *node) {
     product product = {node};
     const struct operator_row *row = choose(rewriter, &product);
     if (!row) return quantize_keep_node(rewriter->survey, node) ? NULL : status_no_memory();
     rewriter->job->node_count++;
-    STATUS_TRY(store_weight(rewriter, quantize_input(rewriter->scope, node, row->weight_input),
-                            product.layout, &product.right));
+    STATUS_TRY(dynamic_store_weight(rewriter,
+                                    quantize_input(rewriter->scope, node, row->weight_input),
+                                    product.layout, &product.right));
     const bool is_table = product.layout.is_table;
     if (!is_table)
-        STATUS_TRY(add_activation(rewriter, quantize_input(rewriter->scope, node, 0),
-                                  product.weight->type, &product.left));
+        STATUS_TRY(dynamic_add_activation(rewriter, quantize_input(rewriter->scope, node, 0),
+                                          product.weight->type, &product.left));
     if (rewriter->settings->form == QUANTIZE_QDQ && !is_table)
         write_qdq(rewriter, &product);
     else
@@ -351,7 +206,7 @@ static brazen_status *rewrite_node(const rewriter *rewriter, const model_node *n
 }
 
 // The operators of ONNX Runtime's quantizer that this one lacks.
-static void warn_of_floats(const rewriter *rewriter, const model_node *node) {
+static void warn_of_floats(const dynamic_rewriter *rewriter, const model_node *node) {
     const quantize_list listed = rewriter->settings->operators;
     if (strcmp(node->type, "LSTM") != 0 && strcmp(node->type, "EmbedLayerNormalization") != 0)
         return;
@@ -366,8 +221,9 @@ static void warn_of_floats(const rewriter *rewriter, const model_node *node) {
 brazen_status *quantize_dynamic(quantize_job *job) {
     quantize_survey *survey = &job->survey;
     const quantize_settings *settings = &job->settings;
-    rewriter rewriter = {job, survey, settings,
-                         .copies = ARENA_NEW(&survey->model->arena, copy *, survey->value_count)};
+    dynamic_rewriter rewriter = {
+        job, survey, settings,
+        .copies = ARENA_NEW(&survey->model->arena, dynamic_copy *, survey->value_count)};
     STATUS_TRY_MEMORY(rewriter.copies);
     const bool has_axes = settings->per_channel && settings->form == QUANTIZE_QDQ;
     const int least = has_axes ? QUANTIZE_OPSET_OF_CHANNELS : QUANTIZE_OPSET_OF_DYNAMIC;
