@@ -89,10 +89,19 @@ brazen_status *world_report_loss(void) {
 
 // A short wait only yields. A long one sleeps, but never for much of what it has waited already.
 static brazen_status *world_pause(double start, bool is_patient) {
-    if (!is_patient && world_is_late(start)) world_give_up();
-    if (world.was_given_up) return world_report_loss();
     const double waited = os_seconds() - start;
+    if (!is_patient && waited > world.limit) world_give_up();
+    if (world.was_given_up) return world_report_loss();
     os_pause(waited < 1e-3 ? 0 : MIN(waited / 64, 0.01));
+    return NULL;
+}
+
+// Starts a thread that may wait for other ranks for ever, and limits the wait for it to change
+// `*state` from `busy`.
+static brazen_status *world_delegate(os_thread *thread, const atomic_uint *state, unsigned busy) {
+    const double start = os_seconds();
+    STATUS_TRY_MEMORY(os_start_thread(thread));
+    while (*state == busy) STATUS_TRY(world_pause(start, false));
     return NULL;
 }
 
@@ -141,7 +150,7 @@ static brazen_status *world_end(brazen_status *status) {
 typedef struct world_errand {
     void (*function)(void *argument);
     void *argument;
-    atomic_bool is_done;
+    atomic_uint is_done;
     os_thread thread;
 } world_errand;
 
@@ -154,10 +163,8 @@ static void world_run_errand(void *self) {
 brazen_status *world_call(void (*function)(void *argument), void *argument) {
     static world_errand errand;
     STATUS_TRY(world_begin(0));
-    const double start = os_seconds();
     errand = (world_errand){function, argument, .thread = {world_run_errand, &errand}};
-    brazen_status *status = os_start_thread(&errand.thread) ? NULL : status_no_memory();
-    while (!status && !errand.is_done) status = world_pause(start, false);
+    brazen_status *status = world_delegate(&errand.thread, &errand.is_done, false);
     if (status)
         world_abandon();
     else
@@ -294,11 +301,9 @@ static brazen_status *world_read_limit(void) {
 }
 
 static brazen_status *world_start(void) {
-    const double start = os_seconds();
     world.state = WORLD_STARTING;
     world.keeper.function = world_keep;
-    STATUS_TRY_MEMORY(os_start_thread(&world.keeper));
-    while (world.state == WORLD_STARTING) STATUS_TRY(world_pause(start, false));
+    STATUS_TRY(world_delegate(&world.keeper, &world.state, WORLD_STARTING));
     STATUS_TRY(world_report(world.start_error));
     if (world.place.count < world_launched_count())
         return status_create(BRAZEN_UNSUPPORTED,
