@@ -5,6 +5,7 @@
 //        steps of the tile's pixels with their halo, and of the weights; registers, the sums.
 // Why:   all taps are shifted views of one box of pixels, so a pixel is fetched once. With a
 //        stride, there is a box for each phase. Square patches fit small pictures.
+#include "conv_corner.cuh"
 #include "conv_sources.cuh"
 #include "ptx_hopper.cuh"
 #include "sums.cuh"
@@ -15,6 +16,7 @@ struct Axis {
 
 constexpr Axis Y = {AXIS_Y}, X = {AXIS_X};
 constexpr int PATCH = 8, TEAM = 128, TEAMS = Y.patches * X.patches / ROWS;
+constexpr int TILE_HEIGHT = PATCH * Y.patches, TILE_WIDTH = PATCH * X.patches;
 constexpr int SUMS = SLICE / 2, LANES = Body::LANES, GROUPS = SLICE / (4 * LANES);
 constexpr int TAPS = Y.taps * X.taps, TAP_BYTES = SLICE * 32,
               FILTER_BYTES = CHUNK * TAPS * TAP_BYTES;
@@ -25,19 +27,7 @@ constexpr int BOX_BYTES = CHUNK / PLANE_STEPS * PLANE_BYTES, BOXES = Y.phases * 
 constexpr int SLOT_BYTES = round_up(BOX_BYTES, 8 * PIXEL_BYTES);
 constexpr int FILTER_AT = BOXES * SLOT_BYTES, STAGE_BYTES = FILTER_AT + FILTER_BYTES;
 
-// A tile's first output pixel.
-struct Corner {
-    int image, y, x;
-};
-
-// A layer starts where the one before it ended, on what L2 still holds.
-INLINE Corner corner_of(const Arguments &arguments, int tile) {
-    int place[3];
-    arguments.tiles.locate(arguments.reverse ? arguments.tile_count - 1 - tile : tile, place);
-    return {place[0], place[1] * PATCH * Y.patches, place[2] * PATCH * X.patches};
-}
-
-// A place in the ring. Each stage has a barrier that says it is full, and one that it is free.
+// As ring.cuh's `RingCursor`, but the number of stages is an argument of the launch.
 struct Cursor {
     unsigned ring, stage, parity;
 
@@ -78,7 +68,7 @@ INLINE void keep_ring_full(const Arguments &arguments, Cursor cursor, int share,
         request_weights({cursor.ring, unsigned(chunk)}, chunk, false);
     for (int chunk = requested + share; chunk < arguments.chunks; chunk += arguments.shares)
         prefetch_bulk(weights + int64_t(chunk) * FILTER_BYTES, FILTER_BYTES);
-    Corner corner = corner_of(arguments, share);
+    Corner corner = corner_of<TILE_HEIGHT, TILE_WIDTH>(arguments, share);
     wait_for_earlier_kernels();
     bool has_wrapped = false;
     for (int tile = share; tile < arguments.tile_count; requested = 0) {
@@ -90,7 +80,7 @@ INLINE void keep_ring_full(const Arguments &arguments, Cursor cursor, int share,
                 request_weights(cursor, chunk, has_wrapped && arguments.keeps_weights);
             request_pixels(arguments, cursor, corner, chunk);
         }
-        corner = corner_of(arguments, tile += arguments.shares);
+        corner = corner_of<TILE_HEIGHT, TILE_WIDTH>(arguments, tile += arguments.shares);
     }
 }
 
@@ -192,7 +182,7 @@ INLINE void compute_tiles(const Arguments &arguments, Cursor cursor, int share, 
     threads_meet<TEAMS * TEAM>(1);
     wait_for_earlier_kernels();
     for (int tile = share; tile < arguments.tile_count; tile += arguments.shares) {
-        Corner corner = corner_of(arguments, tile);
+        Corner corner = corner_of<TILE_HEIGHT, TILE_WIDTH>(arguments, tile);
         corner.y += top_of(patch) + threadIdx.x % TEAM / 32 * 2;
         corner.x += left_of(patch) + threadIdx.x % 32 / 4;
         Epilogue epilogue = {arguments, steady + threadIdx.x % 4,

@@ -6,6 +6,7 @@
 //        every vertical tap.
 // The products are a warp's `mma.sync`, or with WGMMA a warpgroup's.
 #include "conv.cuh"
+#include "conv_corner.cuh"
 #if WGMMA
 #include "ptx_hopper.cuh"
 #endif
@@ -15,6 +16,7 @@ struct Axis {
 };
 
 constexpr Axis Y = {AXIS_Y}, X = {AXIS_X};
+constexpr int TILE_HEIGHT = ROWS * Y.warps, TILE_WIDTH = 16 * X.warps;
 constexpr int THREADS = 32 * Y.warps * X.warps, PIXELS = Y.halo * X.halo, CHUNKS = STEPS / CHUNK;
 constexpr int FILTER_BYTES = Y.taps * X.taps * TAP_BYTES; // of one step
 constexpr int FILTER_AT = CHUNK * PIXEL_BYTES, STAGE_BYTES = FILTER_AT + CHUNK * FILTER_BYTES;
@@ -27,18 +29,6 @@ constexpr int ROW_BYTES = X.halo * (FOLD == 1 ? 32 : 16);
 // change places, so that those of any 8 neighbours fill the banks.
 INLINE unsigned place_in_row(unsigned x, unsigned half) {
     return FOLD == 1 ? 32 * x + 16 * (half ^ x / 4 % 2) : 16 * (x + half * (FOLD / 2) * X.dilation);
-}
-
-// The first output pixel of a tile.
-struct Corner {
-    int image, y, x;
-};
-
-// A layer starts where the one before it ended, on what L2 still holds.
-INLINE Corner corner_of(const Arguments &arguments, int tile) {
-    int place[3];
-    arguments.tiles.locate(arguments.reverse ? arguments.tile_count - 1 - tile : tile, place);
-    return {place[0], place[1] * ROWS * Y.warps, place[2] * 16 * X.warps};
 }
 
 // Calls `visit(round, item)` for this thread's share of COUNT items.
@@ -175,7 +165,7 @@ INLINE void load_chunk(const Arguments &arguments, char *stage, unsigned number,
     const int tile = blockIdx.x / SLICES + number / CHUNKS * (gridDim.x / SLICES);
     const int step = number % CHUNKS * CHUNK;
     if (tile < arguments.tile_count) {
-        const Corner corner = corner_of(arguments, tile);
+        const Corner corner = corner_of<TILE_HEIGHT, TILE_WIDTH>(arguments, tile);
         UNROLLED (part, CHUNK)
             pixels[part].start(arguments, stage + part * PIXEL_BYTES,
                                input_layer(arguments, corner.image, step + part),
@@ -283,7 +273,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
             load_chunk(arguments, ring + ahead % RING * STAGE_BYTES, ahead, pixels);
             multiply_chunk(sums, shared_address(ring) + number % RING * STAGE_BYTES, top, left);
         }
-        const Corner corner = corner_of(arguments, tile);
+        const Corner corner = corner_of<TILE_HEIGHT, TILE_WIDTH>(arguments, tile);
         store_rows(arguments, sums, corner.image, corner.y + top, corner.x + left);
     }
 }
