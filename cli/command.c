@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "engine/options.h"
 
-const cli_option cli_shared_options[] = {
+static const cli_option shared_options[] = {
     {"--device", "auto|cpu|cuda[:N]", "where to run; also BRAZEN_DEVICE", .key = "device"},
     {"--fp32", NULL, "compute in strict float32", "precision", "fp32"},
     {"--fp16", NULL, "use float16 where that is faster", "precision", "fp16"},
@@ -66,7 +66,7 @@ void cli_consider(cli_suggestion *suggestion, const char *name) {
 
 static brazen_status *find_option(const cli_command *command, const char *name,
                                   const cli_option **found) {
-    const cli_option *const tables[] = {command->options, cli_shared_options};
+    const cli_option *const tables[] = {command->options, shared_options};
     cli_suggestion suggestion = {.word = name};
     if (strcmp(name, "-h") == 0) name = "--help";
     for (size_t table = 0; table < ARRAY_COUNT(tables); table++)
@@ -144,6 +144,11 @@ const char *cli_value(const cli_call *call, const char *name) {
     return NULL;
 }
 
+const char *cli_value_or(const cli_call *call, const char *name, const char *fallback) {
+    const char *value = cli_value(call, name);
+    return value ? value : fallback;
+}
+
 brazen_status *cli_number(const cli_call *call, const char *name, double least, double most,
                           double *number) {
     const char *digits = cli_value(call, name);
@@ -194,5 +199,5 @@ void cli_print_help(const cli_command *command) {
         printf(" %s", command->operands[index]);
     printf("\n\n%s\n\nexample:\n  %s\n", command->description, command->example);
     print_options("options", command->options);
-    print_options("options of every command", cli_shared_options);
+    print_options("options of every command", shared_options);
 }

@@ -43,13 +43,13 @@ typedef struct cli_command {
 
 extern const cli_command cli_upscale, cli_run, cli_bench, cli_build, cli_inspect, cli_convert,
     cli_generate, cli_chat, cli_quantize, cli_doctor;
-extern const cli_option cli_shared_options[];
 
 // Reads the words after the command's name, which end in null. `--help` needs no operands.
 brazen_status *cli_parse(const cli_command *command, char **words, cli_call *call);
 
 // The last value given for an option, or null.
 const char *cli_value(const cli_call *call, const char *name);
+const char *cli_value_or(const cli_call *call, const char *name, const char *fallback);
 
 // These leave `number` as it is if the option is not given.
 brazen_status *cli_number(const cli_call *call, const char *name, double least, double most,

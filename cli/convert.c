@@ -4,11 +4,6 @@
 #include "command.h"
 #include "progress.h"
 
-static const char *value_or(const cli_call *call, const char *name, const char *fallback) {
-    const char *value = cli_value(call, name);
-    return value ? value : fallback;
-}
-
 static brazen_status *convert(const cli_call *call) {
     const char *folder = cli_value(call, "-o");
     if (!folder)
@@ -25,8 +20,8 @@ static brazen_status *convert(const cli_call *call) {
                                  option->name);
     }
     cli_watch watch = cli_start_watch(call);
-    return brazen_convert(call->operands[0], folder, value_or(call, "-p", "int4"),
-                          value_or(call, "-e", "cpu"), extra, call->options,
+    return brazen_convert(call->operands[0], folder, cli_value_or(call, "-p", "int4"),
+                          cli_value_or(call, "-e", "cpu"), extra, call->options,
                           &(brazen_progress){cli_show_progress, &watch});
 }
 

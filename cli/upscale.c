@@ -71,12 +71,6 @@ brazen_status *cli_upscale_profile(const cli_upscaling *job, const tiler_worker 
 
 // --- The input ---
 
-static bool succeeds(brazen_status *status) {
-    const bool is_success = !status;
-    brazen_status_destroy(status);
-    return is_success;
-}
-
 // Reads as much as a y4m stream's signature, which is longer than any picture's.
 static brazen_status *open_input(cli_upscaling *job) {
     char start[sizeof Y4M_SIGNATURE - 1];
@@ -110,7 +104,7 @@ static brazen_status *dispatch(cli_upscaling *job) {
     if (!cli_is_pipe(job->output)) STATUS_TRY(os_check_writable(job->output));
     STATUS_TRY(open_input(job));
     const picture_format *format;
-    const bool wants_picture = succeeds(picture_format_of_path(job->output, &format));
+    const bool wants_picture = status_succeeds(picture_format_of_path(job->output, &format));
     const bool is_y4m = strcmp(job->start.characters, Y4M_SIGNATURE) == 0;
     if (is_y4m && wants_picture)
         return status_create(BRAZEN_INVALID_ARGUMENT,
@@ -118,8 +112,8 @@ static brazen_status *dispatch(cli_upscaling *job) {
                              job->output);
     if (is_y4m) return cli_upscale_video(job);
     if (job->start.length == 0) return cli_upscale_picture(job); // which says that it is empty
-    if (wants_picture ||
-        succeeds(picture_format_of_bytes(job->start.characters, job->start.length, &format))) {
+    if (wants_picture || status_succeeds(picture_format_of_bytes(job->start.characters,
+                                                                 job->start.length, &format))) {
         STATUS_TRY(refuse_video_options(job->call));
         return cli_upscale_picture(job);
     }

@@ -82,11 +82,6 @@ static brazen_status *set_colours(const char *matrix, const char *range, const c
                          siting);
 }
 
-static const char *flag_or_tag(const cli_call *call, const char *name, const char *tag) {
-    const char *flag = cli_value(call, name);
-    return flag ? flag : tag;
-}
-
 static brazen_status *choose_formats(const video *video, frame_request *request) {
     const cli_call *call = video->job->call;
     frame_format *source = &request->source, *result = &request->result;
@@ -94,8 +89,8 @@ static brazen_status *choose_formats(const video *video, frame_request *request)
     // ffmpeg's y4m says centre for a file without a tag, but nearly all video has it on the left.
     const char *usual_siting = video->file.path ? "left" : NULL;
     const char *siting = video->file.siting ? video->file.siting : usual_siting;
-    STATUS_TRY(set_colours(flag_or_tag(call, "--matrix", video->file.matrix),
-                           cli_value(call, "--range"), flag_or_tag(call, "--siting", siting),
+    STATUS_TRY(set_colours(cli_value_or(call, "--matrix", video->file.matrix),
+                           cli_value(call, "--range"), cli_value_or(call, "--siting", siting),
                            source));
     *result = *source;
     result->matrix = FRAME_MATRIX_UNKNOWN;

@@ -90,9 +90,7 @@ brazen_status *ort_enter_names(hash_table *table, ort_values values, void *entry
     const char **names;
     STATUS_TRY(ort_read_names(table->arena, values, &names));
     for (size_t index = 0; index < values.count; index++) {
-        void **place = hash_table_insert(table, names[index], strlen(names[index]));
-        STATUS_TRY_MEMORY(place);
-        *place = entry;
+        STATUS_TRY(hash_table_put(table, names[index], strlen(names[index]), entry));
     }
     return NULL;
 }

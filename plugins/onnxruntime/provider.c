@@ -46,10 +46,8 @@ static brazen_status *batch_find_elsewhere(batch *batch, size_t index, hash_tabl
     *elsewhere = (hash_table){.arena = &batch->arena};
     const partition_state *state = &batch->provider->partitioning;
     for (size_t input = 0; input < state->input_count; input++) {
-        void **entry =
-            hash_table_insert(elsewhere, state->inputs[input], strlen(state->inputs[input]));
-        STATUS_TRY_MEMORY(entry);
-        *entry = batch;
+        STATUS_TRY(
+            hash_table_put(elsewhere, state->inputs[input], strlen(state->inputs[input]), batch));
     }
     for (size_t other = 0; other < batch->count; other++)
         STATUS_TRY(ort_enter_names(elsewhere, batch->fused[other].inputs, batch));

@@ -26,12 +26,6 @@ static const char *entry_path(arena *arena, const char *folder, hash key) {
                        key.low);
 }
 
-static bool succeeded(brazen_status *status) {
-    const bool success = !status;
-    brazen_status_destroy(status);
-    return success;
-}
-
 // The copy is what gets checked, since another process could be changing the file.
 static const void *copy_if_intact(os_mapping file, hash key, arena *arena, size_t *size) {
     hash checksum;
@@ -48,7 +42,8 @@ const void *disk_cache_load(const char *folder, hash key, arena *arena, size_t *
     *size = 0;
     const char *path = entry_path(arena, folder, key);
     os_mapping file;
-    if (!path || os_file_kind_of(path) != OS_PLAIN_FILE || !succeeded(os_map_file(path, &file)))
+    if (!path || os_file_kind_of(path) != OS_PLAIN_FILE ||
+        !status_succeeds(os_map_file(path, &file)))
         return NULL;
     const void *bytes = copy_if_intact(file, key, arena, size);
     os_unmap_file(&file);
@@ -64,8 +59,8 @@ static bool write_entry(arena *scratch, const char *folder, hash key, const void
     if (!entry) return false;
     *entry = hash_bytes(key, bytes, size);
     if (size) memcpy(entry + 1, bytes, size);
-    return succeeded(os_create_folder(folder)) &&
-           succeeded(os_write_file(path, entry, sizeof *entry + size));
+    return status_succeeds(os_create_folder(folder)) &&
+           status_succeeds(os_write_file(path, entry, sizeof *entry + size));
 }
 
 void disk_cache_store(const char *folder, hash key, const void *bytes, size_t size) {

@@ -69,3 +69,10 @@ void **hash_table_insert(hash_table *table, const void *key, size_t size) {
     }
     return &entry->value;
 }
+
+brazen_status *hash_table_put(hash_table *table, const void *key, size_t size, void *value) {
+    void **place = hash_table_insert(table, key, size);
+    STATUS_TRY_MEMORY(place);
+    *place = value;
+    return NULL;
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
+#include "base/status.h"
 
 // Wide enough to stand for what was hashed.
 typedef struct hash {
@@ -31,3 +32,6 @@ void *hash_table_find(const hash_table *table, const void *key, size_t size);
 // The place of the key's value, which is null for a new key; null if memory ran out.
 // It is valid until the next insertion.
 void **hash_table_insert(hash_table *table, const void *key, size_t size);
+
+// Sets the key's value, whether or not it had one.
+brazen_status *hash_table_put(hash_table *table, const void *key, size_t size, void *value);

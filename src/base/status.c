@@ -67,6 +67,12 @@ brazen_status *status_first(brazen_status *earlier, brazen_status *later) {
     return earlier;
 }
 
+bool status_succeeds(brazen_status *status) {
+    if (!status) return true;
+    brazen_status_destroy(status);
+    return false;
+}
+
 void status_log(brazen_logger logger, brazen_severity severity, const char *format, ...) {
     if (!logger.write) return;
     va_list arguments;

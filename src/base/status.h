@@ -20,6 +20,9 @@ PRINTF_LIKE(2) brazen_status *status_at(brazen_status *status, const char *forma
 // Returns the earlier failure, if there is one, and destroys the other.
 brazen_status *status_first(brazen_status *earlier, brazen_status *later);
 
+// Destroys a failure whose cause is of no interest.
+bool status_succeeds(brazen_status *status);
+
 PRINTF_LIKE(3)
 void status_log(brazen_logger logger, brazen_severity severity, const char *format, ...);
 

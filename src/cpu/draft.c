@@ -4,10 +4,6 @@
 
 enum { MOST_FUNCTION_INPUTS = 4 };
 
-static brazen_type held_type(const program *program, int position) {
-    return number_compute_type(program->instructions[position].type);
-}
-
 const program_instruction *cpu_own_comparison(const program *program, int position) {
     const program_instruction *select = &program->instructions[position];
     if (select->opcode != PROGRAM_APPLY || select->function != GRAPH_SELECT) return NULL;
@@ -15,7 +11,7 @@ const program_instruction *cpu_own_comparison(const program *program, int positi
     const bool compares = test->opcode == PROGRAM_APPLY &&
                           (test->function == GRAPH_LESS || test->function == GRAPH_LESS_EQUAL ||
                            test->function == GRAPH_EQUAL);
-    if (!compares || held_type(program, test->operands[0]) != held_type(program, position))
+    if (!compares || cpu_held_type(program, test->operands[0]) != cpu_held_type(program, position))
         return NULL;
     return test;
 }
@@ -56,8 +52,8 @@ static cpu_opcode opcode_of(const program *program, int position) {
     static const uint8_t opcodes[][GRAPH_FUNCTION_COUNT] = {CPU_FUNCTIONS(OPCODE_ROW)};
     const program_instruction *instruction = &program->instructions[position];
     if (instruction->opcode != PROGRAM_APPLY) return CPU_END;
-    const brazen_type from = held_type(program, instruction->operands[0]),
-                      type = held_type(program, position);
+    const brazen_type from = cpu_held_type(program, instruction->operands[0]),
+                      type = cpu_held_type(program, position);
     if (instruction->function == GRAPH_CAST) return cast_opcode(instruction->type, from);
     if (type >= ARRAY_COUNT(opcodes)) return CPU_END;
     if (instruction->function != GRAPH_SELECT)

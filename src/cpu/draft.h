@@ -31,3 +31,8 @@ typedef struct cpu_formula {
 
 brazen_status *cpu_draft_formula(const cpu_draft *draft, int position, arena *arena,
                                  cpu_formula *formula);
+
+// The type in which a register holds an instruction's value.
+static inline brazen_type cpu_held_type(const program *program, int position) {
+    return number_compute_type(program->instructions[position].type);
+}

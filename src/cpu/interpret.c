@@ -5,7 +5,7 @@
 
 enum { BYTES_FETCHED_PER_LOOP = 3 << 10 };
 
-cpu_frame cpu_frame_open(cpu_worker *worker, const cpu_routine *routine) {
+static cpu_frame cpu_frame_open(cpu_worker *worker, const cpu_routine *routine) {
     cpu_frame frame = {worker, worker->level, routine};
     frame.values = cpu_spare(&frame, CPU_SPARE_COUNT);
     return frame;

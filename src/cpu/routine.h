@@ -66,8 +66,7 @@ struct cpu_frame {
     bool is_first, is_last;
 };
 
-cpu_frame cpu_frame_open(cpu_worker *worker, const cpu_routine *routine);
-// As `cpu_frame_open`, for a kernel that is a walk over its whole space.
+// For a kernel that is a walk over its whole space.
 cpu_frame cpu_frame_open_walk(cpu_worker *worker, const cpu_routine *routine);
 void cpu_frame_run(cpu_frame *frame, cpu_pass pass, const cpu_tile *tile);
 

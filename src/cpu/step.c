@@ -4,10 +4,6 @@
 
 #include "cpu/value.h"
 
-static brazen_type held_type(const program *program, int position) {
-    return number_compute_type(program->instructions[position].type);
-}
-
 // The type that holds an element's bits as they are: a narrow signed integer is held extended.
 static brazen_type bits_type(brazen_type type) {
     return type == BRAZEN_INT4 ? BRAZEN_UINT4 : type == BRAZEN_INT2 ? BRAZEN_UINT2 : type;
@@ -70,7 +66,8 @@ static void choose_reduction(const cpu_level *level, cpu_routine_options options
 
 static void choose_store(const cpu_level *level, const program *program, cpu_step *step) {
     const program_instruction *store = step->instruction;
-    const brazen_type held = held_type(program, store->operands[2]), stored = store->buffer->type;
+    const brazen_type held = cpu_held_type(program, store->operands[2]),
+                      stored = store->buffer->type;
     step->size = (int)number_bytes(held);
     step->second = cpu_level_converter(level, stored, held);
     if (store->buffer->role == BUFFER_HANDED) step->action = cpu_do_hand;
@@ -111,7 +108,7 @@ brazen_status *cpu_step_choose(cpu_planner *planner, const cpu_draft *draft, int
     const cpu_level *level = planner->level;
     const program *program = draft->program;
     const program_instruction *instruction = &program->instructions[position];
-    const brazen_type held = held_type(program, position);
+    const brazen_type held = cpu_held_type(program, position);
     step->action = actions[instruction->opcode];
     step->instruction = instruction;
     step->size = (int)number_bytes(held);
@@ -129,7 +126,7 @@ brazen_status *cpu_step_choose(cpu_planner *planner, const cpu_draft *draft, int
     case PROGRAM_STORE: choose_store(level, program, step); break;
     case PROGRAM_RESULT:
         step->second = cpu_level_converter(level, options.port_type,
-                                           held_type(program, instruction->operands[0]));
+                                           cpu_held_type(program, instruction->operands[0]));
         break;
     default: break;
     }

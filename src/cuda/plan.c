@@ -86,10 +86,7 @@ static brazen_status *plan_find_draft(plan_maker *maker, cuda_choice choice,
     draft->signature = *signature;
     STATUS_TRY(plan_build_draft(maker, choice, draft));
     if (!signature->is_whole) return NULL;
-    void **place = hash_table_insert(&maker->drafts, &draft->signature.key, key_size);
-    STATUS_TRY_MEMORY(place);
-    *place = draft;
-    return NULL;
+    return hash_table_put(&maker->drafts, &draft->signature.key, key_size, draft);
 }
 
 static brazen_status *plan_bind_weights(plan_maker *maker, cuda_step *step,

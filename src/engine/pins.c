@@ -90,9 +90,7 @@ static brazen_status *pins_measure(pins *pins, graph_builder *builder, graph_val
         STATUS_TRY_MEMORY(known = ARENA_NEW(&pins->arena, pins_magnitude, 1));
         known->identity = value->identity;
         STATUS_TRY(pins_scan(pins, builder, value, &known->largest));
-        void **place = hash_table_insert(&pins->magnitudes, &known->identity, sizeof(hash));
-        STATUS_TRY_MEMORY(place);
-        *place = known;
+        STATUS_TRY(hash_table_put(&pins->magnitudes, &known->identity, sizeof(hash), known));
     }
     *largest = known->largest;
     return NULL;
@@ -164,9 +162,7 @@ static brazen_status *pins_consider(pins *pins, graph_builder *builder, brazen_t
     if (!is_named && precision == BRAZEN_FLOAT16 && pins_may_be_narrowed(value))
         STATUS_TRY(pins_weights_overflow(pins, builder, value, &overflows));
     if (!is_named && !overflows) return NULL;
-    void **place = hash_table_insert(&found->nodes, value->node, strlen(value->node));
-    STATUS_TRY_MEMORY(place);
-    *place = found;
+    STATUS_TRY(hash_table_put(&found->nodes, value->node, strlen(value->node), found));
     if (is_named) return pins_report(pins, BRAZEN_DETAIL, value->node, ", as fp32_nodes asks");
     return pins_report(pins, BRAZEN_NOTICE, value->node,
                        ", as its weights are too large for float16");

@@ -110,10 +110,7 @@ static brazen_status *probe_at(prober *prober, int64_t width, int64_t height, pr
 }
 
 static bool probe_succeeds(prober *prober, int64_t size, probe *probe) {
-    brazen_status *status = probe_at(prober, size, size, probe);
-    const bool succeeds = !status;
-    brazen_status_destroy(status);
-    return succeeds;
+    return status_succeeds(probe_at(prober, size, size, probe));
 }
 
 static bool have_one_scale(const probe *a, const probe *b) {

@@ -70,20 +70,13 @@ static brazen_status *resolve_location(const external_data *external, const char
     return is_within ? NULL : refuse_escape(location);
 }
 
-static brazen_status *remember(external_data *external, const char *key, os_mapping *file) {
-    void **place = hash_table_insert(&external->files, key, strlen(key));
-    STATUS_TRY_MEMORY(place);
-    *place = file;
-    return NULL;
-}
-
 static brazen_status *map_once(external_data *external, const char *path, os_mapping **file) {
     *file = hash_table_find(&external->files, path, strlen(path));
     if (*file) return NULL;
     STATUS_TRY_MEMORY(*file = ARENA_NEW(external->files.arena, os_mapping, 1));
     STATUS_TRY(model_map_file(external->model, path, *file));
     STATUS_TRY_AT(diagnose_placeholder((wire_span){(*file)->bytes, (*file)->size}), "%s", path);
-    return remember(external, path, *file);
+    return hash_table_put(&external->files, path, strlen(path), *file);
 }
 
 brazen_status *external_data_open(external_data *external, const char *location,
@@ -102,7 +95,7 @@ brazen_status *external_data_open(external_data *external, const char *location,
         const char *path;
         STATUS_TRY(resolve_location(external, location, &path));
         STATUS_TRY(map_once(external, path, &file));
-        STATUS_TRY(remember(external, location, file));
+        STATUS_TRY(hash_table_put(&external->files, location, strlen(location), file));
     }
     *contents = *file;
     return NULL;

@@ -99,10 +99,15 @@ double model_element(const model_tensor *tensor, int64_t index) {
     return number;
 }
 
-const model_attribute *model_find_attribute(const model_node *node, const char *name) {
-    for (size_t index = 0; index < node->attribute_count; index++)
-        if (strcmp(node->attributes[index].name, name) == 0) return &node->attributes[index];
+const model_attribute *model_attribute_named(const model_attribute *attributes, size_t count,
+                                             const char *name) {
+    for (size_t index = 0; index < count; index++)
+        if (strcmp(attributes[index].name, name) == 0) return &attributes[index];
     return NULL;
+}
+
+const model_attribute *model_find_attribute(const model_node *node, const char *name) {
+    return model_attribute_named(node->attributes, node->attribute_count, name);
 }
 
 brazen_status *model_at_node(brazen_status *status, const model_node *node) {

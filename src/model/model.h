@@ -156,7 +156,9 @@ static inline const char *model_node_label(const model_node *node) {
 // Of a tensor whose elements take whole bytes.
 double model_element(const model_tensor *tensor, int64_t index);
 
-// Null if the node has none of that name.
+// Null if there is none of that name.
+const model_attribute *model_attribute_named(const model_attribute *attributes, size_t count,
+                                             const char *name);
 const model_attribute *model_find_attribute(const model_node *node, const char *name);
 
 // Puts "node 'name' (Type): " before the message.

@@ -45,10 +45,7 @@ static brazen_status *op_prepare_body(op_preparation *preparation, const op_name
 // --- Names ---
 
 static brazen_status *op_bind(op_namespace *space, const char *spelling, op_name *name) {
-    void **entry = hash_table_insert(&space->names, spelling, strlen(spelling));
-    STATUS_TRY_MEMORY(entry);
-    *entry = name;
-    return NULL;
+    return hash_table_put(&space->names, spelling, strlen(spelling), name);
 }
 
 static brazen_status *op_declare(op_preparation *preparation, op_namespace *space,
@@ -92,13 +89,6 @@ static brazen_status *op_declare_weights(op_preparation *preparation, op_namespa
 
 // --- Attributes ---
 
-static const model_attribute *op_named(const model_attribute *attributes, size_t count,
-                                       const char *name) {
-    for (size_t index = 0; index < count; index++)
-        if (strcmp(attributes[index].name, name) == 0) return &attributes[index];
-    return NULL;
-}
-
 // Follows references out through the callers. Null if none gives a value, and there is no default.
 // `*space` becomes that in which the value was written, whose names a graph may read.
 static const model_attribute *op_dereference(const model_attribute *attribute,
@@ -107,14 +97,14 @@ static const model_attribute *op_dereference(const model_attribute *attribute,
     const op_call *call = (*space)->call;
     if (!call) return NULL;
     const op_namespace *caller = call->caller;
-    const model_attribute *given = op_dereference(
-        op_named(call->node->attributes, call->node->attribute_count, attribute->reference),
-        &caller);
+    const model_attribute *given =
+        op_dereference(model_find_attribute(call->node, attribute->reference), &caller);
     if (given) {
         *space = caller;
         return given;
     }
-    given = op_named(call->function->defaults, call->function->default_count, attribute->reference);
+    given = model_attribute_named(call->function->defaults, call->function->default_count,
+                                  attribute->reference);
     return given && !given->reference ? given : NULL;
 }
 
@@ -243,9 +233,7 @@ static brazen_status *op_list_functions(op_preparation *preparation) {
     for (size_t index = model->function_count; index-- > 0;) {
         model_function *function = &model->functions[index];
         keys[index] = op_function_key(function->domain, function->name, function->overload);
-        void **entry = hash_table_insert(&preparation->functions, &keys[index], sizeof *keys);
-        STATUS_TRY_MEMORY(entry);
-        *entry = function;
+        STATUS_TRY(hash_table_put(&preparation->functions, &keys[index], sizeof *keys, function));
     }
     return NULL;
 }

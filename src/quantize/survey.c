@@ -43,10 +43,7 @@ double quantize_attribute(const model_node *node, const char *name, double fallb
 }
 
 static brazen_status *reserve_name(quantize_survey *survey, const char *name) {
-    void **place = hash_table_insert(&survey->names, name, strlen(name));
-    STATUS_TRY_MEMORY(place);
-    *place = survey;
-    return NULL;
+    return hash_table_put(&survey->names, name, strlen(name), survey);
 }
 
 static brazen_status *define(quantize_survey *survey, quantize_scope *scope, quantize_value value) {

@@ -15,10 +15,8 @@ brazen_status *tokenizer_add_token(brazen_tokenizer *tokenizer, tokenizer_vocabu
     STATUS_TRY_MEMORY(copy);
     token.spelling.bytes = memcpy(copy + 1, token.spelling.bytes, token.spelling.size);
     *copy = token;
-    void **place =
-        hash_table_insert(&vocabulary->tokens, token.spelling.bytes, token.spelling.size);
-    STATUS_TRY_MEMORY(place);
-    *place = copy;
+    STATUS_TRY(
+        hash_table_put(&vocabulary->tokens, token.spelling.bytes, token.spelling.size, copy));
     tokenizer->entries[token.id].spelling = token.spelling;
     return NULL;
 }
