@@ -10,7 +10,7 @@ import pytest
 import environment
 
 pytest.register_assert_rewrite(
-    "support", "conv_graphs", "limits", "node_cases", "planner", "injection"
+    "support", "conv_graphs", "limits", "node_cases", "planner", "injection", "quantizers"
 )
 injection = importlib.import_module("injection")
 support = importlib.import_module("support")

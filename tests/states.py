@@ -11,19 +11,5 @@ def stateful(nodes, outputs="next"):
     return make_model(nodes, {"state": STATE} | ROWS, outputs)
 
 
-def run_bound(session, inputs, outputs):
-    """Gives all outputs; those that `outputs` lacks are left to the session."""
-    binding = session.io_binding()
-    for name, value in inputs.items():
-        binding.bind_ortvalue_input(name, value)
-    for output in session.get_outputs():
-        if output.name in outputs:
-            binding.bind_ortvalue_output(output.name, outputs[output.name])
-        else:
-            binding.bind_output(output.name)
-    session.run_with_iobinding(binding)
-    return binding
-
-
 def placed(device, **arrays):
     return {name: OrtValue.ortvalue_from_numpy(x.copy(), device) for name, x in arrays.items()}

@@ -38,6 +38,10 @@ def ints(*values):
     return np.array(values, np.int64)
 
 
+def texts(*values):
+    return np.array(values, object)
+
+
 def declare(name, sample=None):
     """Declare a value like an array or a list of arrays, with free extents; untyped without one."""
     if isinstance(sample, onnx.ValueInfoProto):
@@ -74,6 +78,29 @@ def make_model(nodes, inputs=None, outputs=None, weights=None, opset=OPSET):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def weights_of(model):
+    """Those of a model or of a graph, by name."""
+    graph = getattr(model, "graph", model)
+    return {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+
+
+class SampleReader:
+    """Gives calibration its samples."""
+
+    def __init__(self, feeds):
+        self.all = feeds
+        self.set_range(0, len(feeds))
+
+    def __len__(self):
+        return len(self.all)
+
+    def set_range(self, start_index, end_index):
+        self.feeds = iter(self.all[start_index:end_index])
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
 def _source(model):
     return model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
 
@@ -103,6 +130,20 @@ def run(model, feeds, device, **options):
 
 def run_reference(model, feeds):
     return open_reference(model).run(None, feeds)
+
+
+def run_bound(session, inputs, outputs):
+    """Gives all outputs; those that `outputs` lacks are left to the session."""
+    binding = session.io_binding()
+    for name, value in inputs.items():
+        binding.bind_ortvalue_input(name, value)
+    for output in session.get_outputs():
+        if output.name in outputs:
+            binding.bind_ortvalue_output(output.name, outputs[output.name])
+        else:
+            binding.bind_output(output.name)
+    session.run_with_iobinding(binding)
+    return binding
 
 
 def assert_same(actual, expected, rtol=1e-4, atol=1e-5):

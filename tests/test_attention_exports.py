@@ -2,24 +2,16 @@
 
 import functools
 import io
-import os
 
 import numpy as np
 import onnx
 import pytest
 
-import environment
+from marks import exports_slowly
 from planner import plan_tactics
 from support import noise, relative_error, run, run_reference
 
-pytestmark = [
-    pytest.mark.heavy,
-    pytest.mark.filterwarnings("ignore"),
-    pytest.mark.skipif(
-        environment.GPU != "real" and not os.environ.get("BRAZEN_EXPORTS"),
-        reason="exporting is slow; run `make test-gpu`, or set BRAZEN_EXPORTS",
-    ),
-]
+pytestmark = [pytest.mark.filterwarnings("ignore"), exports_slowly]
 
 TOKENS, HEADS, SIZE = 300, 2, 32
 WIDTH = HEADS * SIZE

@@ -9,19 +9,12 @@ import pytest
 import brazen
 import environment
 from brazen import OrtValue
-from support import assert_same, make_model, node, noise, open_session
+from support import assert_same, make_model, node, noise, open_session, run_bound
 
 X = noise(5, 5)
 FLIP = make_model(
     [node("Transpose", "x", "t"), node("Add", "t x", "sum"), node("Sub", "sum x", "y")], {"x": X}
 )
-
-
-def run_bound(session, x, y):
-    binding = session.io_binding()
-    binding.bind_ortvalue_input("x", x)
-    binding.bind_ortvalue_output("y", y)
-    session.run_with_iobinding(binding)
 
 
 @pytest.mark.parametrize("offset", [0, 1])
@@ -47,13 +40,13 @@ def test_each_run_reads_the_addresses_bound_for_it(device):
         for index, place in enumerate(places)
     ]
     for x, y in pairs:
-        run_bound(session, x, y)
+        run_bound(session, {"x": x}, {"y": y})
     assert_same([y.numpy() for _, y in pairs], [X.T + index for index in range(len(places))])
 
 
 def test_an_output_may_overwrite_its_input(device):
     value = OrtValue.ortvalue_from_numpy(X.copy(), device)
-    run_bound(open_session(FLIP, device), value, value)
+    run_bound(open_session(FLIP, device), {"x": value}, {"y": value})
     assert_same(value.numpy(), X.T)
     value.update_inplace(X * 3)
     assert_same(value.numpy(), X * 3)
@@ -76,7 +69,7 @@ def test_allocated_outputs_can_be_kept_and_fed_back(device):
 
 def test_a_binding_does_not_reach_later_runs(device):
     session, y = open_session(FLIP, device), np.zeros_like(X)
-    run_bound(session, X, y)
+    run_bound(session, {"x": X}, {"y": y})
     assert_same(session.run(None, {"x": 2 * X}), [2 * X.T])
     assert_same(y, X.T)
 
@@ -94,7 +87,7 @@ def test_a_bound_output_must_match():
     with pytest.raises(
         brazen.InvalidArgumentError, match="float32 5x5, but is bound to float32 4x5"
     ):
-        run_bound(open_session(FLIP, "cpu"), X, X[1:].copy())
+        run_bound(open_session(FLIP, "cpu"), {"x": X}, {"y": X[1:].copy()})
 
 
 def test_a_cpu_session_refuses_gpu_memory(gpu):
@@ -150,7 +143,7 @@ def test_torch_tensors(device, stand_in, kind):
     assert y.data_ptr() == value.data_ptr()
     assert y.dtype == x.dtype
     assert torch.equal(y, x.T)
-    run_bound(session, x + 1, y)
+    run_bound(session, {"x": x + 1}, {"y": y})
     assert torch.equal(y, x.T + 1)
 
 
@@ -172,7 +165,7 @@ def test_cupy_arrays(real_gpu):
     gc.collect()
     assert_same(session.run(None, {"x": 2 * x}), [2 * X.T])
     assert_same(y.get(), X.T)
-    run_bound(session, x + 1, y)
+    run_bound(session, {"x": x + 1}, {"y": y})
     assert_same(y.get(), X.T + 1)
 
 
@@ -200,7 +193,7 @@ def test_threads_with_bindings_of_their_own(device):
         x = noise(5, 5, seed=seed)
         values = [OrtValue.ortvalue_from_numpy(array, device) for array in (x, x * 0)]
         for _ in range(3):
-            run_bound(session, *values)
+            run_bound(session, {"x": values[0]}, {"y": values[1]})
         assert_same(values[1].numpy(), x.T)
 
     with ThreadPoolExecutor(6) as pool:

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import brazen
-import environment
 from brazen import OrtValue
 from cpu_levels import WIDTHS, fixture_over
 from kv_caches import Step
+from marks import needs_stand_in
 from support import assert_same, compare, open_session, run
 
 level = fixture_over(WIDTHS)
@@ -89,7 +89,7 @@ def test_threads_change_no_value(step):
     assert_same(three, one, rtol=0, atol=0)
 
 
-@pytest.mark.skipif(environment.GPU != "stand-in", reason="it needs the stand-in")
+@needs_stand_in
 def test_a_token_is_one_kernel(gpu, events):
     step = STEPS["split"]
     decoder = Decoder(step, gpu)

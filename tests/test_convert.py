@@ -8,7 +8,6 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 
 import brazen
 from checkpoints import (
@@ -27,7 +26,7 @@ from checkpoints import (
 )
 from command_line import call, refuse, succeed
 from environment import ROOT
-from support import exact, noise, open_reference, open_session, relative_error
+from support import exact, noise, open_reference, open_session, relative_error, weights_of
 
 WEIGHTS, TIED = random_weights(), random_weights(tied=True)
 
@@ -101,7 +100,7 @@ def test_mixed_precision_gives_the_head_8_bits(checkpoint):
 @pytest.mark.parametrize("symmetric", [True, False])
 def test_searching_lowers_the_error_of_the_results(checkpoint, symmetric):
     path = convert(checkpoint, "int4", algo_config="search", is_symmetric=symmetric, use_qdq=True)
-    stored = {each.name: numpy_helper.to_array(each) for each in onnx.load(path).graph.initializer}
+    stored = weights_of(onnx.load(path))
     codes, scales, zeros = (
         stored.get(f"lm_head.weight_DQ_{part}", np.zeros((2, 1))).astype(np.float32)
         for part in ("Q4", "scales", "zero_points")
@@ -122,7 +121,7 @@ def test_the_search_finds_the_inputs_that_are_loud(tmp_path):
     table[:, 5] = 32
     checkpoint = save_checkpoint(tmp_path / "loud", WEIGHTS | {"model.embed_tokens.weight": table})
     path = convert(checkpoint, "int4", algo_config="search", use_qdq=True)
-    stored = {each.name: numpy_helper.to_array(each) for each in onnx.load(path).graph.initializer}
+    stored = weights_of(onnx.load(path))
     for name in ("model.layers.1.mlp.up_proj.weight", "lm_head.weight"):
         found = stored[f"{name}_DQ_Q4"].astype(np.float32) * stored[f"{name}_DQ_scales"].repeat(
             32, 0

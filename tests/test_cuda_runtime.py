@@ -13,6 +13,7 @@ import pytest
 
 import brazen
 import environment
+from marks import needs_stand_in
 from support import assert_same, check, make_model, node, noise, open_session, run_reference
 
 NODES = [
@@ -21,8 +22,6 @@ NODES = [
     node("MatMul", "shares w", "y"),
 ]
 MODEL = make_model(NODES, {"x": noise(1, 24)}, weights={"w": noise(24, 24)})
-
-needs_stand_in = pytest.mark.skipif(environment.GPU != "stand-in", reason="it needs the stand-in")
 
 
 def expected_for(x):

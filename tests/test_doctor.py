@@ -6,9 +6,8 @@ import shutil
 import pytest
 
 from command_line import call, succeed
-from environment import BUILD, GPU
-
-needs_stand_in = pytest.mark.skipif(GPU != "stand-in", reason="it changes the GPU stand-in")
+from environment import BUILD
+from marks import needs_stand_in
 
 
 def examine(*words, **variables):

@@ -21,8 +21,18 @@ from brazen._library import library
 from brazen.quantization._model import write_quantized
 from cut_graphs import PICK
 from injection import ALLOCATOR, DISK, DRIVER, MEMORY, exhaust, files_in
-from states import ROWS, STATE, UPDATE, placed, run_bound, stateful
-from support import assert_same, ints, make_model, node, noise, open_session, run_reference
+from states import ROWS, STATE, UPDATE, placed, stateful
+from support import (
+    SampleReader,
+    assert_same,
+    ints,
+    make_model,
+    node,
+    noise,
+    open_session,
+    run_bound,
+    run_reference,
+)
 from tokenizer_files import save_chat_tokenizer
 
 pytestmark = pytest.mark.faults
@@ -308,14 +318,7 @@ NETWORK = make_model(
 )
 
 
-class Reader:
-    def __init__(self):
-        self.samples = ({"x": noise(1, 2, 4, 4, seed=seed)} for seed in range(2))
-
-    def get_next(self):
-        return next(self.samples, None)
-
-
+SAMPLES = [{"x": noise(1, 2, 4, 4, seed=seed)} for seed in range(2)]
 ON_CPU = {"calibration_providers": ["CPUExecutionProvider"]}
 QUANTIZERS = {
     "blocks": lambda *paths: write_quantized(*paths, ["external_data=on"]),
@@ -323,9 +326,12 @@ QUANTIZERS = {
     "nf4": lambda *paths: write_quantized(*paths, ["form=nf4"]),
     "prepare": quantization.quant_pre_process,
     "dynamic": quantization.quantize_dynamic,
-    "static": lambda *paths: quantization.quantize_static(*paths, Reader(), **ON_CPU),
+    "static": lambda *paths: quantization.quantize_static(*paths, SampleReader(SAMPLES), **ON_CPU),
     "percentile": lambda *paths: quantization.quantize_static(
-        *paths, Reader(), calibrate_method=quantization.CalibrationMethod.Percentile, **ON_CPU
+        *paths,
+        SampleReader(SAMPLES),
+        calibrate_method=quantization.CalibrationMethod.Percentile,
+        **ON_CPU,
     ),
 }
 
@@ -349,7 +355,7 @@ def test_quantizing(name, paths):
 @slow
 def test_comparing_layers(paths):
     def compare():
-        return quantization.layer_errors(*paths, Reader(), ["CPUExecutionProvider"])
+        return quantization.layer_errors(*paths, SampleReader(SAMPLES), ["CPUExecutionProvider"])
 
     def scenario(attempt):
         assert attempt(compare) == expected

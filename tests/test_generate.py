@@ -20,7 +20,7 @@ from checkpoints import (
     save_checkpoint,
 )
 from generators import finish, greedy, open_model, start
-from support import assert_same, open_reference, relative_error
+from support import assert_same, open_reference, relative_error, weights_of
 
 WEIGHTS = random_weights()
 CONTEXT = 300
@@ -242,7 +242,7 @@ def respell(path, spelling):
     """Turns our two Ifs into the one If, or into the joined tables, of other builders."""
     model = onnx.load(path)
     graph = model.graph
-    weights = {weight.name: numpy_helper.to_array(weight) for weight in graph.initializer}
+    weights = weights_of(graph)
     choices = [node for node in graph.node if node.op_type == "If"]
     names, place = [node.output[0] for node in choices], list(graph.node).index(choices[0])
     tables = {

@@ -1,7 +1,6 @@
 """The generator on a real chat model, and on what onnxruntime-genai's builder writes."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +11,10 @@ from checkpoints import SIZES, TOKENS, logits_of
 from command_line import succeed
 from generators import open_model, start
 from language_cases import CASES, THRESHOLD
+from marks import needs_transformers
 from support import open_reference, relative_error
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore"),
-    pytest.mark.skipif(
-        not os.environ.get("BRAZEN_EXPORTS"),
-        reason="it needs torch and transformers; run `make test-exports`",
-    ),
-]
+pytestmark = [pytest.mark.filterwarnings("ignore"), needs_transformers]
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """Each architecture that the builder knows, with random weights, against transformers."""
 
 import json
-import os
 
 import numpy as np
 import pytest
@@ -12,16 +11,11 @@ from language_cases import (
     CASES,
     THRESHOLD,
 )
+from marks import needs_transformers
 from provider import needs_plugin, open_provider
 from support import open_reference, open_session, relative_error
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore"),
-    pytest.mark.skipif(
-        not os.environ.get("BRAZEN_EXPORTS"),
-        reason="it needs torch and transformers; run `make test-exports`",
-    ),
-]
+pytestmark = [pytest.mark.filterwarnings("ignore"), needs_transformers]
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,7 @@ from provider import (
     open_provider,
     run_python,
 )
-from support import assert_same, make_model, node, noise, run_reference
+from support import assert_same, make_model, node, noise, run_bound, run_reference
 
 pytestmark = needs_plugin
 
@@ -62,14 +62,6 @@ def value_on(device, array):
     return ort.OrtValue.ortvalue_from_numpy(array) if device == "cpu" else on_gpu(array)
 
 
-def run_bound(session, x, y, names="xy"):
-    binding = session.io_binding()
-    binding.bind_ortvalue_input(names[0], x)
-    binding.bind_ortvalue_output(names[1], y)
-    session.run_with_iobinding(binding)
-    return y.numpy()
-
-
 def expected_for(x):
     return run_reference(LAYER, {"x": x})[0]
 
@@ -96,7 +88,8 @@ def test_offers_pinned_memory_and_copies_in_a_stream(gpu):
     there, y = on_gpu(np.zeros_like(x)), on_gpu(np.zeros_like(x))
     ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(x)], [there], stream)
     session = open_provider(LAYER, gpu, user_compute_stream=stream.get_handle())
-    assert_same(run_bound(session, there, y), expected_for(x))
+    run_bound(session, {"x": there}, {"y": y})
+    assert_same(y.numpy(), expected_for(x))
 
 
 @pytest.mark.skipif(environment.GPU != "stand-in", reason="only the stand-in logs its copies")
@@ -158,7 +151,8 @@ def test_graph_follows_addresses_and_shapes(gpu):
     for seed, rows in enumerate([3, 3, 3, 5, 3, 5, 5, 3]):
         x = noise(rows, 24, seed=seed)
         held += [on_gpu(x), on_gpu(np.zeros_like(x))]
-        assert_same(run_bound(session, *held[-2:]), expected_for(x))
+        run_bound(session, {"x": held[-2]}, {"y": held[-1]})
+        assert_same(held[-1].numpy(), expected_for(x))
         assert_same(session.run(None, {"x": -x})[0], expected_for(-x))
 
 
@@ -167,7 +161,8 @@ def test_state_advances_once_in_each_run(device):
     state = value_on(device, expected.copy())
     for _ in range(3):
         expected = expected_for(expected)
-        assert_same(run_bound(session, state, state), expected)
+        run_bound(session, {"x": state}, {"y": state})
+        assert_same(state.numpy(), expected)
 
 
 @pytest.mark.parametrize("model", [LAYER, SPLIT], ids=["whole", "split"])
@@ -208,7 +203,8 @@ def test_run_follows_the_work_in_the_users_stream(gpu, driver):
         for target, origin, size in [*copies, (x.data_ptr(), source.data_ptr(), 3 * 24 * 4)]:
             addresses = map(ctypes.c_void_p, (target, origin))
             driver.cuMemcpyDtoDAsync_v2(*addresses, ctypes.c_size_t(size), stream)
-        assert_same(run_bound(session, x, y), expected_for(noise(3, 24, seed=seed)))
+        run_bound(session, {"x": x}, {"y": y})
+        assert_same(y.numpy(), expected_for(noise(3, 24, seed=seed)))
     del session
     driver.cuStreamDestroy_v2(stream)
 

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 from onnxruntime.capi import _pybind_state as reference
 
 import brazen
@@ -32,6 +32,7 @@ from support import (
     relative_error,
     run,
     run_reference,
+    weights_of,
 )
 
 FORMS = pytest.mark.parametrize("form", QuantFormat, ids=lambda form: form.name)
@@ -54,10 +55,6 @@ def quantized(model, *arguments, kind=MatMulNBitsQuantizer, **settings):
     quantizer = kind(model, *arguments, **settings)
     quantizer.process()
     return quantizer.model.model
-
-
-def weights_of(graph):
-    return {each.name: numpy_helper.to_array(each) for each in graph.initializer}
 
 
 def types_of(model):
@@ -102,7 +99,7 @@ def test_operator_codes_are_onnxruntimes(bits, size, dtype, symmetric):
     quantize = getattr(reference, f"quantize_matmul_{bits}bits")
     quantize(codes, given, scales, zeros, size, columns, rows, symmetric)
 
-    ours = weights_of(quantized(product(weight), bits, size, symmetric).graph)
+    ours = weights_of(quantized(product(weight), bits, size, symmetric))
     assert ours[f"w_Q{bits}"].shape == codes.shape
     assert_same(ours["w_scales"], scales.astype(dtype), 0, 0)
     if symmetric:
@@ -131,7 +128,7 @@ def test_table_codes_are_onnxruntimes(dtype, symmetric):
     model = quantized(embedding(table)[0], 4, 16, symmetric, op_types_to_quantize=["Gather"])
     assert types_of(model) == ["GatherBlockQuantized", "MatMul"]
     ours = {each.name: each.raw_data for each in model.graph.initializer}
-    assert_same(weights_of(model.graph)["t_scales"], scales, 0, 0)
+    assert_same(weights_of(model)["t_scales"], scales, 0, 0)
     assert ours["t_Q4"] == codes.tobytes()
     assert ours.get("t_zero_points") == (None if symmetric else zeros.tobytes())
 
@@ -150,7 +147,7 @@ def test_tables_and_matrices_by_way_of_a_config(tmp_path, symmetric):
     loaded = quant_utils.load_model_with_shape_infer(tmp_path / "model.onnx")
     small = quantized(loaded, kind=MatMul4BitsQuantizer, algo_config=config)
     assert types_of(small) == ["GatherBlockQuantized", "MatMulNBits"]
-    assert "t" not in weights_of(small.graph)
+    assert "t" not in weights_of(small)
     results = run(small, feeds, "cpu"), run_reference(small, feeds), run_reference(model, feeds)
     for ours, theirs, floats in zip(*results, strict=True):
         assert relative_error(ours, theirs) < 1e-5
@@ -201,7 +198,7 @@ def test_bnb4_codes_are_onnxruntimes(size, dtype, kind):
         np.zeros(-(-weight.size // size), dtype),
     )
     reference.quantize_matmul_bnb4(codes, weight.T.copy(), largest, size, kind, 131, 333)
-    ours = weights_of(quantized(product(weight), kind, size, kind=MatMulBnb4Quantizer).graph)
+    ours = weights_of(quantized(product(weight), kind, size, kind=MatMulBnb4Quantizer))
     assert_same([ours["w_Bnb4"], ours["w_absmax"]], [codes, largest], 0, 0)
 
 
@@ -236,7 +233,7 @@ def test_large_blocks_follow_the_formula():
     scales = np.take_along_axis(blocks, abs(blocks).argmax(-1)[..., None], -1) / -8
     levels = np.clip(np.round(blocks / scales), -8, 7)
     model = quantized(product(weight), 4, 512, True)
-    codes = unpack(weights_of(model.graph)["w_Q4"], 4, 1024)
+    codes = unpack(weights_of(model)["w_Q4"], 4, 1024)
     assert_same(codes, (levels + 8).reshape(8, -1).astype(codes.dtype))
     assert_same(run(model, {"x": x}, "cpu"), [x @ (levels * scales).reshape(8, -1).T], atol=1e-4)
 
@@ -253,7 +250,7 @@ def test_nodes_and_weights_are_onnxruntimes(form):
     theirs = quantized(chain(), kind=kind, quant_format=their_form, **settings)
     ours = quantized(chain(), quant_format=form, **settings)
     assert list(ours.graph.node) == list(theirs.graph.node)
-    assert weights_of(ours.graph).keys() == weights_of(theirs.graph).keys()
+    assert weights_of(ours).keys() == weights_of(theirs).keys()
 
 
 @SYMMETRIES
@@ -290,7 +287,7 @@ def test_subgraphs_share_outer_weights_and_have_their_own(form):
     onnx.checker.check_model(model)
     other, then = (each.g for each in model.graph.node[-1].attribute)
     stem = "_DQ" if form is QuantFormat.QDQ else ""
-    assert weights_of(model.graph).keys() == {f"outer{stem}_Q4", f"outer{stem}_scales"}
+    assert weights_of(model).keys() == {f"outer{stem}_Q4", f"outer{stem}_scales"}
     assert weights_of(other).keys() == {f"inner{stem}_Q4", f"inner{stem}_scales"}
     assert not then.initializer
     for flag in (True, False):

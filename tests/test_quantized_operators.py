@@ -7,7 +7,7 @@ from onnxruntime import quantization
 
 import brazen
 from quantized_graphs import E4M3, E5M2, codes
-from support import make_model, node, noise, relative_error, run, run_reference
+from support import SampleReader, make_model, node, noise, relative_error, run, run_reference
 
 i8, u8, f32 = np.int8, np.uint8, np.float32
 
@@ -177,14 +177,6 @@ def small_network():
     return make_model(nodes, {"x": noise(1, 3, 1, 1)}, {"y": noise(1, 1)}, weights)
 
 
-class Pictures:
-    def __init__(self):
-        self.feeds = iter([{"x": noise(4, 3, 12, 12)}])
-
-    def get_next(self):
-        return next(self.feeds, None)
-
-
 Format, Type = quantization.QuantFormat, quantization.QuantType
 
 
@@ -209,7 +201,12 @@ def test_files_of_onnx_runtime(device, stand_in, tmp_path, form, activations, we
         quantization.quantize_dynamic(source, target, **settings)
     else:
         quantization.quantize_static(
-            source, target, Pictures(), form, activation_type=activations, **settings
+            source,
+            target,
+            SampleReader([{"x": noise(4, 3, 12, 12)}]),
+            form,
+            activation_type=activations,
+            **settings,
         )
     feeds = {"x": noise(4, 3, 12, 12, seed=1)}
     (actual,), (expected,) = run(str(target), feeds, device), run_reference(str(target), feeds)

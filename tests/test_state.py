@@ -4,13 +4,10 @@ import numpy as np
 import pytest
 
 import brazen
-import environment
+from marks import needs_stand_in
 from provider import on_gpu, open_provider
-from states import ROWS, STATE, UPDATE, placed, run_bound, stateful
-from support import assert_same, make_model, node, open_session, run_reference
-
-needs_stand_in = pytest.mark.skipif(environment.GPU != "stand-in", reason="it needs the stand-in")
-
+from states import ROWS, STATE, UPDATE, placed, stateful
+from support import assert_same, make_model, node, open_session, run_bound, run_reference
 
 READERS = {
     "none": ([UPDATE], "next"),

@@ -9,13 +9,12 @@ import numpy as np
 import onnx
 import pytest
 
-import environment
 from command_line import call, succeed
 from engine_files import KEPT, KERNELS_PART, MODEL, build, flipped, load, parts_of, ramp
+from marks import needs_stand_in
 from support import assert_same, make_model, node, run_reference
 
 pytestmark = pytest.mark.usefixtures("gpu")
-needs_stand_in = pytest.mark.skipif(environment.GPU != "stand-in", reason="it needs the stand-in")
 
 RANGE = {"min_shapes": "x:1x4x1x1", "opt_shapes": "x:1x4x6x8", "max_shapes": "x:1x4x40x70"}
 SIZES = [(1, 1), (6, 8), (40, 70)]

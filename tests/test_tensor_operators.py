@@ -11,16 +11,12 @@ from onnx import TensorProto, helper
 
 import brazen
 from layers import floats
-from support import assert_same, ints, make_model, noise, open_session, run, run_reference
+from support import assert_same, ints, make_model, noise, open_session, run, run_reference, texts
 
 LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 MICROSOFT = "com.microsoft"
 ALL = 99
 STAND_IN_STRIDE = int(os.environ.get("BRAZEN_STAND_IN_STRIDE", "20"))
-
-
-def texts(*values):
-    return np.array(values, object)
 
 
 class Case:

@@ -6,11 +6,18 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from support import assert_same, check, compare, ints, make_model, node, noise, open_session, run
-
-
-def strings(*values):
-    return np.array(values, object)
+from support import (
+    assert_same,
+    check,
+    compare,
+    ints,
+    make_model,
+    node,
+    noise,
+    open_session,
+    run,
+    texts,
+)
 
 
 def run_node(operator, x, outputs="y", **attributes):
@@ -24,37 +31,37 @@ def test_strings_pass_through_kernels_in_run_after_run(device):
         node("Where", "keep picked x", "mixed"),
         node("StringConcat", "mixed mark", "y"),
     ]
-    feeds = {"places": ints(2, 0), "keep": np.array([True, False]), "x": strings("a", "b")}
-    weights = {"words": strings("zero", "one", "two"), "mark": strings("!")}
+    feeds = {"places": ints(2, 0), "keep": np.array([True, False]), "x": texts("a", "b")}
+    weights = {"words": texts("zero", "one", "two"), "mark": texts("!")}
     session = open_session(make_model(nodes, feeds, weights=weights), device)
-    assert_same(session.run(None, feeds), [strings("two!", "b!")])
-    feeds |= {"places": ints(1, 1), "x": strings("c", "d")}
-    assert_same(session.run(None, feeds), [strings("one!", "d!")])
+    assert_same(session.run(None, feeds), [texts("two!", "b!")])
+    feeds |= {"places": ints(1, 1), "x": texts("c", "d")}
+    assert_same(session.run(None, feeds), [texts("one!", "d!")])
 
 
 def test_normalizer_changes_case_beyond_ascii():
-    x = strings("Été", "Понедельник", "grün", "plain")
+    x = texts("Été", "Понедельник", "grün", "plain")
     (y,) = run_node("StringNormalizer", x, case_change_action="UPPER", stopwords=["éTÉ"])
-    assert_same(y, strings("ПОНЕДЕЛЬНИК", "GRÜN", "PLAIN"))
+    assert_same(y, texts("ПОНЕДЕЛЬНИК", "GRÜN", "PLAIN"))
 
 
 @pytest.mark.parametrize("delimiter", ["", "--"])
 @pytest.mark.parametrize("most", [-1, 0, 1])
 def test_split_agrees_with_python(delimiter, most):
-    x = strings("  a b\tc ", "--a---b--", "é")
+    x = texts("  a b\tc ", "--a---b--", "é")
     pieces, counts = run_node("StringSplit", x, "y n", delimiter=delimiter, maxsplit=most)
     expected = [text.split(delimiter or None, most) for text in x]
     assert [list(row[:count]) for row, count in zip(pieces, counts, strict=True)] == expected
 
 
 def test_a_pattern_matches_whole_strings_by_characters():
-    (y,) = run_node("RegexFullMatch", strings("a", "aé", "aéé", "a\n", ""), pattern="a|a.")
+    (y,) = run_node("RegexFullMatch", texts("a", "aé", "aéé", "a\n", ""), pattern="a|a.")
     assert y.tolist() == [True, True, False, False, False]
 
 
 def test_a_malformed_pattern_is_refused():
     with pytest.raises(Exception, match=r"the pattern is malformed \(missing closing parenthesis"):
-        run_node("RegexFullMatch", strings("a"), pattern="(a")
+        run_node("RegexFullMatch", texts("a"), pattern="(a")
 
 
 @pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
@@ -68,7 +75,7 @@ def test_tfidf_weighs_ngrams_of_strings(mode):
         "ngram_counts": [0, 2, 6],
         "ngram_indexes": [4, 3, 2, 1, 0],
     }
-    x, weights = strings(list("ababca"), list("acbcac")), np.float32([0.5, 2, 3, 4, 5])
+    x, weights = texts(list("ababca"), list("acbcac")), np.float32([0.5, 2, 3, 4, 5])
     (counts,) = check([node("TfIdfVectorizer", "x", "y", mode="TF", **ngrams)], {"x": x}, "cpu")
     expected = {"TF": counts, "IDF": (counts > 0) * weights[::-1], "TFIDF": counts * weights[::-1]}
     actual = run_node("TfIdfVectorizer", x, mode=mode, weights=weights, **ngrams)
@@ -79,7 +86,7 @@ def test_label_encoder_finds_nan_and_zero():
     mapping = {"keys_floats": [np.nan, 0.0, 2.5], "values_strings": ["nan", "zero", "some"]}
     x = np.array([2.5, -0.0, -np.nan, 1], np.float32)
     (y,) = run_node("LabelEncoder", x, domain="ai.onnx.ml", **mapping)
-    assert_same(y, strings("some", "zero", "nan", "_Unused"))
+    assert_same(y, texts("some", "zero", "nan", "_Unused"))
 
 
 def forest(**changes):

@@ -5,22 +5,14 @@ They need torch and transformers but no network, so they also run on a GPU machi
 
 import functools
 import io
-import os
 
 import numpy as np
 import pytest
 
-import environment
+from marks import exports_slowly
 from support import noise, open_reference, open_session, relative_error
 
-pytestmark = [
-    pytest.mark.heavy,
-    pytest.mark.filterwarnings("ignore"),
-    pytest.mark.skipif(
-        environment.GPU != "real" and not os.environ.get("BRAZEN_EXPORTS"),
-        reason="exporting is slow; run `make test-gpu`, or set BRAZEN_EXPORTS",
-    ),
-]
+pytestmark = [pytest.mark.filterwarnings("ignore"), exports_slowly]
 
 LAYERS, HEADS, WIDTH, WORDS = 2, 4, 64, 100
 BOUNDS = {"fp32": 1e-4, "fp16": 1e-2}

@@ -13,22 +13,13 @@ import brazen
 from command_line import port, save_model
 from environment import BUILD
 from support import node, noise
+from videos import save_upscaler
 
 STAMP = r"\[\d\d/\d\d/\d{4}-\d\d:\d\d:\d\d\] "
 QUICK = ("--warmUp=0", "--duration=0")
 FILES = ("--onnx=model.onnx", "--saveEngine=model.engine")
 FP16_PORTS = "--inputIOFormats=fp16:chw --outputIOFormats=fp16:chw"
 SMALL = "input:1x3x8x12"
-
-
-def save_upscaler(path, size=("height", "width"), dtype=np.float32):
-    kind = TensorProto.FLOAT if dtype == np.float32 else TensorProto.FLOAT16
-    nodes = [
-        node("Conv", "input weight", "planes", pads=[1] * 4, name="/Conv"),
-        node("DepthToSpace", "planes", "output", blocksize=2),
-    ]
-    ports = [port("input", [1, 3, *size], kind)], [port("output", None, kind)]
-    return save_model(path, nodes, *ports, weights={"weight": noise(12, 3, 3, 3, dtype=dtype) / 5})
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,8 @@ import brazen
 from brazen import vapoursynth as setup
 from command_line import port, save_model
 from environment import BUILD, ROOT, built_library
-from support import node, noise
+from support import node
+from videos import save_upscaler
 
 PYTHON = Path(
     os.environ.get("BRAZEN_VAPOURSYNTH_PYTHON") or ROOT / ".deps/vapoursynth/bin/python"
@@ -65,15 +66,6 @@ def script(source, device="cpu", loads=True):
     """Returns what it has printed as JSON, if anything."""
     load = f"core.std.LoadPlugin({str(PLUGIN)!r})\n" if loads else ""
     return json.loads(python("-c", PRELUDE + load + textwrap.dedent(source), device=device) or "0")
-
-
-def save_upscaler(path, inputs=3, outputs=3):
-    nodes = [
-        node("Conv", "input weight", "planes", pads=[1] * 4),
-        node("DepthToSpace", "planes", "output", blocksize=2),
-    ]
-    ports = [port("input", [1, inputs, "height", "width"])], [port("output", None)]
-    save_model(path, nodes, *ports, weights={"weight": noise(4 * outputs, inputs, 3, 3) / 5})
 
 
 def save_enlarger(path):

@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto
 
 from command_line import call, port, save_model
-from support import node
+from support import node, noise
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
 
@@ -124,6 +124,18 @@ def save_mixer(path, filters):
     filters = np.float32(filters)[:, :, None, None]
     convolution = node("Conv", "x filters", "y")
     return save_planes_model(path, [convolution], filters.shape[1], filters=filters)
+
+
+def save_upscaler(path, inputs=3, outputs=3, size=("height", "width"), dtype=np.float32):
+    """From `input` to `output`, as vs-mlrt's models are."""
+    kind = TensorProto.FLOAT if dtype == np.float32 else TensorProto.FLOAT16
+    nodes = [
+        node("Conv", "input weight", "planes", pads=[1] * 4, name="/Conv"),
+        node("DepthToSpace", "planes", "output", blocksize=2),
+    ]
+    ports = [port("input", [1, inputs, *size], kind)], [port("output", None, kind)]
+    weight = noise(4 * outputs, inputs, 3, 3, dtype=dtype) / 5
+    return save_model(path, nodes, *ports, weights={"weight": weight})
 
 
 def ffmpeg(*words, **options):
