@@ -67,6 +67,8 @@ CASES = {
     ),
     "*": lambda: from_nodes(*linear_graphs.linear(131, 584, 72)[:3]),
 }
+# Shapes for which a tactic takes another way through its kernel.
+VARIANTS = {"packed_stream with one row": lambda: packed(1)}
 TACTICS = sorted(compile_tactics("--list")) if PROGRAM.exists() else []
 
 
@@ -93,10 +95,11 @@ def test_an_h100_would_run_it(tactic, monkeypatch, tmp_path):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("tactic", TACTICS)
-def test_launch(gpu, tactic, monkeypatch):
+@pytest.mark.parametrize("name", [*TACTICS, *VARIANTS])
+def test_launch(gpu, name, monkeypatch):
+    tactic = name.split()[0]
     monkeypatch.setenv("BRAZEN_TACTIC", tactic)
-    model, feeds, expected = case_of(tactic)
+    model, feeds, expected = VARIANTS[name]() if name in VARIANTS else case_of(tactic)
     kernels = "rtx" if is_for_rtx(tactic) else "best"
     actual = run(model, feeds, gpu, precision="fp16", kernels=kernels)[0]
     assert relative_error(actual, expected) < 2.0**-10

@@ -5,7 +5,7 @@
 
 enum { STEP = FRAGMENTS_DEPTH_STEP, MOST_WARPS = 16, MOST_TILES = 8, LINE_PADDING = 8, BLOCKS = 2 };
 enum { MOST_ROWS = 16, MOST_PLAIN_ROWS = 4 };
-enum { BYTES_ON_ORDER = 16 << 10 };
+enum { BYTES_ON_ORDER = 16 << 10, MOST_REPEATING_BLOCKS = 8 };
 
 // Of a multiprocessor. Beyond its sums and its step of the rows a thread needs some, and more if it
 // loads several rows between its products.
@@ -99,16 +99,22 @@ static double stream_estimate(const cuda_tactic *tactic, const kernel *kernel,
                : cuda_estimate_last_resort(tactic, kernel, limits);
 }
 
+// A multiprocessor without a block would get two of the next kernel's, and finish last by far. So
+// spare blocks hold those places until the kernel ahead ends. A few hold them to the end, by
+// repeating the others' work; more would take too much of the memory's speed.
+static int64_t count_spare_blocks(const stream_plan *plan, const cuda_limits *limits) {
+    const int64_t blocks = graph_shape_count(&plan->grid);
+    return blocks == plan->grid.extents[1] ? MAX(limits->multiprocessors - blocks, 0) : 0;
+}
+
 static void stream_build(const cuda_tactic *tactic, const kernel *kernel, cuda_launch *launch) {
     (void)tactic;
     const cuda_limits *limits = launch->limits;
     stream_plan plan = plan_stream(kernel, limits);
     const int64_t stage = plan.warps * packed_bytes(&plan.problem, STEP);
     const bool overlaps = limits->architecture >= 90;
-    // Further blocks repeat the others' work and drop it. A multiprocessor that had none, or had it
-    // for a shorter time, would get two of the next kernel's blocks, and finish last by far.
-    if (overlaps && graph_shape_count(&plan.grid) == plan.grid.extents[1])
-        plan.grid.extents[1] = MAX(plan.grid.extents[1], limits->multiprocessors);
+    const int64_t spares = overlaps ? count_spare_blocks(&plan, limits) : 0;
+    plan.grid.extents[1] += spares;
     launch->entry = "packed_stream";
     launch->threads = (uint32_t)(32 * plan.warps);
     launch->blocks = graph_shape_count(&plan.grid);
@@ -118,6 +124,7 @@ static void stream_build(const cuda_tactic *tactic, const kernel *kernel, cuda_l
     cuda_define(launch, "TENSOR_CORES", plan.has_tensor_cores);
     cuda_define(launch, "SCALES_SUMS", plan.scales_sums);
     cuda_define(launch, "IN_FIXED_POINT", plan.in_fixed_point);
+    cuda_define(launch, "SPARES_WAIT", spares > (plan.rows == 1 ? MOST_REPEATING_BLOCKS : 0));
     cuda_define(launch, "BLOCKS", BLOCKS);
     cuda_define(launch, "ROWS", plan.rows);
     cuda_define(launch, "TILES", plan.tiles);

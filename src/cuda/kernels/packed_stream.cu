@@ -5,7 +5,8 @@
 // Why:   a layer of a language model is a few such kernels of some microseconds each, and memory
 //        must not rest between them. So a block takes half of a multiprocessor, and fills its rings
 //        while the kernel before it still computes in the other half.
-// The products are `mma.sync` with the weights on the left, or without TENSOR_CORES float32.
+// The products are `mma.sync` with the weights on the left, of bytes if one row is IN_FIXED_POINT.
+// Without TENSOR_CORES they are float32.
 #include "packed.cuh"
 #include "team.cuh"
 
@@ -190,6 +191,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     int grid[3]; // batch, tiles, rows
     arguments.grid.locate(int(blockIdx.x), grid);
     const Place place = {grid[0], grid[2] * ROWS, grid[1] * TILES};
+    if (SPARES_WAIT && place.tile >= TILE_COUNT) {
+        let_later_kernels_start();
+        return wait_for_earlier_kernels();
+    }
     const int matrix = matrix_of(arguments, place.batch);
     const bool multiplies = !CHOOSES || matrix >= 0;
     Stream stream(arguments, max(matrix, 0), place.tile % round_up(TILE_COUNT, TILES));
