@@ -1,12 +1,12 @@
 """Times quantization from file to file, against ONNX Runtime's tools, on the CPU.
 
-    python bench/quantize.py [NAME ...] [--folder DIR] [--samples 32] [--judged 300]
+    python bench/quantize.py [NAME ...] [--folder DIR] [--rounds 3] [--samples 32] [--judged 300]
 
-Both packages get the same script. It prints a Markdown table: the seconds, and those of all threads
-together; the largest relative difference between the two files' scales; and how often each file, on
-ONNX Runtime, names the float model's top class. The pictures are seeded crops of ../shared/photos.
-It needs timm, Pillow and onnx_ir, and fetches timm's ResNet-50 and Xenova's MiniLM. A folder keeps
-the models for the next time.
+Both packages get the same script, by turns. It prints a Markdown table: the median seconds, and
+those of all threads together; the largest relative difference between the two files' scales; and
+how often each file, on ONNX Runtime, names the float model's top class. The pictures are seeded
+crops of ../shared/photos. It needs timm, Pillow and onnx_ir, and fetches timm's ResNet-50 and
+Xenova's MiniLM. A folder keeps the models for the next time.
 """
 
 import argparse
@@ -132,6 +132,8 @@ def time_script(script: Script, package: str, source: Path, target: Path, feeds:
     """The seconds that pass, and those of the CPU."""
     importlib.import_module(f"{package}.quantization.matmul_nbits_quantizer")
     tools = importlib.import_module(f"{package}.quantization")
+    # onnx appends to external data that exist.
+    target.with_suffix(".onnx.data").unlink(missing_ok=True)
     start = np.array([time.perf_counter(), time.process_time()])
     with contextlib.redirect_stdout(sys.stderr):
         script(tools, source, target, feeds)
@@ -165,12 +167,12 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
         make(source)
     feeds = list(crop_pictures(options.samples, seed=0)) if classifies else []
     targets = [folder / f"{name}-{package}.onnx" for package in PACKAGES]
-    for path in targets:  # onnx appends to external data that exist
-        path.with_suffix(".onnx.data").unlink(missing_ok=True)
-    ours, theirs = (
-        time_script(script, package, source, target, feeds)
-        for package, target in zip(PACKAGES, targets, strict=True)
-    )
+    turns = list(zip(PACKAGES, targets, strict=True))
+    rounds = [
+        [time_script(script, package, source, target, feeds) for package, target in turns]
+        for _ in range(options.rounds)
+    ]
+    ours, theirs = np.median(rounds, axis=0)
     cells = [name, f"{ours[0]:.2f}", f"{theirs[0]:.2f}", *(f"{each:.1f}" for each in theirs / ours)]
     cells.append(f"{compare_scales(targets):.0e}")
     for path in targets:
@@ -182,6 +184,7 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = harness.parser_of_cases(__doc__, CASES)
+    parser.add_argument("--rounds", type=int, default=3, help="times that each script runs")
     parser.add_argument("--samples", type=int, default=32, help="pictures to calibrate on")
     parser.add_argument("--judged", type=int, default=300, help="other pictures to classify")
     options = parser.parse_args()
