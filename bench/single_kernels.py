@@ -1,6 +1,6 @@
 """Times single kernels on a GPU: attention, norms, softmax and transposes.
 
-    python bench/kernels.py [NAME ...] [-- OPTION ...]
+    python bench/single_kernels.py [NAME ...] [-- OPTION ...]
 
 The options go to `brazen bench`, as `--kernels rtx`. It prints a Markdown table. Causal attention
 counts half of its products.
