@@ -19,9 +19,7 @@ static brazen_status *find_lent_file(external_data *external, const char *locati
     for (; external->loan_count < options->lent_file_count; external->loan_count++) {
         const model_lent_file *file = &options->lent_files[external->loan_count];
         const char *name = without_leading_dots(file->name);
-        void **place = hash_table_insert(&external->loans, name, strlen(name));
-        STATUS_TRY_MEMORY(place);
-        *place = (void *)file;
+        STATUS_TRY(hash_table_put(&external->loans, name, strlen(name), (void *)file));
     }
     location = without_leading_dots(location);
     *found = hash_table_find(&external->loans, location, strlen(location));
